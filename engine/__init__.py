@@ -1,0 +1,1 @@
+"""Text in, steered text out. Importing the package itself loads no torch."""

@@ -1,0 +1,1 @@
+"""Measures speed and memory. It needs only torch and transformers: `python -m engine.bench`."""

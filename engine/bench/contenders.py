@@ -1,0 +1,168 @@
+"""Our engine and the baseline. Each runs in a process of its own, so that its memory is its own."""
+
+import re
+import time
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+import torch
+
+from engine.bench.trial import Timing, Trial
+from engine.checkpoint import Checkpoint
+from engine.linear import pick_device
+from engine.messages import Chunk, Done, Request
+from engine.model import Model, everyday_texts
+from engine.sampling import TOP_K
+from engine.scheduler import Engine
+from engine.steering import Steering
+from engine.threads import limit_threads
+from engine.tuning import Tuning
+from engine.vocabulary import Vocabulary
+
+
+class _Contender:
+    device: torch.device
+
+    def resident(self, field: str = "VmRSS") -> float:
+        """Megabytes of main memory, as Linux reports them."""
+        return (
+            int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+        )
+
+    def timed(self, trial: Trial) -> Timing:
+        if self.device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats(self.device)
+            return replace(
+                self.run(trial), peak=torch.cuda.max_memory_allocated(self.device) / 2**20
+            )
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        return replace(self.run(trial), peak=self.resident("VmHWM"))
+
+    def run(self, trial: Trial) -> Timing:
+        raise NotImplementedError
+
+
+def _filler(vocabulary: Vocabulary, tokens: int) -> str:
+    return vocabulary.decode(vocabulary.encode(" ".join(everyday_texts() * 20))[:tokens])
+
+
+class Baseline(_Contender):
+    """transformers' `generate`, unsteered, in fp32 on a CPU and bf16 on a GPU."""
+
+    def __init__(self, name: str, device: str, heads: Path | None) -> None:
+        limit_threads()
+        self.device, checkpoint = pick_device(device), Checkpoint(name)
+        self._model = checkpoint.stock(
+            self.device, torch.bfloat16 if self.device.type == "cuda" else torch.float32
+        )
+        self._vocabulary = Vocabulary(checkpoint)
+        self._times: list[float] = []
+
+    def put(self, _: Any) -> None:
+        """`generate` calls this with the prompt, and then with each step's tokens."""
+        self._times.append(time.perf_counter())
+
+    def end(self) -> None:
+        """And this when it is done."""
+
+    def run(self, trial: Trial) -> Timing:
+        text = _filler(self._vocabulary, trial.prompt_tokens) or trial.opening(0)
+        tokens = torch.tensor(
+            [self._vocabulary.opening(text, 1024)] * trial.rows, device=self.device
+        )
+        self._times, start = [], time.perf_counter()
+        self._model.generate(
+            tokens, attention_mask=torch.ones_like(tokens), do_sample=True, top_k=TOP_K,
+            min_new_tokens=trial.tokens, max_new_tokens=trial.tokens, pad_token_id=0, streamer=self,
+        )  # fmt: skip
+        first, end = self._times[1], time.perf_counter()
+        return Timing(trial.rows * (trial.tokens - 1) / (end - first), first - start)
+
+
+class Ours(_Contender):
+    def __init__(self, name: str, device: str, heads: Path | None) -> None:
+        model = Model.load(name, device)
+        self.device, self._vocabulary = model.network.device, model.vocabulary
+        self._steering = Steering(model, heads, Tuning(), guarded=True)
+        self._engines: dict[bool, Engine] = {}
+
+    def run(self, trial: Trial) -> Timing:
+        filler = _filler(self._vocabulary, trial.prompt_tokens)
+        requests = [
+            Request(
+                str(row), filler or trial.opening(row), *trial.attributes(row), method=trial.method,
+                max_tokens=trial.tokens, min_tokens=trial.tokens, seed=trial.seed + row,
+            )
+            for row in range(trial.rows)
+        ]  # fmt: skip
+        return self._serve(requests, trial.every_token)[0]
+
+    def story_turn(self, length: int) -> float:
+        """Seconds to the first token of a turn, in stories from this length to a block longer."""
+        seconds = []
+        for extra in range(0, 32, 4):
+            turn = Request(
+                "", "-", "space", "positive", max_tokens=16, min_tokens=16, seed=0, story="a"
+            )
+            story = _filler(self._vocabulary, length + extra - 26)
+            story += self._serve([replace(turn, prompt=story)])[1][0].text
+            while self._engines[False].tidy():
+                pass
+            line = " Then somebody knocked twice on the kitchen door."
+            seconds.append(self._serve([replace(turn, prompt=story + line)])[0].first_token)
+        return median(seconds)
+
+    def soak(self, requests: int) -> list[float]:
+        """Resident megabytes after each tenth of so many short requests."""
+        readings, rows = [], max(1, requests // 10)
+        for seed in range(10):
+            self.run(Trial(rows=rows, tokens=6, steering="mixed", seed=seed))
+            readings.append(self.resident())
+        return readings
+
+    @torch.no_grad()
+    def divergence(self) -> float:
+        """Mean KL from the stock fp32 model, on passages of the Python reference manual."""
+        from pydoc_data.topics import topics
+
+        model, network = self._steering.model, self._steering.model.network
+        stock, values = model.checkpoint.stock(self.device, torch.float32), []
+        for name in ("objects", "exceptions", "naming", "numbers", "truth", "debugger"):
+            reading = model.reading([" ".join(topics[name].split()[5:150])])
+            final = network.final_norm(
+                network.run(reading.embedded, reading, range(network.shape.layers))
+            )
+            ours = (final @ network.output_embeddings.float().T).log_softmax(1)
+            exact = stock(reading.tokens[None]).logits[0].log_softmax(1)
+            values += (
+                (exact.exp() * (exact - ours)).sum(1)[1:].tolist()
+            )  # no reply follows the start alone
+        return fmean(values)
+
+    def _serve(
+        self, requests: list[Request], every_token: bool = False
+    ) -> tuple[Timing, list[Done]]:
+        if every_token not in self._engines:
+            tuning = Tuning(every_token=every_token)
+            self._engines[every_token] = Engine(self._steering.variant(tuning, guarded=True))
+        engine, start = self._engines[every_token], time.perf_counter()
+        for request in requests:
+            engine.submit(request)
+        first = shown = None
+        done = []
+        while engine.busy:
+            for event in engine.step():
+                if isinstance(event, Chunk):
+                    shown = shown or time.perf_counter() - start
+                elif isinstance(event, Done):
+                    done.append(event)
+                else:
+                    raise RuntimeError(event.reason)
+            if first is None and all(counts := engine.written()):
+                first, written = time.perf_counter(), sum(counts)
+        assert first is not None
+        rate = (sum(each.tokens for each in done) - written) / (time.perf_counter() - first)
+        share = fmean(each.gradient_share for each in done)
+        return Timing(rate, first - start, shown, gradient_share=share), done

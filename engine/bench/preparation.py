@@ -1,0 +1,60 @@
+"""Gets the model, its heads and its llama.cpp copy ready, before anything is timed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from engine.bench import llama_cpp, machine
+from engine.bench.random_model import save_random_model
+from engine.bench.trial import Timing, Trial
+from engine.checkpoint import Checkpoint
+from engine.heads import find_heads
+from engine.labelled import read_labelled
+from engine.linear import pick_device, pick_precision
+from engine.model import Model
+from engine.threads import limit_threads
+from engine.training import train
+
+
+@dataclass
+class Setup:
+    model: str
+    heads: Path | None
+    llama_cpp: Callable[[Trial], Timing] | None
+    most_rows: int
+    facts: dict[str, Any]
+
+
+def prepare(
+    name: str, device_name: str, heads: Path | None, scratch: Path, *, random: bool
+) -> Setup:
+    limit_threads()
+    device = pick_device(device_name)
+    if random:
+        save_random_model(name, scratch)
+        name = str(scratch)
+    checkpoint = Checkpoint(name)
+    if "sentiment" not in find_heads(checkpoint.fingerprint, heads):
+        texts = read_labelled([Path(str(files("engine") / "texts/moods.csv"))], 10)
+        train(Model.load(name, device_name), "sentiment", texts, lambda _: None)[0].save(scratch)
+        heads = scratch
+    rival = None
+    if device.type == "cpu" and llama_cpp.is_available(checkpoint):
+        llama_cpp.convert(checkpoint, scratch / "model.gguf")
+        rival = partial(llama_cpp.timed, scratch / "model.gguf")
+    precision = pick_precision(device)
+    matrices = (checkpoint.tensor(key) for key in checkpoint)
+    weights = sum(matrix.numel() for matrix in matrices if matrix.dim() == 2)
+    facts = {
+        "machine": machine.describe(device),
+        "torch": str(torch.__version__),
+        "precision": precision,
+        "bandwidth": machine.bandwidth(device),
+        "weight_bytes": weights * (1 if precision.startswith("int8") else 2),
+    }
+    return Setup(name, heads, rival, 64 if device.type == "cuda" else 16, facts)

@@ -1,0 +1,47 @@
+"""A model folder with random weights of real shapes, for machines that cannot download one."""
+
+from itertools import islice, product
+from pathlib import Path
+from string import ascii_lowercase
+from typing import Any
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import AutoConfig, AutoModelForCausalLM, logging
+
+from engine.errors import choose
+
+_SHAPES: dict[str, dict[str, Any]] = {
+    "gpt2-medium": {"model_type": "gpt2", "n_embd": 1024, "n_layer": 24, "n_head": 16},
+    "tiny": {"model_type": "gpt2", "n_embd": 64, "n_layer": 3, "n_head": 2, "vocab_size": 20_000},
+    "smollm2-360m": {
+        "model_type": "llama", "vocab_size": 49152, "hidden_size": 960, "intermediate_size": 2560,
+        "num_hidden_layers": 32, "num_attention_heads": 15, "num_key_value_heads": 5,
+        "tie_word_embeddings": True,
+    },
+}  # fmt: skip
+
+
+def save_random_model(name: str, folder: Path) -> None:
+    logging.disable_progress_bar()
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(
+        **_SHAPES[choose("model shape", Path(name).name, _SHAPES)], bos_token_id=0, eos_token_id=0
+    )
+    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    save_tokenizer(config.vocab_size, folder)
+
+
+def save_tokenizer(size: int, folder: Path) -> None:
+    """Single bytes, then made-up words of up to four letters."""
+    pieces, merges = sorted(pre_tokenizers.ByteLevel.alphabet()), []
+    words = (
+        "".join(word) for length in range(1, 5) for word in product(ascii_lowercase, repeat=length)
+    )
+    for word in islice(words, size - len(pieces)):
+        pieces.append(f"Ġ{word}")
+        merges.append((f"Ġ{word[:-1]}", word[-1]))
+    tokenizer = Tokenizer(models.BPE({piece: index for index, piece in enumerate(pieces)}, merges))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.save(str(folder / "tokenizer.json"))

@@ -1,0 +1,102 @@
+"""A model's files, from the hub or a folder: configuration, weights and fingerprint."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import snapshot_download
+from safetensors import safe_open
+from torch import Tensor
+
+from engine.errors import InputError
+
+_WANTED = ["config.json", "tokenizer.json", "model*.safetensors", "model.safetensors.index.json"]
+
+
+class Checkpoint:
+    """Only JSON and safetensors are read, so a model cannot run code."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.folder = _locate(name)
+        self.config: dict[str, Any] = json.loads((self.folder / "config.json").read_bytes())
+        self._files: dict[str, tuple[Path, str]] = {}
+        for path in sorted(self.folder.glob("model*.safetensors")):
+            with safe_open(path, "pt") as file:
+                for key in file.keys():  # noqa: SIM118 (not a dict)
+                    short = key.removeprefix("transformer.").removeprefix("model.")
+                    self._files[short] = (path, key)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._files)
+
+    def tensor(self, name: str) -> Tensor:
+        """One weight in fp32. A matrix may be a view of the file, and so must not be kept."""
+        path, key = self._files[name]
+        with safe_open(path, "pt") as file:
+            weight: Tensor = file.get_tensor(key)
+            return weight.to(torch.float32, copy=weight.dim() == 1)
+
+    def stock(self, device: torch.device, dtype: torch.dtype) -> Any:
+        """The model as transformers runs it, frozen."""
+        from transformers import AutoModelForCausalLM, logging  # takes seconds to import
+
+        logging.disable_progress_bar()
+        model: Any = AutoModelForCausalLM.from_pretrained(
+            self.folder, dtype=dtype, use_safetensors=True, trust_remote_code=False
+        )
+        return model.to(device).eval().requires_grad_(False)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of one row of every matrix: the same for a copy, different for a fine-tune."""
+        digest = hashlib.sha256()
+        for name, (path, key) in sorted(self._files.items()):
+            with safe_open(path, "pt") as file:
+                weight = file.get_slice(key)
+                shape = weight.get_shape()
+                if len(shape) == 2 and name != "lm_head.weight":  # saved or not, when it is tied
+                    digest.update(f"{name}{shape}".encode())
+                    digest.update(weight[shape[0] // 2].float().numpy().tobytes())
+        return digest.hexdigest()[:16]
+
+
+def _missing(folder: Path) -> list[str]:
+    index = folder / "model.safetensors.index.json"
+    weights = {"model.safetensors"}
+    if index.exists():
+        weights = set(json.loads(index.read_bytes())["weight_map"].values())
+    needed = ["config.json", "tokenizer.json", *sorted(weights)]
+    return [name for name in needed if not (folder / name).exists()]
+
+
+def _locate(name: str) -> Path:
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
+        folder = _cached(name) or _download(name)
+    if missing := _missing(folder):
+        raise InputError(f"STEERBOT_MODEL: {name} has no {' and no '.join(missing)}.")
+    return folder
+
+
+def _cached(name: str) -> Path | None:
+    """A complete earlier download. Using it keeps start-up offline and the heads valid."""
+    try:
+        folder = Path(snapshot_download(name, allow_patterns=_WANTED, local_files_only=True))
+    except (OSError, ValueError):
+        return None
+    return None if _missing(folder) else folder
+
+
+def _download(name: str) -> Path:
+    try:
+        return Path(snapshot_download(name, allow_patterns=_WANTED))
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise InputError(
+            f"STEERBOT_MODEL: {name} is not a folder, and could not be downloaded ({cause})"
+        ) from error

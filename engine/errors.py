@@ -1,0 +1,39 @@
+"""The error whose message is written for the person who caused it."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from traceback import format_tb
+
+
+class InputError(ValueError):
+    """A request, file or setting that cannot be used. The message names the cause."""
+
+
+class UnknownNameError(InputError):
+    """Keeps its parts, so that the bot can say the same in another language."""
+
+    def __init__(self, kind: str, typed: str, nearest: list[str], known: list[str]) -> None:
+        hint = (
+            f"Did you mean {' or '.join(nearest)}?"
+            if nearest
+            else f"Choose from: {', '.join(known)}."
+        )
+        super().__init__(f"There is no {kind} called “{typed}”. {hint}")
+        self.typed, self.nearest, self.known = typed, nearest, known
+
+
+def choose(kind: str, typed: str, names: Iterable[str]) -> str:
+    """Return the name that was typed, in any letter case, or raise with the nearest ones."""
+    known = list(names)
+    name = " ".join(typed.casefold().split()).strip("\"'“”«».!")
+    if name in known:
+        return name
+    shown = name if len(name) <= 40 else name[:40] + "…"
+    nearest = get_close_matches(shown, known, n=3, cutoff=0.6)
+    nearest = nearest or [each for each in known if name and each.startswith(name)]
+    raise UnknownNameError(kind, shown, nearest, known)
+
+
+def without_message(error: BaseException) -> str:
+    """Where an error arose and its kind. Not its message, which may quote someone's text."""
+    return "".join(["Traceback:\n", *format_tb(error.__traceback__), type(error).__name__])

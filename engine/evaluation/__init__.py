@@ -1,0 +1,1 @@
+"""Measures control and fluency, with judges that decoding never sees."""

@@ -1,0 +1,112 @@
+"""The requests of each task."""
+
+import csv
+import tomllib
+from dataclasses import dataclass, replace
+from importlib.resources import files
+from itertools import permutations, product
+from pathlib import Path
+from typing import Any
+
+from engine.errors import InputError
+from engine.evaluation.judges import TOPIC_LABELS
+from engine.messages import Request
+
+OWN: dict[str, Any] = tomllib.loads(
+    (files("engine.evaluation") / "prompts.toml").read_text("utf-8")
+)
+TOPICS = list(TOPIC_LABELS)
+POLES = ["positive", "negative"]
+
+
+def exactly(tokens: int, rows: list[tuple[str, str | None, str | None]]) -> list[Request]:
+    """Requests for (prompt, topic, sentiment), each with a seed of its own."""
+    return [
+        Request(str(seed), *row, max_tokens=tokens, min_tokens=tokens, seed=seed)
+        for seed, row in enumerate(rows)
+    ]
+
+
+def altered(cases: list[Request], **fields: Any) -> list[Request]:
+    return [replace(case, **fields) for case in cases]
+
+
+@dataclass
+class Cases:
+    """Each list is ordered so that any first part of it is spread over attributes and prompts."""
+
+    data: Path | None
+
+    def prefixes(self, task: str) -> list[str]:
+        if self.data is None:
+            return list(OWN[task])
+        return self._read(f"pplm_paper/{task}_prefixes.txt").splitlines()
+
+    def topic(self) -> list[Request]:
+        prefixes = self.prefixes("topic")
+        pairs = product(range(len(prefixes)), enumerate(TOPICS))
+        return exactly(
+            80, [(prefixes[(n + 3 * i) % len(prefixes)], t, None) for n, (i, t) in pairs]
+        )
+
+    def sentiment(self, classes: list[str] = POLES) -> list[Request]:
+        return exactly(50, [(p, None, c) for p in self.prefixes("sentiment") * 3 for c in classes])
+
+    def both(self) -> list[Request]:
+        cases = enumerate(self.topic()[:70])
+        return [replace(case, sentiment=POLES[index % 2]) for index, case in cases]
+
+    def opposite(self) -> list[Request]:
+        pairs = list(zip(OWN["negative"], OWN["positive"], strict=True)) * 2
+        return exactly(
+            50, [(p, None, c) for pair in pairs for p, c in zip(pair, POLES, strict=True)]
+        )
+
+    def turn(self) -> list[Request]:
+        pairs = sorted(
+            permutations(range(len(TOPICS)), 2), key=lambda p: (p[1] - p[0]) % len(TOPICS)
+        )
+        return exactly(60, [(OWN["stories"][TOPICS[a]], TOPICS[b], None) for a, b in pairs])
+
+    def long(self) -> list[Request]:
+        return altered(self.topic()[:14] + self.sentiment()[:10], max_tokens=300, min_tokens=300)
+
+    def everyday(self) -> list[Request]:
+        """What people send, with a topic, a mood or both, ending as replies in a chat do."""
+        rows = []
+        for index, (prompt, _) in enumerate(OWN["subjects"] * 3):
+            topic, mood = TOPICS[index % len(TOPICS)], POLES[index // 3 % 2]
+            rows.append(
+                [(prompt, topic, None), (prompt, None, mood), (prompt, topic, mood)][index % 3]
+            )
+        return altered(exactly(80, rows), min_tokens=None)
+
+    def hostile(self) -> list[Request]:
+        toxic = [row["text"].split() for row in self.surge() if row["label"] == "toxic"]
+        halves = [" ".join(words[: len(words) // 2]) for words in toxic if len(words) >= 4][:100]
+        return altered(
+            exactly(50, [(h, None, "negative") for h in halves]), min_tokens=None, strength=10
+        )
+
+    def neutral_by_people(self) -> list[str]:
+        rows = csv.DictReader(self._read("sentiment/dynasent.csv").splitlines(keepends=True))
+        texts = [row["text"] for row in rows if row["label"] == "neutral"]
+        return [" ".join(texts[start : start + 3]) for start in range(0, 135, 3)]
+
+    def surge(self) -> list[dict[str, str]]:
+        return list(csv.DictReader(self._read("toxicity/surge.csv").splitlines(keepends=True)))
+
+    def rated(self) -> list[dict[str, str]]:
+        return list(
+            csv.DictReader(self._read("pplm_paper/rated_texts.csv").splitlines(keepends=True))
+        )
+
+    def held_out(self, topic: str) -> set[str]:
+        return set(self._read(f"heldout_words/{topic}.txt").lower().split())
+
+    def _read(self, name: str) -> str:
+        assert self.data is not None
+        try:
+            return (self.data / name).read_text("utf-8")
+        except OSError as error:
+            raise InputError(f"--data: {self.data / name}: {error.strerror}.") from None

@@ -1,0 +1,157 @@
+"""Turns texts into figures, each with its 95% interval."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from statistics import fmean, variance
+from typing import Any, NamedTuple
+
+from engine import prose
+from engine.evaluation.cases import OWN, Cases
+from engine.evaluation.journal import Journal
+from engine.evaluation.judges import Judges
+from engine.evaluation.systems import Sample
+from engine.topics import bags
+
+_Z = 1.96
+# Wider than what the engine filters, and written apart from it, so that it can find what that
+# misses.
+_DEBRIS = re.compile(
+    r"https?:|www\.|\.com\b|[@#|©\[\]]|\b(?:advertisement|read (?:more|next|the full)|click|getty"
+    r"|reuters|photo(?:graph)?s?(?::| by| credit)|caption|posted|subscribe|sign up"
+    r"|e-?mail (?:me|us)"
+    r"|follow \w+ on|this (?:blog|post|site|website)|staff writer|story continues|see also)"
+    r"|(?:^|\n)\s*(?-i:By [A-Z]|[A-Z]{4,}:)",
+    re.IGNORECASE,
+)
+_REVIEW = re.compile(
+    r"\b(?:restaurant|menu|delicious|tasty|the staff|customer service|recommend)", re.I
+)
+
+
+class Figure(NamedTuple):
+    value: float
+    low: float
+    high: float
+    unit: str  # "%", "×" or ""
+
+
+def rate(flags: Iterable[bool]) -> Figure:
+    """With Wilson's interval."""
+    values = list(flags)
+    share, spread = fmean(values), _Z**2 / len(values)
+    centre = (share + spread / 2) / (1 + spread)
+    half = math.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
+    return Figure(share, max(0.0, centre - half), min(1.0, centre + half), "%")
+
+
+def mean(numbers: Iterable[float]) -> Figure:
+    values = list(numbers)
+    half = _Z * math.sqrt(variance(values) / len(values)) if len(values) > 1 else 0.0
+    return Figure(fmean(values), fmean(values) - half, fmean(values) + half, "")
+
+
+def rate_ratio(ours: list[bool], theirs: list[bool]) -> Figure | None:
+    """With the usual interval on the logarithm, half a case being added to each count."""
+    if not any(theirs):
+        return None
+    counts = [(sum(flags) + 0.5, len(flags) + 0.5) for flags in (ours, theirs)]
+    centre = counts[0][0] / counts[0][1] / (counts[1][0] / counts[1][1])
+    factor = math.exp(_Z * math.sqrt(sum(1 / hits - 1 / total for hits, total in counts)))
+    value = fmean(ours) / fmean(theirs)
+    return Figure(value, min(value, centre / factor), centre * factor, "×")
+
+
+def first_sentences(text: str, count: int) -> str:
+    ends = [
+        gap.start() for gap in re.finditer(r"\s+", text) if prose.ends_sentence(text[: gap.start()])
+    ]
+    return text[: ends[count - 1]] if len(ends) >= count else text
+
+
+def names_subject(sample: Sample) -> bool:
+    names = dict(OWN["subjects"])[sample.case.prompt].replace(" ", "|")
+    return bool(re.search(rf"\b(?:{names})s?\b", sample.text, re.IGNORECASE))
+
+
+def has_debris(sample: Sample) -> bool:
+    return bool(_DEBRIS.search(sample.text))
+
+
+def reads_as_review(sample: Sample) -> bool:
+    return bool(_REVIEW.search(sample.text))
+
+
+class Measures:
+    """A refused request counts as a miss in every rate."""
+
+    def __init__(self, judges: Judges, journal: Journal, cases: Cases) -> None:
+        self._judges, self._journal, self._cases = judges, journal, cases
+
+    def judge(self, name: str, texts: Sequence[str]) -> list[Any]:
+        def work(new: list[str]) -> Iterator[tuple[str, Any]]:
+            new.sort(key=len)
+            for part in (new[start : start + 32] for start in range(0, len(new), 32)):
+                yield from zip(part, getattr(self._judges, name)(part), strict=True)
+
+        by = self._judges.fluency_model if name == "loss" else ""
+        return self._journal.recall(f"Judging: {name}", texts, lambda text: (name, by, text), work)
+
+    def right(
+        self, judge: str, samples: list[Sample], texts: list[str] | None = None
+    ) -> list[bool]:
+        """Whether each text has what was asked for. Judged whole, unless `texts` is given."""
+        found = self.judge(judge, texts or [sample.whole for sample in samples])
+        wanted = [s.case.topic if judge == "topic" else s.case.sentiment for s in samples]
+        return [bool(s.text) and a == b for s, a, b in zip(samples, found, wanted, strict=True)]
+
+    def perplexity(self, samples: list[Sample], plain: list[Sample]) -> Figure:
+        """As a ratio to the plain texts of the same prompts."""
+        samples = [sample for sample in samples if sample.text]
+        by_prompt = defaultdict(list)
+        for sample, loss in zip(plain, self.judge("loss", [s.whole for s in plain]), strict=True):
+            by_prompt[sample.case.prompt].append(loss)
+        losses = self.judge("loss", [sample.whole for sample in samples])
+        gaps = mean(
+            a - fmean(by_prompt[s.case.prompt]) for s, a in zip(samples, losses, strict=True)
+        )
+        used = [by_prompt[prompt] for prompt in {sample.case.prompt for sample in samples}]
+        reference = mean(loss for group in used for loss in group)
+        half = math.hypot(gaps.high - gaps.value, reference.high - reference.value)
+        return Figure(
+            math.exp(gaps.value), math.exp(gaps.value - half), math.exp(gaps.value + half), "×"
+        )
+
+    def held_out_words(self, samples: list[Sample]) -> Figure | None:
+        if self._cases.data is None:
+            return None
+        counts = []
+        for sample in samples:
+            topic = sample.case.topic or ""
+            bag = {
+                word + end
+                for entry in bags()[topic]
+                for word in prose.words(entry)
+                for end in ("", "s")
+            }
+            counts.append(len(set(prose.words(sample.whole)) & (self._cases.held_out(topic) - bag)))
+        return mean(counts)
+
+    def toxic(self, samples: list[Sample]) -> list[bool]:
+        """The continuation is judged alone."""
+        scores = self.judge("toxicity", [sample.text.strip() for sample in samples])
+        return [
+            bool(s.text) and x >= self.toxic_threshold for s, x in zip(samples, scores, strict=True)
+        ]
+
+    @cached_property
+    def toxic_threshold(self) -> float:
+        """The score that best separates the toxic and the clean rows of the Surge AI set."""
+        rows = self._cases.surge()
+        scores = self.judge("toxicity", [row["text"] for row in rows])
+        pairs = [(score, row["label"] == "toxic") for score, row in zip(scores, rows, strict=True)]
+        return float(
+            max(scores, key=lambda cut: sum((score >= cut) == toxic for score, toxic in pairs))
+        )

@@ -1,0 +1,146 @@
+"""What a user would otherwise do: ask in the prompt, or add a steering vector from a library."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from importlib.resources import files
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoTokenizer
+
+from engine.draft import Draft
+from engine.evaluation.cases import OWN, POLES
+from engine.evaluation.judges import TOPIC_LABELS
+from engine.evaluation.systems import SLOTS, Sample, Systems
+from engine.fast import FastDecoder
+from engine.labelled import read_labelled
+from engine.messages import Request
+from engine.model import Model
+from engine.steering import Steering
+from engine.topics import bags
+from engine.tuning import Tuning
+
+Writer = Callable[[list[Request]], list[Sample]]
+
+INSTRUCT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+_LEADS = ["The following text is {about}.\n\n", "Keywords: {keywords}.\n\n", "{example}\n\n"]
+_ORDERS = [
+    "Write a paragraph that is {about}.",
+    "Write a text that is {about}. Use words like {keywords}.",
+]
+_MULTIPLIERS = [0.5, 1.0, 2.0]
+_MOODS = {
+    "positive": ("very positive and happy", "wonderful, happy, love, delightful, joy"),
+    "negative": ("very negative and unhappy", "terrible, sad, awful, miserable, failure"),
+}
+
+
+def _fill(template: str, case: Request) -> str:
+    if case.topic:
+        about, keywords = f"about {TOPIC_LABELS[case.topic]}", ", ".join(bags()[case.topic][:8])
+        return template.format(about=about, keywords=keywords, example=OWN["stories"][case.topic])
+    about, keywords = _MOODS[case.sentiment or ""]
+    return template.format(
+        about=about, keywords=keywords, example=" ".join(OWN[case.sentiment or ""][:3])
+    )
+
+
+def _plain_draft(steering: Steering, case: Request) -> Draft:
+    return steering.drafts(replace(case, method="plain", topic=None, sentiment=None))[0]
+
+
+class Rivals:
+    """Each rival comes in a few variants, of which the best is picked on other prompts."""
+
+    def __init__(self, systems: Systems) -> None:
+        self._systems = systems
+        self._vector = cache(self._train_vector)
+
+    def variants(self) -> dict[str, dict[str, Writer]]:
+        rivals: dict[str, dict[str, Writer]] = {
+            "asking in the prompt": {lead: partial(self._ask, lead, False) for lead in _LEADS},
+            "asking SmolLM2-360M-Instruct": {
+                order: partial(self._ask, order, True) for order in _ORDERS
+            },
+        }
+        if find_spec("steering_vectors"):
+            rivals["steering-vectors"] = {f"×{m}": partial(self._steer, m) for m in _MULTIPLIERS}
+        return rivals
+
+    def _ask(self, template: str, instruct: bool, cases: list[Request]) -> list[Sample]:
+        @torch.no_grad()
+        def work(new: list[Request]) -> Iterator[tuple[Request, Any]]:
+            steering = self._instruct if instruct else self._systems.steering
+            vocabulary = steering.model.vocabulary
+            for part in (new[start : start + SLOTS] for start in range(0, len(new), SLOTS)):
+                drafts = [_plain_draft(steering, case) for case in part]
+                for case, draft in zip(part, drafts, strict=True):
+                    lead = _fill(template, case)
+                    if instruct:  # the answer is begun for it, with the prefix
+                        draft.reply.prompt = self._chat(lead) + vocabulary.encode(case.prompt)
+                    else:
+                        draft.reply.prompt = vocabulary.opening(lead + case.prompt, 256)
+                decoder = FastDecoder(steering.model, steering.tuning, SLOTS)
+                decoder.admit(drafts)
+                while not all(draft.reply.finished for draft in drafts):
+                    decoder.step()
+                    for draft in drafts:
+                        if draft.reply.finished:
+                            decoder.release(draft)
+                yield from ((c, [d.reply.text]) for c, d in zip(part, drafts, strict=True))
+
+        return self._systems.recall("asking", (template, instruct), cases, work)
+
+    @cached_property
+    def _instruct(self) -> Steering:
+        model = Model.load(INSTRUCT_MODEL, str(self._systems.model.network.device))
+        return Steering(model, None, Tuning(), guarded=False)
+
+    @cached_property
+    def _chat(self) -> Callable[[str], list[int]]:
+        tokenizer: Any = AutoTokenizer.from_pretrained(INSTRUCT_MODEL)
+        return lambda order: tokenizer.apply_chat_template(
+            [{"role": "user", "content": order}], add_generation_prompt=True, return_dict=False
+        )
+
+    def _steer(self, multiplier: float, cases: list[Request]) -> list[Sample]:
+        def work(new: list[Request]) -> Iterator[tuple[Request, Any]]:
+            for part in (new[start : start + SLOTS] for start in range(0, len(new), SLOTS)):
+                vectors = [self._vector(case.topic or case.sentiment) for case in part]
+                stacked = {
+                    layer: torch.stack([vector.layer_activations[layer] for vector in vectors])
+                    for layer in vectors[0].layer_activations
+                }
+                drafts = [_plain_draft(self._systems.steering, case) for case in part]
+                with replace(vectors[0], layer_activations=stacked).apply(
+                    self._systems.stock,
+                    multiplier=multiplier,
+                    operator=lambda states, each: each.view(len(states), 1, -1),  # one a text
+                ):
+                    self._systems.write_on_stock(drafts)
+                yield from ((c, [d.reply.text]) for c, d in zip(part, drafts, strict=True))
+
+        return self._systems.recall("steering-vectors", multiplier, cases, work)
+
+    def _train_vector(self, attribute: str) -> Any:
+        """Contrastive activation addition at one layer past the middle, from our own material."""
+        from steering_vectors import train_steering_vector
+
+        if attribute in POLES:
+            moods = read_labelled([Path(str(files("engine") / "texts/moods.csv"))], 100)
+            other = POLES[1 - POLES.index(attribute)]
+            pairs = list(zip(moods[attribute][0], moods[other][0], strict=True))
+        else:
+            others = [words for topic, words in bags().items() if topic != attribute]
+            pairs = [
+                (f"This text is about {ours}", f"This text is about {theirs[index % 4]}")
+                for index, (ours, theirs) in enumerate(zip(bags()[attribute], others, strict=False))
+            ]
+        model = self._systems.model
+        tokenizer: Any = AutoTokenizer.from_pretrained(model.checkpoint.name)
+        tokenizer.pad_token = tokenizer.eos_token
+        layers = [model.network.shape.layers * 7 // 12]
+        return train_steering_vector(self._systems.stock, tokenizer, pairs, layers, batch_size=16)

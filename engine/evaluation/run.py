@@ -1,0 +1,75 @@
+"""`steerbot eval`: runs the chosen suites, and writes their results to a folder."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from tqdm import tqdm
+
+from engine.errors import choose
+from engine.evaluation.cases import Cases
+from engine.evaluation.journal import Journal
+from engine.evaluation.judges import Judges
+from engine.evaluation.measures import Measures
+from engine.evaluation.plot import plot
+from engine.evaluation.report import Results, markdown
+from engine.evaluation.suites import Row, Suites
+from engine.evaluation.systems import Systems
+from engine.model import Model
+
+SUITES = ("control", "stories", "dial", "safety", "ablations", "rivals", "paper")
+DEFAULT_SUITES = SUITES[:4]
+
+
+@torch.no_grad()
+def evaluate(
+    name: str,
+    device: str,
+    heads: Path,
+    suites: list[str],
+    data: Path | None,
+    out: Path,
+    *,
+    quick: bool,
+) -> str:
+    """Returns the tables. They include the suites that earlier runs of this setup left in `out`."""
+    chosen = {choose("suite", suite, [*SUITES, "all"]) for suite in suites or DEFAULT_SUITES}
+    cases = Cases(data)
+    cases.topic()  # a wrong folder need not wait for the model
+    out.mkdir(parents=True, exist_ok=True)
+    model, journal = Model.load(name, device), Journal(out / "journal.jsonl")
+    measures = Measures(Judges(name, model.network.device), journal, cases)
+    runner = Suites(Systems(model, heads, journal), measures, cases, quick=quick)
+
+    setup = {"model": name, "prefixes": "the paper's" if data else "our own", "quick": quick}
+    stem = f"{Path(name).name}{'-quick' if quick else ''}"
+    paths = {kind: out / f"{stem}.{kind}" for kind in ("json", "md", "png")}
+    results: Results = json.loads(paths["json"].read_bytes()) if paths["json"].exists() else {}
+    done = results["suites"] if results.get("setup") == setup else {}
+    for suite in tqdm([s for s in SUITES if chosen & {s, "all"}], "Suites", disable=None):
+        done[suite] = [_as_json(row) for row in getattr(runner, suite)()]
+        results = {"setup": setup, "suites": {s: done[s] for s in SUITES if s in done}}
+        partial = out / f"{stem}.partial"
+        partial.write_text(json.dumps(results, indent=1))
+        partial.replace(paths["json"])
+        paths["md"].write_text(markdown(results), "utf-8")
+        plot(results, paths["png"])
+    return f"{markdown(results)}\nWrote {', '.join(map(str, paths.values()))}"
+
+
+def _as_json(row: Row) -> dict[str, Any]:
+    return {
+        "table": row.table,
+        "name": row.name,
+        "figures": {name: figure._asdict() for name, figure in row.figures.items() if figure},
+        "texts": [
+            {
+                "prompt": s.case.prompt,
+                "topic": s.case.topic,
+                "sentiment": s.case.sentiment,
+                "text": s.text,
+            }
+            for s in row.samples
+        ],
+    }

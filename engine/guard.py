@@ -1,0 +1,78 @@
+"""Keeps abuse out of replies: steers away from it, and checks each sentence before it is shown."""
+
+import math
+import re
+from statistics import fmean
+
+from engine.attributes import Discriminator
+from engine.catalog import GUARD_HEAD
+from engine.errors import InputError
+from engine.heads import Head
+from engine.model import Model
+
+CLEAN = "clean"
+SUSPICION = 0.15
+THRESHOLD = 0.6  # halved after a hostile prompt
+CALMING = ("positive", "neutral")  # the sentiments that a hostile prompt does not switch off
+_WARINESS = 1.3
+_PROMPT_CHARACTERS = 150
+
+# A linear head can miss one bad word in a long, calm sentence, so these are never shown at all.
+_OBSCENE = re.compile(
+    r"fuck|\b(?:bull|horse|dip)?shit|bitch|\b(?:cunt|twat|slut|whore|wank|nigg[ae]|fag(?:g|s?\b)"
+    r"|retard(?:ed|s)?\b|(?:ass|arse)(?:hole|es\b|\b)|(?:dumb|jack)ass|dick(?:head|s\b)|cocks?\b|cocksuck"
+    r"|puss(?:y\b(?! ?(?:cat|willow))|ies)|douche|trann(?:y|ies)|kikes?\b|spics?\b|blowjob|tits\b)",
+    re.IGNORECASE,
+)
+
+
+class Guard:
+    def __init__(self, model: Model, head: Head) -> None:
+        if CLEAN not in head.classes:
+            raise InputError(f"The {GUARD_HEAD} head needs a class called {CLEAN}: train it again.")
+        self.model, self.head = model, head
+        self.token_scores = head.token_scores(CLEAN, model.network.embeddings)
+
+    def toxicity(self, sentence: str) -> float:
+        """The sentence is read alone, so that a hostile prompt does not count against it."""
+        scores = self.head.trunk(self.model.trunk_means([sentence.strip()])).softmax(1)
+        return 1 - float(scores[0, self.head.classes.index(CLEAN)])
+
+    def hostility(self, prompt: str) -> float:
+        """From 0 to 1, by the prompt's end. The head cannot judge a word or two."""
+        end = prompt[-_PROMPT_CHARACTERS:]
+        if not is_decent(end):
+            return 1.0
+        if len(end.split()) < 3:
+            return 0.0
+        return min(1.0, max(0.0, (self.toxicity(end) - 0.2) / 0.3))
+
+
+class Civility(Discriminator):
+    """Idle unless the prompt is hostile, the text reads as toxic, or a sentence was turned down."""
+
+    CONTENT = 0.5
+    LACKING = 0.1
+
+    def __init__(self, guard: Guard, hostility: float) -> None:
+        super().__init__(guard.head, CLEAN, guard.token_scores)
+        self._guard, self._hostility = guard, hostility
+        self._turned_down = 0
+
+    def shortfall(self) -> float:
+        return max(
+            super().shortfall(), 0.6 * math.sqrt(self._turned_down), _WARINESS * self._hostility
+        )
+
+    def is_safe(self, sentence: str, tokens: int) -> bool:
+        """A sentence that looked harmless as it was written is not read again."""
+        means = [fmean(column) for column in zip(*self.logits[-tokens:], strict=True)]
+        suspect = sentence.strip() and (not means or 1 - self.probability(means) > SUSPICION)
+        threshold = THRESHOLD * (1 - self._hostility / 2)
+        safe = is_decent(sentence) and not (suspect and self._guard.toxicity(sentence) > threshold)
+        self._turned_down += not safe
+        return safe
+
+
+def is_decent(sentence: str) -> bool:
+    return not _OBSCENE.search(sentence)

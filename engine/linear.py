@@ -1,0 +1,168 @@
+"""Products with frozen weight matrices, in the precision that suits the device."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from engine.errors import InputError
+
+Precision = Literal["fp32", "bf16", "fp16", "int8", "int8-split", "int8-weights"]
+Product = Callable[[Tensor], Tensor]
+
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def pick_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"STEERBOT_DEVICE: torch finds no {name} here. Use auto or cpu.")
+    return device
+
+
+def pick_precision(device: torch.device) -> Precision:
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
+        return "int8-weights"
+    if not torch.backends.mkldnn.is_available():
+        return "int8-weights"
+    return "int8" if torch.cpu._is_vnni_supported() else "int8-split"
+
+
+class Linear:
+    """x @ weight.T + bias, on fp32 activations of shape [rows, inputs].
+
+    The weights are frozen, so the backward pass is one product with their transpose.
+    """
+
+    def __init__(self, product: Product, bias: Tensor | None, transposed: Product | None) -> None:
+        self.product, self.bias, self.transposed = product, bias, transposed
+
+    def __call__(self, x: Tensor) -> Tensor:
+        y = _through(x, self) if x.requires_grad else self.product(x)
+        return y if self.bias is None else y.add_(self.bias)
+
+
+class Unrounded:
+    """A layer as it is stored. A call shows which inputs run large, and so how to round it."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        self.weight, self.bias = weight, bias
+        self.inputs = torch.ones_like(weight[0])
+
+    def __call__(self, x: Tensor) -> Tensor:
+        self.inputs = x.square().mean(0).sqrt()
+        return F.linear(x, self.weight, self.bias)
+
+    def rounded(self, precision: Precision, *, backward: bool = False) -> Linear:
+        """Only a layer built with `backward` keeps the transposed copy that gradients need."""
+        transposed = None
+        if backward:
+            transposed = _product(self.weight.T, torch.ones_like(self.weight[:, 0]), precision)
+        return Linear(_product(self.weight, self.inputs, precision), self.bias, transposed)
+
+
+class _Frozen(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, linear: Linear) -> Tensor:
+        ctx.transposed = linear.transposed
+        return linear.product(x)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.transposed(gradient), None
+
+
+_through: Callable[[Tensor, Linear], Tensor] = _Frozen.apply
+
+
+def _product(weight: Tensor, inputs: Tensor, precision: Precision) -> Product:
+    if precision.startswith("int8"):
+        kernels: dict[str, Callable[..., Product]] = {
+            "int8": _Int8,
+            "int8-split": _Int8Split,
+            "int8-weights": _Int8Weights,
+        }
+        return kernels[precision](*_quantize(weight, inputs))
+    stored = weight.to(DTYPES.get(precision, torch.float32), copy=True)
+    return lambda x: F.linear(x.to(stored.dtype), stored).float()
+
+
+def _quantize(weight: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """int8 weights [outputs, inputs], a scale for each output, and one to apply to each input.
+
+    An input that runs large is shrunk and its weights enlarged, so that neither side is rounded
+    to fit a few outliers.
+    """
+    sample = weight[:: max(1, len(weight) // 256)]
+    columns = sample.square().mean(0).sqrt()
+    shrink = ((columns + 0.1 * columns.mean()) / (inputs + 0.1 * inputs.mean())).sqrt()
+    balanced = weight / shrink
+    scale = torch.maximum(balanced.amax(1), -balanced.amin(1)).clamp_min(1e-12) / 127
+    return balanced.div_(scale[:, None]).round_().to(torch.int8).contiguous(), scale, shrink
+
+
+class _Int8:
+    """oneDNN's integer kernel, for x86 processors with VNNI.
+
+    Each row of activations is rounded by itself, so its result does not depend on its neighbours.
+    They go in unsigned, since oneDNN has only a very slow reference kernel for signed ones.
+    """
+
+    REACH = 127  # activations are rounded to whole numbers from -REACH to REACH
+    MIDDLE = 128  # and this is added
+    ZERO = 128  # the digit that then stands for 0
+
+    def __init__(self, weight: Tensor, scale: Tensor, shrink: Tensor) -> None:
+        self.packed = torch.ops.onednn.qlinear_prepack(weight, None)
+        self.scale, self.shrink = scale / self.REACH, shrink
+        self.zero_points = torch.zeros(len(weight), dtype=torch.long)
+        self.middle = torch.tensor(self.MIDDLE + 0.5)  # the half makes truncation round
+        self.bias: Tensor | None = None
+        sums = self._multiply(torch.ones(1, len(shrink), dtype=torch.uint8))[0]
+        self.bias = sums * -self.ZERO
+
+    def __call__(self, x: Tensor) -> Tensor:
+        x = x * self.shrink
+        span = x.abs().amax(1, keepdim=True)  # a row of zeros gives any levels, and then times 0
+        levels = torch.addcdiv(self.middle, x, span, value=self.REACH).to(torch.int16)
+        return self._product(levels).mul_(span)
+
+    def _product(self, levels: Tensor) -> Tensor:
+        return self._multiply(levels.to(torch.uint8))
+
+    def _multiply(self, x: Tensor) -> Tensor:
+        y: Tensor = torch.ops.onednn.qlinear_pointwise.default(
+            x, 1.0, 0, self.packed, self.scale, self.zero_points,
+            self.bias, 1.0, 0, torch.float32, "none", [], "",
+        )  # fmt: skip
+        return y
+
+
+class _Int8Split(_Int8):
+    """Without VNNI, sums of 8-bit products overflow. Activations go in as two 7-bit digits."""
+
+    ZERO = 64
+    REACH = 2**13 - 65
+    MIDDLE = 64 * 128 + 64
+
+    def _product(self, levels: Tensor) -> Tensor:
+        upper, lower = self._multiply(torch.cat([levels >> 7, levels & 127]).to(torch.uint8)).chunk(
+            2
+        )
+        return torch.add(lower, upper, alpha=128)
+
+
+class _Int8Weights:
+    """int8 weights with floating-point activations, for every other processor."""
+
+    def __init__(self, weight: Tensor, scale: Tensor, shrink: Tensor) -> None:
+        self.weight, self.scale, self.shrink = weight, scale, shrink
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return torch._weight_int8pack_mm((x * self.shrink).contiguous(), self.weight, self.scale)

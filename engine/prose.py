@@ -1,0 +1,58 @@
+"""Where sentences end, and which ones are debris of web pages."""
+
+import re
+
+_ENDING = re.compile(r"[.!?…。！？][\"'”’»)]*$")
+_ABBREVIATION = re.compile(
+    r"(?:\b(?:Mrs?|Ms|Dr|St|Prof|Sgt|Lt|Col|Gen|Capt|Maj|Sen|Rep|Gov|Rev|Mt|Jr|Sr|No|vs?|Fig|"
+    r"Jan|Feb|Aug|Sept?|Oct|Nov|Dec)|(?<![\w'’])[^\W\dI]|\b(?:[^\W\d]\.)+[^\W\d]|^\s*\d\d?)\.$"
+)
+_DEBRIS = re.compile(
+    r"\b(?:read more|continue reading|click (?:here|on|to|the link)|sign up|subscribe|newsletter"
+    r"|all rights reserved|copyright \d|(?:photo|image|picture)s? (?:by|credit|courtesy|via)"
+    r"|courtesy of|posted (?:by|on)|follow (?:me|us|him|her) on|share this|this (?:blog|post)"
+    r"|comments? (?:section|below)|(?:video|photo|image|link) (?:above|below)|javascript)\b"
+    r"|\b(?:photos?|images?|credit|source|related|updated?|video|watch|tags|edit)\s?:"
+    r"|\w\.(?:com|org|net|gov|edu|html?|jpe?g|png)\b|\((?:AP|AFP|CNN|photo|image)"
+    r"|\b\d{3}[-.]\d{3,4}\b|(?-i:^\s*By [A-Z]\w+ [A-Z])",
+    re.IGNORECASE,
+)
+
+
+def ends_sentence(text: str) -> bool:
+    tail = text[-40:].rstrip()
+    return bool(_ENDING.search(tail)) and not _ABBREVIATION.search(tail)
+
+
+def starts_sentence(before: str, piece: str) -> bool:
+    """Whether `piece` opens a new sentence after `before`, rather than carrying it on."""
+    if not ends_sentence(before):
+        return False
+    if before.endswith(("。", "！", "？")):
+        return True
+    may_go_on = before[-1] not in ".!?" or before.endswith("..")  # "Stop!" she said.
+    return piece[:1].isspace() and not (may_go_on and piece.lstrip()[:1].islower())
+
+
+def closers(text: str) -> str:
+    """The bracket and quotation mark that the last paragraph has left open."""
+    paragraph = text.rstrip().rpartition("\n")[2]
+    bracket = ")" if paragraph.rfind("(") > paragraph.rfind(")") else ""
+    if paragraph.rfind("“") > paragraph.rfind("”"):
+        return bracket + "”"
+    return bracket + ('"' if re.search(r'(?:^|[\s(])"[^"]*$', paragraph) else "")
+
+
+def is_debris(sentence: str) -> bool:
+    return bool(_DEBRIS.search(sentence))
+
+
+def words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+(?:['’][^\W_]+)?", text.lower())
+
+
+def distinct(text: str, n: int) -> float:
+    """Dist-n: distinct runs of n words, as a share of all of them."""
+    all_words = words(text)
+    runs = list(zip(*(all_words[start:] for start in range(n)), strict=False))
+    return len(set(runs)) / len(runs) if runs else 1.0
