@@ -1,0 +1,1 @@
+"""Getting text to Telegram: rendering, pacing, sending and streaming."""

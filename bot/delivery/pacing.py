@@ -1,0 +1,96 @@
+"""Keeps calls within Telegram's limits, chat by chat, so that one chat never holds up another."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any
+
+from telegram.error import RetryAfter
+from telegram.ext import BaseRateLimiter
+
+_MOST_RETRIES = 10
+
+
+@dataclass
+class _Allowance:
+    """One call each `interval` seconds on average, of which `burst` may come at once."""
+
+    interval: float
+    burst: int
+    rested: float = 0.0  # when the whole burst is available again
+
+    def reserve(self) -> float:
+        """Take the next place, and return how long to wait for it."""
+        now = time.monotonic()
+        self.rested = max(self.rested, now) + self.interval
+        return max(0.0, self.rested - self.burst * self.interval - now)
+
+    def pause(self, seconds: float) -> None:
+        self.rested = max(
+            self.rested, time.monotonic() + seconds + (self.burst - 1) * self.interval
+        )
+
+
+def inline_key(inline_id: str) -> int:
+    """Stands for the unknown chat of a message sent in inline mode, which is paced as a group."""
+    return -1 - abs(hash(inline_id))
+
+
+class Pacer(BaseRateLimiter[bool]):
+    """A call made with `rate_limit_args=True` is optional, and is not repeated after a 429."""
+
+    def __init__(self) -> None:
+        self._everyone = _Allowance(1 / 25, 5)  # at most 30 in any second
+        self._chats: dict[int, _Allowance] = {}
+
+    async def initialize(self) -> None:
+        """There is nothing to open."""
+
+    async def shutdown(self) -> None:
+        """There is nothing to close."""
+
+    def has_room(self, chat_id: int) -> bool:
+        """Whether an optional call would leave room for the ones that matter."""
+        chat, now = self._chat(chat_id), time.monotonic()
+        spare = 0 if chat_id > 0 else 2 * chat.interval
+        return chat.rested <= now + spare and self._everyone.rested <= now + self._everyone.interval
+
+    async def process_request(
+        self,
+        callback: Callable[..., Coroutine[Any, Any, Any]],
+        args: Any,
+        kwargs: dict[str, Any],
+        endpoint: str,
+        data: dict[str, Any],
+        rate_limit_args: bool | None,
+    ) -> Any:
+        chat_id = None
+        if endpoint.startswith(("send", "edit")):
+            chat_id = data.get("chat_id") or inline_key(data["inline_message_id"])
+        retries = 0 if rate_limit_args else _MOST_RETRIES
+        while True:
+            if chat_id is not None:
+                if endpoint != "sendChatAction":
+                    await asyncio.sleep(self._chat(chat_id).reserve())
+                await asyncio.sleep(self._everyone.reserve())
+            try:
+                return await callback(*args, **kwargs)
+            except RetryAfter as error:
+                wait = error.retry_after
+                seconds = wait if isinstance(wait, int) else wait.total_seconds()
+                if chat_id is not None:
+                    self._chat(chat_id).pause(seconds)
+                if not retries:
+                    raise
+                retries -= 1
+                await asyncio.sleep(seconds)
+
+    def _chat(self, chat_id: int) -> _Allowance:
+        if chat_id not in self._chats:
+            now = time.monotonic()
+            if len(self._chats) % 256 == 255:
+                self._chats = {key: chat for key, chat in self._chats.items() if chat.rested > now}
+            # A second's pace in private, and at most 20 in any minute in a group.
+            self._chats[chat_id] = _Allowance(1.0, 3) if chat_id > 0 else _Allowance(4.0, 5)
+        return self._chats[chat_id]

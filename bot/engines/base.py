@@ -1,0 +1,30 @@
+"""What the bot needs of an engine, wherever it runs."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator
+
+from bot.i18n import N_
+from bot.settings import Settings
+from engine.catalog import known_sentiments
+from engine.messages import MAX_SAMPLES, Event, Request
+
+CRASHED = N_("Sorry, the engine kept failing on that text. Please try another.")
+
+
+class Engine(ABC):
+    def __init__(self, settings: Settings) -> None:
+        self.ready = asyncio.Event()
+        self.sentiments = known_sentiments(settings.heads_dir)
+        self.places = MAX_SAMPLES  # how many requests it is worth sending at once
+
+    @abstractmethod
+    async def supervise(self) -> None:
+        """Keep the engine reachable until cancelled. Raises `InputError` if it never can be."""
+
+    @abstractmethod
+    def generate(self, request: Request) -> AsyncGenerator[Event]:
+        """Chunks, then Done or Failed. Closing the generator early cancels the request.
+
+        After a crash the chunks start again from offset 0.
+        """

@@ -1,0 +1,141 @@
+"""Starts the engine as a child process, talks to it, and replaces it if it dies or hangs."""
+
+import asyncio
+import logging
+import sys
+import time
+from asyncio.subprocess import PIPE, Process
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from dataclasses import replace
+
+from bot.engines.base import CRASHED, Engine
+from bot.operating import metrics
+from bot.settings import Settings
+from bot.tasks import until_first_ends
+from engine.errors import InputError
+from engine.messages import (
+    Cancel,
+    Chunk,
+    Done,
+    Event,
+    Failed,
+    Fatal,
+    Ready,
+    Request,
+    decode,
+    encode,
+)
+
+log = logging.getLogger(__name__)
+
+_MOST_FAILED_STARTS = 5
+_MOST_CRASHES = 2  # with the request alone in the engine
+_TO_BLAME = Failed("", "the engine died, and this was its oldest request")
+
+
+class LocalEngine(Engine):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._settings = settings
+        self._process: Process | None = None
+        self._listeners: dict[str, asyncio.Queue[Event | None]] = {}  # None: the engine died
+        self._heard = 0.0
+        self.description: Ready | None = None
+
+    async def supervise(self) -> None:
+        failed_starts = 0
+        while True:
+            status, served = await self._serve()
+            failed_starts = 0 if served else failed_starts + 1
+            if failed_starts == _MOST_FAILED_STARTS:
+                raise InputError(
+                    f"The engine keeps stopping (status {status}) while it loads "
+                    f"{self._settings.model}. Is there enough memory?"
+                )
+            metrics.ERRORS.labels("engine").inc()
+            log.warning("The engine stopped with status %s. Starting it again.", status)
+            await asyncio.sleep(failed_starts)
+
+    async def generate(self, request: Request) -> AsyncGenerator[Event]:
+        """The requests that were in an engine when it died are tried again one at a time.
+
+        Only the one that the engine dies on again is to blame, and is given up.
+        """
+        crashes = 0
+        while crashes < _MOST_CRASHES:
+            while not self.ready.is_set():
+                await self.ready.wait()
+            if not self._listeners:
+                self._heard = time.monotonic()
+            events = self._listeners[request.id] = asyncio.Queue()
+            try:
+                self._send(request)
+                while isinstance(event := await events.get(), Chunk):
+                    yield event
+            finally:
+                if self._listeners.get(request.id) is events:
+                    del self._listeners[request.id]
+                    self._send(Cancel(request.id))
+            if event and event != _TO_BLAME:
+                yield event
+                return
+            crashes += event is not None and request.alone
+            request = replace(request, alone=True)
+        log.error("Request %s keeps crashing the engine, and is set aside.", request.id)
+        yield Failed(request.id, CRASHED)
+
+    def _send(self, message: Request | Cancel) -> None:
+        if self._process and self._process.stdin and not self._process.stdin.is_closing():
+            self._process.stdin.write(encode(message))
+
+    async def _serve(self) -> tuple[int, bool]:
+        """Run one engine to its end. Returns its exit status, and whether it got ready."""
+        settings = self._settings
+        process = self._process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "engine.process"),
+            *(f"--model={settings.model}", f"--device={settings.device}"),
+            *(f"--heads={settings.heads_dir}", *([] if settings.guard else ["--unguarded"])),
+            stdin=PIPE,
+            stdout=PIPE,
+            limit=2**24,
+        )
+        try:
+            await until_first_ends(self._listen(process), self._until_hung())
+            served = self.ready.is_set()
+        finally:
+            self.ready.clear()
+            # The engine serves in order of arrival, so only the oldest can have been in it alone.
+            for index, events in enumerate(self._listeners.values()):
+                events.put_nowait(None if index else _TO_BLAME)
+            self._listeners.clear()
+            with suppress(ProcessLookupError):
+                process.kill()
+            status = await process.wait()
+        return status, served
+
+    async def _until_hung(self) -> None:
+        limit = self._settings.engine_timeout
+        while not self._listeners or time.monotonic() - self._heard < limit:
+            await asyncio.sleep(0.5)
+        log.error("The engine has been silent for %g s with work to do.", limit)
+
+    async def _listen(self, process: Process) -> None:
+        while process.stdout and (line := await process.stdout.readline()).endswith(b"\n"):
+            self._heard = time.monotonic()
+            match message := decode(line):
+                case Fatal():
+                    raise InputError(message.reason)
+                case Ready():
+                    self._welcome(message)
+                case Chunk() if message.id in self._listeners:
+                    self._listeners[message.id].put_nowait(message)
+                case Done() | Failed() if message.id in self._listeners:
+                    self._listeners.pop(message.id).put_nowait(message)
+
+    def _welcome(self, ready: Ready) -> None:
+        log.info("The engine is ready: %s on %s.", ready.model, ready.device)
+        if self._settings.guard and not ready.guarded:
+            log.warning("%s has no toxicity head: only obscene words are held back.", ready.model)
+        self.description, self.sentiments, self.places = ready, ready.sentiments, ready.places
+        self.ready.set()

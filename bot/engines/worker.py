@@ -1,0 +1,112 @@
+"""`steerbot worker`: serves a broker's jobs with an engine of its own."""
+
+import asyncio
+import logging
+import socket
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from uuid import uuid4
+
+from redis.exceptions import RedisError
+
+from bot.engines import streams
+from bot.engines.base import CRASHED
+from bot.engines.local import LocalEngine
+from bot.engines.streams import GROUP, JOBS
+from bot.settings import Settings
+from bot.tasks import DRAIN_SECONDS, stop_requested, until_first_ends
+from engine.messages import Chunk, Event, Failed, Request, decode, encode
+
+log = logging.getLogger(__name__)
+
+_BEAT_SECONDS = 0.5
+_DEAD_SECONDS = 6  # without a beat, after which a worker's jobs are claimed by others
+_MOST_DELIVERIES = 4
+
+
+class Worker:
+    def __init__(self, settings: Settings) -> None:
+        self._redis, self._engine = streams.connect(settings), LocalEngine(settings)
+        self._name = f"{socket.gethostname()}-{uuid4().hex[:8]}"
+        self._serving: dict[bytes, asyncio.Task[None]] = {}
+        self._draining = False
+
+    async def run(self) -> None:
+        try:
+            await until_first_ends(
+                self._engine.supervise(),
+                self._work(),
+                streams.keep_doing(self._beat),
+                self._drain(),
+            )
+        finally:
+            await self._redis.aclose()
+
+    async def _drain(self) -> None:
+        await stop_requested()
+        self._draining = True
+        if self._serving:
+            await asyncio.wait(self._serving.values(), timeout=DRAIN_SECONDS)
+
+    async def _work(self) -> None:
+        async def take() -> None:
+            await self._engine.ready.wait()
+            if self._draining or len(self._serving) >= self._engine.places:
+                return await asyncio.sleep(0.01)
+            for entry, fields, again in await self._next():
+                if entry not in self._serving:
+                    task = self._serving[entry] = tasks.create_task(
+                        self._serve(entry, fields, again)
+                    )
+                    task.add_done_callback(lambda _, entry=entry: self._serving.pop(entry))  # type: ignore[misc]
+
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(streams.keep_doing(take))
+
+    async def _next(self) -> list[tuple[bytes, dict[bytes, bytes], bool]]:
+        """A dead worker's job, or else a new one. One at a time, so that workers share a burst."""
+        await streams.ensure_group(self._redis)
+        _, claimed, *_ = await self._redis.xautoclaim(
+            JOBS, GROUP, self._name, _DEAD_SECONDS * 1000, count=1
+        )
+        if claimed:
+            return [(entry, fields, True) for entry, fields in claimed if fields]
+        read = await self._redis.xreadgroup(GROUP, self._name, {JOBS: ">"}, count=1, block=1000)
+        return [(entry, fields, False) for _, entries in read for entry, fields in entries]
+
+    async def _serve(self, entry: bytes, fields: dict[bytes, bytes], again: bool) -> None:
+        async def publish(event: Event) -> None:
+            name = fields[b"events"]
+            await (
+                self._redis.pipeline()
+                .xadd(name, {"event": encode(event)})
+                .expire(name, 600)
+                .execute()
+            )
+            if not isinstance(event, Chunk):
+                await streams.remove(self._redis, entry)
+
+        request = decode(fields[b"request"])
+        assert isinstance(request, Request)
+        with suppress(RedisError):  # the job is then claimed again, or sent again by the bot
+            held = await self._redis.xpending_range(JOBS, GROUP, entry, entry, 1) if again else []
+            deliveries = held[0]["times_delivered"] if held else 1
+            if deliveries > _MOST_DELIVERIES:
+                log.error("Request %s keeps taking workers down, and is set aside.", request.id)
+                return await publish(Failed(request.id, CRASHED))
+            # Under its entry's name, since the bot may send a request twice.
+            own = replace(request, id=entry.decode(), alone=deliveries > 2)
+            async with aclosing(self._engine.generate(own)) as events:
+                async for event in events:
+                    await publish(replace(event, id=request.id))
+
+    async def _beat(self) -> None:
+        """Show that this worker lives, hold on to its jobs, and drop those that were cancelled."""
+        if self._engine.description and not self._draining:
+            key = streams.WORKER.format(name=self._name)
+            await self._redis.set(key, encode(self._engine.description), ex=_DEAD_SECONDS)
+        if serving := dict(self._serving):
+            held = await self._redis.xclaim(JOBS, GROUP, self._name, 0, list(serving), justid=True)
+            for entry in serving.keys() - set(held):
+                serving[entry].cancel()
+        await asyncio.sleep(_BEAT_SECONDS)

@@ -1,0 +1,1 @@
+"""What an operator uses: health, metrics, checks and backups."""

@@ -1,0 +1,86 @@
+"""`steerbot doctor`: tries each thing that the bot depends on, and says how to fix it."""
+
+from collections.abc import Awaitable, Callable
+
+from redis.exceptions import RedisError
+from telegram import Bot
+
+from bot.engines import streams
+from bot.engines.local import LocalEngine
+from bot.serving import reaching_telegram, token_of
+from bot.settings import Settings
+from bot.storage.database import open_database
+from bot.tasks import until_first_ends
+from engine.errors import InputError
+from engine.messages import Done, Request
+
+
+async def examine(settings: Settings) -> bool:
+    """Whether all is well."""
+    checks: dict[str, Callable[[Settings], Awaitable[str]]] = {
+        "token": _token,
+        "database": _database,
+        "queue": _queue,
+        "model and device": _engine,
+    }
+    well = True
+    for name, check in checks.items():
+        try:
+            print(f"ok    {name}: {await check(settings)}", flush=True)
+        except InputError as error:
+            print(f"FAIL  {name}: {error}", flush=True)
+            well = False
+    return well
+
+
+async def _token(settings: Settings) -> str:
+    with reaching_telegram(settings):
+        async with Bot(token_of(settings), f"{settings.api_url}/bot") as bot:
+            hint = (
+                ""
+                if bot.supports_inline_queries
+                else ". For inline mode, send /setinline to @BotFather"
+            )
+            return f"@{bot.username}{hint}"
+
+
+async def _database(settings: Settings) -> str:
+    settings.make_data_dir()
+    async with open_database(settings.database):
+        return f"{settings.database}, up to date"
+
+
+async def _queue(settings: Settings) -> str:
+    if settings.queue_url is None:
+        return "none, so the engine is a child process"
+    try:
+        async with streams.connect(settings) as redis:
+            workers = [key async for key in redis.scan_iter(streams.WORKER.format(name="*"))]
+    except RedisError as error:
+        raise InputError(
+            f"STEERBOT_QUEUE_URL: {error} Start the broker, or correct the address."
+        ) from None
+    if not workers:
+        raise InputError("The broker has no workers. Run `steerbot worker` with the same address.")
+    return f"workers: {len(workers)}"
+
+
+async def _engine(settings: Settings) -> str:
+    engine = LocalEngine(settings)
+
+    async def write() -> str:
+        last = [event async for event in engine.generate(Request("", "Once upon a time", seed=0))][
+            -1
+        ]
+        if not isinstance(last, Done) or engine.description is None:
+            raise InputError("The engine cannot write. Try STEERBOT_DEVICE=cpu, or another model.")
+        ready = engine.description
+        lacking = [
+            name
+            for name, has in (("sentiment", ready.sentiments), ("toxicity", ready.guarded))
+            if not has
+        ]
+        hint = f". It has no {' or '.join(lacking)} head: see `steerbot train`" if lacking else ""
+        return f"{ready.model} on {ready.device}, {last.tokens / last.seconds:.0f} tokens/s{hint}"
+
+    return str(await until_first_ends(engine.supervise(), write()))

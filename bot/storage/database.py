@@ -1,0 +1,80 @@
+"""Opens the database, and brings it up to date."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.resources import files
+from typing import Any
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from sqlalchemy import URL, Connection, event
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.ext.asyncio import (
+    AsyncEngine,
+    AsyncSession,
+    async_sessionmaker,
+    create_async_engine,
+)
+
+from engine.errors import InputError
+
+Database = async_sessionmaker[AsyncSession]
+
+
+@asynccontextmanager
+async def open_database(url: URL) -> AsyncIterator[Database]:
+    engine = connect(url)
+    try:
+        try:
+            async with engine.begin() as connection:
+                await connection.run_sync(
+                    lambda sync: command.upgrade(alembic_config(sync), "head")
+                )
+        except CommandError as error:
+            raise InputError(f"The database is from a newer steerbot ({error}).") from None
+        except (DBAPIError, OSError) as error:
+            cause = getattr(error, "orig", error)
+            raise InputError(
+                f"The database at {url} cannot be opened: {cause}. Check STEERBOT_DATABASE_URL."
+            ) from None
+        yield async_sessionmaker(engine, expire_on_commit=False)
+    finally:
+        await engine.dispose()
+
+
+def connect(url: URL) -> AsyncEngine:
+    if url.get_backend_name() != "sqlite":
+        return create_async_engine(url, hide_parameters=True, pool_pre_ping=True)
+    # One connection, whose transactions take the write lock at once: they queue here and never
+    # fail half-way as "locked", and a migration is applied whole or not at all.
+    engine = create_async_engine(
+        url, hide_parameters=True, pool_size=1, max_overflow=0, connect_args={"timeout": 30}
+    )
+
+    @event.listens_for(engine.sync_engine, "connect")
+    def prepare(connection: Any, _: Any) -> None:
+        connection.isolation_level = None
+        for pragma in ("journal_mode=WAL", "foreign_keys=ON", "secure_delete=ON"):
+            connection.cursor().execute(f"PRAGMA {pragma}")
+
+    @event.listens_for(engine.sync_engine, "begin")
+    def begin(connection: Connection) -> None:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    return engine
+
+
+def alembic_config(connection: Connection) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(files("migrations")).replace("%", "%%"))
+    return config
+
+
+async def wipe_log(database: Database) -> None:
+    """Deleted rows linger in SQLite's write-ahead log until this empties it."""
+    engine: AsyncEngine = database.kw["bind"]
+    if engine.dialect.name == "sqlite":
+        async with engine.connect() as connection:
+            raw: Any = (await connection.get_raw_connection()).driver_connection
+            await raw.execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")

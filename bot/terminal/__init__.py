@@ -1,0 +1,1 @@
+"""`steerbot chat`: the same bot, with the terminal in Telegram's place."""

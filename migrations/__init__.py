@@ -1,0 +1,1 @@
+"""Alembic migrations. The bot applies them when it starts."""
