@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install chat test gpu heads
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt torch==2.13.0
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+chat: install
+	@$(BIN)/steerbot chat
+
+# DATA is the folder of public data sets that docs/development.md describes. It is optional here.
+test: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest --numprocesses 3 $(if $(DATA),--data=$(DATA))
+
+# Needs only torch, transformers and pytest, and downloads nothing.
+gpu:
+	$(PYTHON) -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "No GPU.")'
+	$(PYTHON) -m pytest -o addopts= tests/engine/test_network.py tests/engine/test_step.py -k cuda
+	$(PYTHON) -m engine.bench --random --device cuda --model gpt2-medium
+	$(PYTHON) -m engine.bench --random --device cuda --model SmolLM2-360M
+
+# Trains the shipped heads again.
+heads: install
+	$(if $(DATA),,$(error Say where the data sets are: make heads DATA=folder))
+	set -e; for model in openai-community/gpt2-medium HuggingFaceTB/SmolLM2-360M; do \
+	  export STEERBOT_MODEL=$$model; \
+	  $(BIN)/steerbot train sentiment engine/texts/moods.csv $(DATA)/sentiment/dynasent.csv \
+	    $(DATA)/sentiment/uci_sentences.csv --per-class 500 --out engine/trained; \
+	  $(BIN)/steerbot train toxicity engine/texts/civil.csv $(DATA)/toxicity/jigsaw.csv \
+	    --per-class 800 --out engine/trained; \
+	done

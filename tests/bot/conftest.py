@@ -1,0 +1,76 @@
+import json
+
+import pytest
+
+from tests import servers
+from tests.processes import Processes
+from tests.telegram_server.people import Telegram
+from tests.telegram_server.server import TOKEN
+
+
+@pytest.fixture
+async def telegram(request):
+    data = request.config.getoption("--data")
+    specification = json.loads((data / "telegram/botapi.json").read_bytes()) if data else None
+    async with Telegram(specification).running() as server:
+        yield server
+    assert server.broken_rules == []
+
+
+@pytest.fixture
+async def processes(telegram, data_dir):
+    processes = Processes(telegram, data_dir)
+    yield processes
+    await processes.close()
+    for each in processes.started:
+        for secret in (TOKEN.partition(":")[2], "kitten", "Traceback"):
+            assert secret not in each.output, each.output
+
+
+@pytest.fixture
+def start(processes):
+    """Starts a bot on SQLite, with its own engine."""
+    return processes.bot
+
+
+@pytest.fixture(scope="session")
+def new_postgresql():
+    if not servers.INITDB:
+        pytest.skip("PostgreSQL is not installed")
+    with servers.postgresql() as create:
+        yield create
+
+
+@pytest.fixture
+def broker():
+    if not servers.REDIS:
+        pytest.skip("neither redis-server nor valkey-server is installed")
+    broker = servers.Broker()
+    yield broker
+    broker.kill()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/steerbot.sqlite3"
+    return request.getfixturevalue("new_postgresql")()
+
+
+@pytest.fixture(params=["one machine", "postgresql and a worker"])
+def shared(request):
+    if request.param == "one machine":
+        return {}
+    return {
+        "database_url": request.getfixturevalue("new_postgresql")(),
+        "queue_url": request.getfixturevalue("broker").url,
+    }
+
+
+@pytest.fixture
+async def anywhere(shared, processes):
+    """Starts a bot on each kind of database and queue in turn."""
+    processes.settings |= shared
+    if shared:
+        await processes.worker()
+    return processes.bot

@@ -1,0 +1,86 @@
+import json
+import re
+import subprocess
+
+from tests.conftest import STEERBOT, environment, steerbot
+
+
+def test_chat_waits_for_each_answer_and_remembers_settings(data_dir):
+    result = steerbot(
+        data_dir, "chat", stdin="/topic space\r\n\n/sentiment positive\nThe kitten\n/help"
+    )
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.startswith("Topic: space\n\nSentiment: positive\n\nThe kitten")
+    assert result.stdout.index("/reset") > result.stdout.index("The kitten") + 100
+    assert "Topic: space" in steerbot(data_dir, "chat", stdin="/settings\n").stdout
+
+
+def test_batch_keeps_order_and_survives_bad_lines(data_dir):
+    good = {"prompt": "The kitten", "topic": "military", "sentiment": "negative", "seed": 1}
+    good |= {"max_tokens": 30, "min_tokens": 30}
+    lines = [
+        "\ufeff" + json.dumps(good),
+        "{broken",
+        "",
+        '{"prompt": "Hi", "topic": "spaec"}',
+        '{"prompt": "Hi", "max_token": 5}',
+        '{"prompt": "Hi", "strength": true}',
+        '{"prompt": "\\ud800"}',
+        "[]",
+        '{"Prompt": "A short one", "topic": null, "max_tokens": 3, "min_tokens": 3}',
+    ]
+    result = steerbot(data_dir, "generate", "--batch", "-", stdin="\r\n".join(lines))
+    first, *errors, last = map(json.loads, result.stdout.splitlines())
+
+    assert result.returncode == 1
+    assert (set(first), first["tokens"], last["tokens"]) == (
+        {"prompt", "text", "tokens", "seconds"},
+        30,
+        3,
+    )
+    causes = [
+        "Line 2: This is not JSON",
+        "space",
+        "max_tokens",
+        "strength",
+        "half a character",
+        "object",
+    ]
+    assert all(cause in error["error"] for cause, error in zip(causes, errors, strict=True))
+    options = [
+        f"--{name.replace('_', '-')}={value}" for name, value in good.items() if name != "prompt"
+    ]
+    assert steerbot(data_dir, "generate", "The kitten", *options).stdout == first["text"] + "\n"
+
+
+def test_batch_answers_a_line_before_the_input_ends(data_dir):
+    command = [STEERBOT, "generate", "--batch", "-", "--max-tokens", "5"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=environment(data_dir), cwd=data_dir, **pipes) as process:
+        process.stdin.write(b'{"prompt": "The kitten"}\n')
+        process.stdin.flush()
+        assert json.loads(process.stdout.readline())["text"]
+        process.stdin.close()
+        assert process.wait() == 0
+
+
+def test_chat_plays_a_group_story_with_buttons(data_dir):
+    lines = [
+        ":group",
+        "/length 20",
+        "/story The kitten",
+        ":as Bob",
+        "/topic pirates",
+        "A ship came.",
+    ]
+    lines += ["/vote", ":2", ":close the vote", "/export"]
+    result = steerbot(data_dir, "chat", stdin="\n".join(lines))
+    assert "— Bob: pirates" in result.stdout and "— the vote, 1 of 1" in result.stdout
+    assert "By You, Bob" in (data_dir / "downloads/the-kitten.txt").read_text()
+
+
+def test_generate_can_show_what_steering_raised(data_dir):
+    arguments = ["generate", "The kitten", "--topic=cooking", "--strength=8", "--seed=1"]
+    shaded, _, chart = steerbot(data_dir, *arguments, "--why").stdout.rstrip().rpartition("\n")
+    assert "[×" in shaded and chart.split()[0] == "cooking"
+    assert re.sub(r"\[×\d+\]", "", shaded) + "\n" == steerbot(data_dir, *arguments).stdout

@@ -1,0 +1,62 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+# Tests run side by side, and spinning threads would starve them.
+os.environ["OMP_NUM_THREADS"] = "1"
+
+ROOT = Path(__file__).parent.parent
+SMALL_MODEL = "distilbert/distilgpt2"
+STEERBOT = str(Path(sys.executable).with_name("steerbot"))
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--data", type=Path, help="the folder of public data sets (docs/development.md)"
+    )
+
+
+@pytest.fixture(scope="session")
+def data(request):
+    folder = request.config.getoption("--data")
+    if folder is None:
+        pytest.skip("needs the public data sets: pass --data")
+    return folder
+
+
+def environment(data_dir, **values):
+    """The environment for a `steerbot` process, with none of the developer's own settings."""
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("STEERBOT_")}
+    values = {"model": SMALL_MODEL, "data_dir": data_dir} | values
+    clean["LANG"] = "C.UTF-8"
+    return clean | {f"STEERBOT_{name.upper()}": str(value) for name, value in values.items()}
+
+
+def steerbot(data_dir, *arguments, stdin="", **values):
+    return subprocess.run(
+        [STEERBOT, *map(str, arguments)],
+        env=environment(data_dir, **values),
+        cwd=data_dir,
+        input=stdin,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+
+
+@pytest.fixture(scope="session")
+def heads(tmp_path_factory):
+    """A folder with a sentiment head for the small model, from `steerbot train`."""
+    folder = tmp_path_factory.mktemp("trained")
+    result = steerbot(folder, "train", "sentiment", ROOT / "engine/texts/moods.csv")
+    assert result.returncode == 0, result.stderr
+    return folder / "heads"
+
+
+@pytest.fixture
+def data_dir(tmp_path, heads):
+    (tmp_path / "heads").symlink_to(heads)
+    return tmp_path

@@ -1,0 +1,79 @@
+import pytest
+import torch
+import transformers
+
+from engine.bench.random_model import save_tokenizer
+from engine.messages import Chunk, Request
+from engine.model import Model
+from engine.scheduler import Engine
+from engine.steering import Steering
+from engine.tuning import Tuning
+from tests.conftest import SMALL_MODEL
+
+_COMMON = {
+    "vocab_size": 2000,
+    "bos_token_id": 0,
+    "eos_token_id": 0,
+    "initializer_range": 0.1,
+}
+_LLAMA = _COMMON | {
+    "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 12, "num_attention_heads": 4,
+    "num_key_value_heads": 2, "max_position_embeddings": 128,
+}  # fmt: skip
+_LLAMA3 = {
+    "rope_type": "llama3", "rope_theta": 500.0, "factor": 4.0, "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0, "original_max_position_embeddings": 32,
+}  # fmt: skip
+SHAPES = {
+    "gpt2": ("gpt2", _COMMON | {"n_embd": 64, "n_layer": 12, "n_head": 4, "n_positions": 128}),
+    "llama": ("llama", _LLAMA | {"tie_word_embeddings": True}),
+    "llama3": ("llama", _LLAMA | {"rope_parameters": _LLAMA3}),
+    "qwen2": ("qwen2", _LLAMA),
+    "qwen3": ("qwen3", _LLAMA | {"head_dim": 32}),
+}
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
+]
+
+
+def save_random_model(folder, shape, seed=0):
+    torch.manual_seed(seed)
+    kind, fields = SHAPES[shape]
+    config = transformers.AutoConfig.for_model(kind, **fields)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    for weight in model.parameters():
+        if weight.dim() == 1:  # norms and biases start as ones and zeros, which would hide mistakes
+            weight.data += torch.randn_like(weight) * 0.2
+    model.save_pretrained(folder)
+    save_tokenizer(config.vocab_size, folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session", params=SHAPES)
+def random_model(request, tmp_path_factory):
+    return save_random_model(tmp_path_factory.mktemp(request.param), request.param)
+
+
+@pytest.fixture(scope="session")
+def model():
+    return Model.load(SMALL_MODEL)
+
+
+@pytest.fixture(scope="session")
+def steering(model, heads):
+    return Steering(model, heads, Tuning(), guarded=True)
+
+
+def write(steering, *requests, slots=16):
+    """The last event of each request, which is given as its fields."""
+    requests = [Request(str(index), **fields) for index, fields in enumerate(requests)]
+    chunks, results = {request.id: "" for request in requests}, {}
+    for event in Engine(steering, slots).stream(requests):
+        if isinstance(event, Chunk):
+            assert event.offset == len(chunks[event.id])
+            chunks[event.id] += event.text
+        else:
+            assert getattr(event, "text", chunks[event.id]) == chunks[event.id]
+            results[event.id] = event
+    return [results[request.id] for request in requests]

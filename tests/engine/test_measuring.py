@@ -1,0 +1,75 @@
+"""The evaluation's and the benchmark's arithmetic, and one run of each on the small model."""
+
+import json
+
+import pytest
+
+from engine.evaluation.cases import TOPICS, Cases
+from engine.evaluation.journal import Journal
+from engine.evaluation.measures import first_sentences, rate, rate_ratio
+from tests.conftest import steerbot
+
+
+def test_intervals_match_worked_values():
+    assert rate([True] * 45 + [False] * 5)[:3] == pytest.approx((0.9, 0.786, 0.957), abs=1e-3)
+    assert rate([False] * 10)[:3] == pytest.approx((0, 0, 0.278), abs=1e-3)
+    ratio = rate_ratio([True] * 10 + [False] * 40, [True] * 20 + [False] * 30)
+    assert ratio[:3] == pytest.approx((0.5, 0.272, 0.966), abs=2e-3)
+    assert first_sentences(" Dr. No left. He ran! And then", 2) == " Dr. No left. He ran!"
+
+
+def test_the_protocol_has_every_topic_with_every_prefix(data):
+    cases = Cases(data)
+    assert len({(case.topic, case.prompt) for case in cases.topic()}) == len(TOPICS) * 20 == 140
+    assert (len(cases.sentiment()), len(cases.hostile())) == (90, 100)
+
+
+def test_a_stopped_run_does_only_what_is_left(tmp_path):
+    worked = []
+
+    def work(items):
+        for item in items:
+            if item == 3 and not worked.count(3):
+                worked.append(item)
+                raise KeyboardInterrupt
+            worked.append(item)
+            yield item, item * 10
+
+    path = tmp_path / "journal"
+    with pytest.raises(KeyboardInterrupt):
+        Journal(path).recall("", [1, 2, 3, 4], str, work)
+    path.write_text(path.read_text() + '\n{"key": "cut sho')
+    assert Journal(path).recall("", [1, 2, 3, 4], str, work) == [10, 20, 30, 40]
+    assert Journal(path).recall("", [3], str, work) == [30]
+    assert worked == [1, 2, 3, 3, 4]
+
+
+def test_eval_runs_without_the_public_data(data_dir):
+    result = steerbot(data_dir, "eval", "--quick", "--suite", "dial", "--out", "results")
+    assert result.returncode == 0, result.stderr
+    rows = json.loads((data_dir / "results/distilgpt2-quick.json").read_text())["suites"]["dial"]
+    right = {
+        row["name"]: row["figures"]["right"]["value"] for row in rows if "topic" in row["table"]
+    }
+    assert right["10"] > right["0"] + 0.4
+    assert "## Strength: sentiment" in result.stdout
+    assert (data_dir / "results/distilgpt2-quick.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_bench_runs_on_random_weights(tmp_path):
+    result = steerbot(
+        tmp_path, "bench", "--quick", "--random", "--json", "figures.json", model="tiny"
+    )
+    assert result.returncode == 0, result.stderr
+    figures = json.loads((tmp_path / "figures.json").read_text())
+    assert list(figures["loads"]) == [
+        "1 request",
+        "4 requests",
+        "16 requests",
+        "an 800-token prompt",
+    ]
+    assert (
+        figures["loads"]["1 request"]["fast, by both, the step on every token"]["gradient_share"]
+        == 1
+    )
+    assert 0 < figures["divergence"] < 0.01

@@ -1,0 +1,138 @@
+import pytest
+import torch
+
+from engine.messages import Done, Failed, Request
+from engine.model import Model
+from engine.paper import PaperBatch, run_stock
+from engine.prose import distinct, ends_sentence, words
+from engine.scheduler import Engine
+from engine.steering import Steering
+from engine.topics import bags
+from engine.tuning import Drive, Tuning
+from tests.engine.conftest import write
+
+OPENINGS = ["The kitten", "My uncle", "One day", "The report", "She opened the door and", "It was"]
+MIXED = [
+    {"prompt": "The kitten", "topic": "military", "sentiment": "negative", "seed": 1},
+    {"prompt": "Long ago " * 90, "topic": "space", "strength": 9, "max_tokens": 30, "seed": 2},
+    {"prompt": "Hello", "sentiment": "positive", "max_tokens": 50, "seed": 3},
+    {"prompt": "Hello", "method": "plain", "max_tokens": 20, "seed": 4},
+    {"prompt": "Hello", "topic": "music", "method": "weighted", "max_tokens": 20, "seed": 5},
+]
+
+
+def texts(steering, **fields):
+    requests = [{"prompt": p, "seed": n, "max_tokens": 40} | fields for n, p in enumerate(OPENINGS)]
+    return [result.text for result in write(steering, *requests)]
+
+
+def bag_words(texts, topic):
+    return sum(word in bags()[topic] for text in texts for word in words(text))
+
+
+def mood(steering, texts):
+    head = steering.sentiments["positive"]
+    scores = head.final(steering.model.final_means(texts)).mean(0)
+    return scores[head.classes.index("positive")] - scores[head.classes.index("negative")]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU's rounding depends on the batch")
+def test_a_seed_gives_the_same_text_alone_or_in_any_batch(steering):
+    alone = [write(steering, request)[0].text for request in MIXED]
+    assert [result.text for result in write(steering, *MIXED)] == alone
+    assert [result.text for result in write(steering, *MIXED[::-1], slots=2)] == alone[::-1]
+    assert write(steering, MIXED[0] | {"seed": 9})[0].text != alone[0]
+
+
+@pytest.mark.parametrize("method", ["fast", "weighted"])
+def test_each_method_steers_topic_and_sentiment(steering, method):
+    plain = texts(steering, method="plain")
+    assert (
+        bag_words(texts(steering, topic="cooking", method=method), "cooking")
+        > bag_words(plain, "cooking") + 3
+    )
+    positive, negative = (
+        texts(steering, sentiment=s, method=method) for s in ("positive", "negative")
+    )
+    assert mood(steering, positive) > mood(steering, negative) + 1
+
+
+@pytest.mark.parametrize(
+    ("attribute", "window"), [({"topic": "military"}, 5), ({"sentiment": "positive"}, 99)]
+)
+@torch.no_grad()
+def test_paper_moves_the_newest_past_towards_the_attribute(steering, attribute, window):
+    model, prompt = steering.model, "Nobody in the village could remember when the"
+    stock = model.checkpoint.stock(model.network.device, torch.float32)
+    batch = PaperBatch(
+        stock, model.vocabulary, steering.drafts(Request("", prompt, method="paper", **attribute))
+    )
+    embedded = stock.get_input_embeddings()(batch.last)
+    plain = run_stock(stock, embedded, batch.past, batch.mask)[0]
+    moved = batch.perturbed(embedded, plain)
+    assert batch.loss(embedded, moved, plain) < 0.99 * batch.loss(embedded, batch.past, plain)
+    changed = (moved[0] != batch.past[0]).any((0, 1, 2, 4)).tolist()
+    assert changed == [len(changed) - index <= window for index in range(len(changed))]
+
+
+def test_the_gradient_step_steers_by_itself(model, heads):
+    unleashed = {"most_rise": 8, "thrift": 1e4, "most_stretch": 20, "sentiment": Drive(0, 0, 0.3)}
+    steering = Steering(
+        model, heads, Tuning(offset=False, every_token=True, **unleashed), guarded=True
+    )
+    plain, steered = (texts(steering, topic="military", strength=s) for s in (0, 10))
+    assert bag_words(steered, "military") > bag_words(plain, "military") + 3
+    positive, negative = (
+        texts(steering, sentiment=s, strength=10) for s in ("positive", "negative")
+    )
+    assert mood(steering, positive) > mood(steering, negative) + 1
+
+
+def test_strength_zero_is_unsteered(steering):
+    assert texts(steering, topic="space", sentiment="negative", strength=0) == texts(steering)
+
+
+def test_paper_with_no_attribute_samples_as_plain_does(random_model):
+    steering = Steering(Model.load(random_model, "cpu", "fp32"), None, Tuning(), guarded=False)
+    assert texts(steering, method="paper", max_tokens=8) == texts(
+        steering, method="plain", max_tokens=8
+    )
+
+
+def test_the_best_of_several_has_more_of_the_topic(steering):
+    one, best = (texts(steering, topic="sport", strength=2, samples=count) for count in (1, 8))
+    assert bag_words(best, "sport") > bag_words(one, "sport")
+
+
+def test_replies_are_whole_sentences_that_do_not_loop(steering):
+    prompts = [
+        "no no no no no no no no",
+        "🐈🐈🐈",
+        "Привет, как дела",
+        '"Stop',
+        "1, 2, 3,",
+        "<|endoftext|>",
+    ]
+    requests = [
+        {"prompt": p, "topic": "horror", "strength": 10, "seed": 0} for p in prompts + OPENINGS
+    ]
+    for result in write(steering, *requests):
+        assert words(result.text) and ends_sentence(result.text), result.text
+        assert "\ufffd" not in result.text
+        assert distinct(result.text, 4) > 0.9, result.text
+
+
+def test_a_cancelled_request_gives_up_its_place(steering):
+    engine = Engine(steering, slots=1)
+    engine.submit(Request("long", "The kitten", max_tokens=400))
+    engine.step()
+    engine.cancel("long")
+    events = list(engine.stream([Request("short", "The puppy", max_tokens=5)]))
+    assert {event.id for event in events} == {"short"}
+    assert isinstance(events[-1], Done)
+
+
+def test_a_bad_request_fails_alone(steering):
+    bad, good = write(steering, {"prompt": "Hi", "sentiment": "negativ"}, {"prompt": "Hi"})
+    assert isinstance(bad, Failed) and "Did you mean negative" in bad.reason
+    assert isinstance(good, Done)

@@ -1,0 +1,226 @@
+"""A seeded run of load and faults against the local Bot API server: `python -m tests.load`.
+
+The tests run a short form of it. Every request carries its own number and its chat's.
+"""
+
+import argparse
+import asyncio
+import random
+import re
+import signal
+import time
+from collections import Counter
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median, quantiles
+from tempfile import TemporaryDirectory
+
+import psutil
+from sqlalchemy import select
+
+from bot.settings import Settings
+from bot.storage.database import open_database
+from bot.storage.tables import Turn
+from tests import servers
+from tests.conftest import SMALL_MODEL
+from tests.engine.conftest import save_random_model
+from tests.processes import Processes
+from tests.telegram_server.people import Telegram, is_final
+from tests.telegram_server.server import until
+
+
+@dataclass
+class Shape:
+    requests: int = 2000
+    chats: int = 200
+    kills: int = 50
+    failure_rate: float = 0.05
+    per_second: float = 10
+    seed: int = 0
+
+
+@dataclass
+class Outcome:
+    lost: int = 0
+    doubled_turns: int = 0
+    misdelivered: int = 0
+    apologies: int = 0
+    repeated_messages: int = 0
+    kills: Counter = field(default_factory=Counter)
+    share_of_429: float = 0
+    resident: list = field(default_factory=list)  # the bot's megabytes, along the run
+
+
+def tiny_model(folder):
+    return save_random_model(folder, "gpt2")
+
+
+async def run(shape, processes, broker):
+    """Every fourth chat is a group that writes a story. The others are private."""
+    telegram, generator, outcome = processes.telegram, random.Random(shape.seed), Outcome()
+    workers = [await processes.worker() for _ in range(2 if broker else 0)]
+    bot = await processes.bot()
+    chats = [-number if number % 4 == 0 else number for number in range(1, shape.chats + 1)]
+    asked, openings = {}, {}
+    telegram.failure_rate = shape.failure_rate
+
+    async def kill():
+        nonlocal bot
+        victim = generator.choice(
+            ["bot", "engine", "worker", "broker"] if broker else ["bot", "engine"]
+        )
+        index = generator.randrange(2)
+        if victim == "bot":
+            await bot.stop(signal.SIGKILL)
+            bot = await processes.bot(wait=False)
+        elif victim == "worker":
+            await workers[index].stop(signal.SIGKILL)
+            workers[index] = await processes.worker()
+        elif victim == "engine":
+            with suppress(psutil.NoSuchProcess):
+                (await (workers[index] if broker else bot).engine()).kill()
+        else:
+            broker.kill()
+            broker.start()
+        outcome.kills[victim] += 1
+
+    kills = set(generator.sample(range(shape.requests), shape.kills))
+    for number in range(shape.requests):
+        chat = chats[number % len(chats)]
+        text = f"This is request {number} of chat {abs(chat)} and"
+        if chat > 0:
+            message = telegram.send(chat, text)
+        elif chat not in openings:
+            message = telegram.command(10_000 - chat, f"/story {text}", chat)
+            openings[chat] = {
+                "message_id": message,
+                "date": 1,
+                "chat": {"id": chat, "type": "supergroup"},
+            }
+        else:
+            message = telegram.send(
+                generator.randrange(20_000, 20_300), text, chat, reply_to_message=openings[chat]
+            )
+        asked[number] = (chat, message)
+        if number in kills:
+            await kill()
+        if not shape.kills and number % (shape.requests // 10) == shape.requests // 10 - 1:
+            outcome.resident.append(
+                round(psutil.Process(bot.process.pid).memory_info().rss / 2**20)
+            )
+        await asyncio.sleep(generator.expovariate(shape.per_second))
+
+    def answers(chat, message):
+        return [each["text"] for each in telegram.answers(chat, message) if is_final(each)]
+
+    with suppress(TimeoutError):
+        for place in asked.values():
+            await until(lambda place=place: answers(*place), 180)
+    settings = Settings(
+        data_dir=processes.data_dir, database_url=processes.settings.get("database_url")
+    )
+    async with open_database(settings.database) as database, database() as session:
+        turns = Counter(int(line.split()[3]) for line in await session.scalars(select(Turn.line)))
+    for number, (chat, message) in asked.items():
+        texts = answers(chat, message)
+        outcome.lost += not texts or (chat < 0 and not turns[number])
+        outcome.doubled_turns += turns[number] > 1
+        outcome.repeated_messages += len(texts) > 1
+        outcome.apologies += any("Sorry" in text for text in texts)
+    for _, params in telegram.calls:
+        named = re.findall(r"of chat (\d+)", params.get("text", ""))
+        outcome.misdelivered += any(int(each) != abs(params["chat_id"]) for each in named)
+    limited = sum(error.code == 429 for _, error in telegram.errors)
+    outcome.share_of_429 = limited / (len(telegram.calls) + len(telegram.errors))
+    return outcome
+
+
+async def waited(telegram, user, text):
+    start = time.perf_counter()
+    asked = telegram.send(user, text)
+    while not any(map(is_final, telegram.answers(user, asked))):
+        await asyncio.sleep(0.002)
+    return time.perf_counter() - start
+
+
+async def fairness(processes):
+    """/settings on an idle bot and under a full queue, and a text beside another's flood."""
+    telegram, users = processes.telegram, iter(range(1000, 9000))
+    await (await processes.bot()).says("engine is ready")
+
+    async def probe(text, times):
+        seconds = []
+        for _ in range(times):
+            seconds.append(await waited(telegram, next(users), text))
+            await asyncio.sleep(0.2)
+        return seconds
+
+    idle, alone = await probe("/settings", 60), await probe("The kitten", 7)
+    for number in range(500):
+        telegram.send(1, f"This is flood number {number} and")
+    flooded = await probe("The kitten", 7)
+    for number in range(5000):
+        telegram.send(100_000 + number % 500, f"This is request {number} and")
+    await until(
+        lambda: any("too much" in params.get("text", "") for _, params in telegram.calls[-50:]), 600
+    )
+    await until(lambda: not telegram.updates)
+    await asyncio.sleep(5)
+    full = await probe("/settings", 60)
+    idle, full = (quantiles(seconds, n=20)[-1] for seconds in (idle, full))
+    print(
+        f"/settings, p95: {full:.3f} s with the queue full, {idle:.3f} s idle, {full / idle:.2f}×"
+    )
+    print(f"A text: {median(flooded):.2f} s beside a flood of 500, {median(alone):.2f} s alone")
+
+
+async def scaling(processes):
+    """Requests a second from one worker and from two, each held to a core."""
+    telegram, users, rates = processes.telegram, iter(range(1000, 9000)), []
+    await processes.bot()
+    for core in range(2):
+        await (await processes.worker(["taskset", "-c", str(core)])).says("engine is ready")
+        await asyncio.sleep(2)
+        start, count = time.perf_counter(), 48 * (core + 1)
+        await asyncio.gather(*(telegram.post(next(users), "The kitten") for _ in range(count)))
+        rates.append(count / (time.perf_counter() - start))
+    print(
+        f"Requests a second: {rates[1]:.2f} from two workers, {rates[0]:.2f} from one, "
+        f"{rates[1] / rates[0]:.2f}×"
+    )
+
+
+@asynccontextmanager
+async def stage(**settings):
+    with TemporaryDirectory() as folder:
+        async with Telegram().running() as telegram:
+            processes = Processes(telegram, Path(folder), **settings)
+            try:
+                yield processes
+            finally:
+                await processes.close()
+
+
+async def main(part, model):
+    if part == "fairness":
+        async with stage(model=model) as processes:
+            return await fairness(processes)
+    broker = servers.Broker()
+    try:
+        with TemporaryDirectory() as folder, servers.postgresql() as create:
+            model = model if part == "scaling" else tiny_model(Path(folder))
+            async with stage(model=model, queue_url=broker.url, database_url=create()) as processes:
+                if part == "scaling":
+                    return await scaling(processes)
+                shape = Shape() if part == "faults" else Shape(kills=0, failure_rate=0)
+                print(await run(shape, processes, broker))
+    finally:
+        broker.kill()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m tests.load")
+    parser.add_argument("part", choices=["faults", "limits", "fairness", "scaling"])
+    parser.add_argument("--model", default=SMALL_MODEL, help="for fairness and scaling")
+    asyncio.run(main(**vars(parser.parse_args())))

@@ -1,0 +1,1 @@
+"""A Bot API server on loopback. It enforces Telegram's rules, and can fail as Telegram does."""

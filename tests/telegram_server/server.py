@@ -1,0 +1,170 @@
+"""The server's HTTP side, which the bot talks to."""
+
+import asyncio
+import random
+import time
+from collections import defaultdict
+from contextlib import asynccontextmanager, suppress
+from itertools import count
+
+from aiohttp import web
+
+from tests.telegram_server import rules
+from tests.telegram_server.rules import ApiError, RuleError
+
+TOKEN = "4200000:local-test-token-not-for-telegram"
+BOT = {"id": 4200000, "is_bot": True, "first_name": "Steer", "username": "steer_test_bot"}
+_OUTAGES = [
+    ApiError(500, "Internal Server Error"),
+    ApiError(502, "Bad Gateway"),
+    rules.too_many_requests(1),
+    None,
+]
+
+
+async def until(condition, seconds=120):
+    """Wait for a condition. The limit only keeps a broken test from hanging."""
+    async with asyncio.timeout(seconds):
+        while not (result := condition()):
+            await asyncio.sleep(0.02)
+    return result
+
+
+def chat(chat_id):
+    return {"id": chat_id, "type": "private" if chat_id > 0 else "supergroup"}
+
+
+def user(user_id, language="en"):
+    return {
+        "id": user_id,
+        "is_bot": False,
+        "first_name": f"User{user_id}",
+        "language_code": language,
+    }
+
+
+class Server:
+    def __init__(self, specification=None):
+        self.specification = specification
+        self.calls = []  # (method, parameters) of each call that succeeded
+        self.errors = []  # (method, error) of the others
+        self.messages = defaultdict(dict)  # chat -> id -> the bot's message, as last edited
+        self.inline = {}  # the same for messages sent in inline mode
+        self.updates = []
+        self.admins = defaultdict(list)
+        self.closed = {}  # chat -> the error that every call to it gets
+        self.failure_rate, self.random = 0.0, random.Random(0)
+        self.ids = count(1)
+        self._faults = defaultdict(list)
+        self._flood = rules.FloodControl()
+
+    @asynccontextmanager
+    async def running(self):
+        application = web.Application(client_max_size=50 * 2**20)
+        application.router.add_post("/bot{token}/{method}", self._handle)
+        runner = web.AppRunner(application, shutdown_timeout=0.1, handler_cancellation=True)
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        self.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
+        try:
+            yield self
+        finally:
+            await runner.cleanup()
+
+    def fail(self, method, *errors):
+        """The next calls of this method get these errors, one each."""
+        self._faults[method] += errors
+
+    def called(self, method):
+        return [params for name, params in self.calls if name == method]
+
+    @property
+    def broken_rules(self):
+        return [
+            (method, str(error)) for method, error in self.errors if isinstance(error, RuleError)
+        ]
+
+    def as_message(self, chat_id, message_id):
+        stored = self.messages[chat_id][message_id]
+        shown = {name: stored[name] for name in ("text", "reply_markup") if stored.get(name)}
+        if thread := stored.get("message_thread_id"):
+            shown |= {"message_thread_id": thread, "is_topic_message": True}
+        return {
+            "message_id": message_id,
+            "date": int(time.time()),
+            "chat": chat(chat_id),
+            "from": BOT,
+        } | shown
+
+    async def _handle(self, request):
+        method = request.match_info["method"]
+        try:
+            if request.match_info["token"] != TOKEN:
+                raise ApiError(401, "Unauthorized")
+            params = rules.parse(await request.post())
+            rules.check(method, params, self.specification)
+            if self._faults[method]:
+                raise self._faults[method].pop(0)
+            if params.get("chat_id") in self.closed:
+                raise self.closed[params["chat_id"]]
+            failing = self.random.random() < self.failure_rate
+            if failing and (outage := self.random.choice(_OUTAGES)):
+                raise outage
+            if method.startswith(("send", "edit")) and method != "sendChatAction":
+                self._flood.admit(params.get("chat_id", -1))
+            serve = getattr(self, f"_{method}", None)
+            result = await serve(params) if serve else True
+            if failing:  # the call has taken effect, and its answer is lost
+                raise ApiError(504, "Gateway Timeout")
+        except ApiError as error:
+            self.errors.append((method, error))
+            body = {"ok": False, "error_code": error.code, "description": error.description}
+            extra = {"parameters": error.parameters} if error.parameters else {}
+            return web.json_response(body | extra, status=error.code)
+        self.calls.append((method, params))
+        return web.json_response({"ok": True, "result": result})
+
+    async def _getMe(self, params):
+        return BOT
+
+    async def _getUpdates(self, params):
+        self.updates = [u for u in self.updates if u["update_id"] >= params.get("offset", 0)]
+        with suppress(TimeoutError):
+            await until(lambda: self.updates, params.get("timeout", 0))
+        wanted = {"update_id", *params.get("allowed_updates", [])}
+        return [u for u in self.updates if u.keys() <= wanted or "edited_message" in u][:100]
+
+    async def _getChatAdministrators(self, params):
+        return [
+            {"status": "creator", "user": user(each), "is_anonymous": False}
+            for each in self.admins[params["chat_id"]]
+        ]
+
+    async def _sendMessageDraft(self, params):
+        if params["chat_id"] < 0:
+            raise RuleError("TEXTDRAFT_PEER_INVALID")
+        return True
+
+    async def _sendMessage(self, params):
+        message_id = next(self.ids)
+        self.messages[params["chat_id"]][message_id] = (
+            {"text": ""} | params | {"message_id": message_id}
+        )
+        return self.as_message(params["chat_id"], message_id)
+
+    _sendPhoto = _sendDocument = _sendMessage
+
+    async def _editMessageText(self, params):
+        if "inline_message_id" in params:
+            message = self.inline.get(params["inline_message_id"])
+        else:
+            message = self.messages[params["chat_id"]].get(params["message_id"])
+        if message is None:
+            raise ApiError(400, "Bad Request: message to edit not found")
+        content = {name: params.get(name) for name in ("text", "entities", "reply_markup")}
+        if all(message.get(name) == value for name, value in content.items()):
+            raise ApiError(400, "Bad Request: message is not modified")
+        message.update(content)
+        return "inline_message_id" in params or self.as_message(
+            params["chat_id"], params["message_id"]
+        )
