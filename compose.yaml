@@ -1,0 +1,61 @@
+# The bot, PostgreSQL, Valkey and two workers. Put STEERBOT_TOKEN and POSTGRES_PASSWORD (letters and
+# digits) in .env, then: docker compose up -d && docker compose logs bot
+services:
+  bot:
+    build: .
+    restart: unless-stopped
+    depends_on:
+      database:
+        condition: service_healthy
+      broker:
+        condition: service_started
+    environment:
+      STEERBOT_TOKEN: ${STEERBOT_TOKEN:?get one from @BotFather}
+      STEERBOT_ALLOW: ${STEERBOT_ALLOW:-}
+      STEERBOT_DATABASE_URL: postgresql://steerbot:${POSTGRES_PASSWORD:?choose one}@database/steerbot
+      STEERBOT_QUEUE_URL: redis://broker
+    networks: [storage, queue]
+    volumes: [bot:/data]
+
+  worker:
+    build: .
+    command: worker
+    restart: unless-stopped
+    depends_on: [broker]
+    deploy:
+      replicas: 2
+      resources:
+        limits:
+          cpus: "2"
+    environment:
+      STEERBOT_QUEUE_URL: redis://broker
+      STEERBOT_MODEL: ${STEERBOT_MODEL:-}
+    networks: [queue]
+    volumes: [models:/data]
+
+  broker:
+    image: valkey/valkey:8
+    command: [valkey-server, --save, ""] # the database is the truth, so it may restart empty
+    restart: unless-stopped
+    networks: [queue]
+
+  database:
+    image: postgres:17
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: steerbot
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?choose one}
+    healthcheck:
+      test: [CMD, pg_isready, -h, 127.0.0.1, -U, steerbot]
+      interval: 5s
+    networks: [storage]
+    volumes: [database:/var/lib/postgresql/data]
+
+networks:
+  storage:
+  queue:
+
+volumes:
+  bot:
+  models:
+  database:
