@@ -12,6 +12,7 @@ import time
 from collections import Counter
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from statistics import median, quantiles
 from tempfile import TemporaryDirectory
@@ -19,6 +20,7 @@ from tempfile import TemporaryDirectory
 import psutil
 from sqlalchemy import select
 
+from bot.jobs.queue import MOST_JOBS
 from bot.settings import Settings
 from bot.storage.database import open_database
 from bot.storage.tables import Turn
@@ -160,19 +162,25 @@ async def fairness(processes):
     for number in range(500):
         telegram.send(1, f"This is flood number {number} and")
     flooded = await probe("The kitten", 7)
-    for number in range(5000):
-        telegram.send(100_000 + number % 500, f"This is request {number} and")
-    await until(
-        lambda: any("too much" in params.get("text", "") for _, params in telegram.calls[-50:]), 600
-    )
-    await until(lambda: not telegram.updates)
-    await asyncio.sleep(5)
+    print(f"A text: {median(flooded):.2f} s beside a flood of 500, {median(alone):.2f} s alone")
+
+    async def keep_full():
+        """As many texts as have been answered are sent again, from 500 people."""
+        for number in count():
+            while number - sum(map(len, telegram.messages.values())) + before >= MOST_JOBS:
+                await asyncio.sleep(0.2)
+            telegram.send(100_000 + number % 500, f"This is request {number} and")
+
+    before = sum(map(len, telegram.messages.values()))
+    filling = asyncio.create_task(keep_full())
+    await until(lambda: any("too much" in p.get("text", "") for _, p in telegram.calls[-50:]), 600)
+    await asyncio.sleep(15)
     full = await probe("/settings", 60)
+    filling.cancel()
     idle, full = (quantiles(seconds, n=20)[-1] for seconds in (idle, full))
     print(
         f"/settings, p95: {full:.3f} s with the queue full, {idle:.3f} s idle, {full / idle:.2f}×"
     )
-    print(f"A text: {median(flooded):.2f} s beside a flood of 500, {median(alone):.2f} s alone")
 
 
 async def scaling(processes):
@@ -182,9 +190,9 @@ async def scaling(processes):
     for core in range(2):
         await (await processes.worker(["taskset", "-c", str(core)])).says("engine is ready")
         await asyncio.sleep(2)
-        start, count = time.perf_counter(), 48 * (core + 1)
-        await asyncio.gather(*(telegram.post(next(users), "The kitten") for _ in range(count)))
-        rates.append(count / (time.perf_counter() - start))
+        start, texts = time.perf_counter(), 48 * (core + 1)
+        await asyncio.gather(*(telegram.post(next(users), "The kitten") for _ in range(texts)))
+        rates.append(texts / (time.perf_counter() - start))
     print(
         f"Requests a second: {rates[1]:.2f} from two workers, {rates[0]:.2f} from one, "
         f"{rates[1] / rates[0]:.2f}×"

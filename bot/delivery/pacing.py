@@ -3,33 +3,14 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
 from typing import Any
 
 from telegram.error import RetryAfter
 from telegram.ext import BaseRateLimiter
 
+from bot.allowance import Allowance
+
 _MOST_RETRIES = 10
-
-
-@dataclass
-class _Allowance:
-    """One call each `interval` seconds on average, of which `burst` may come at once."""
-
-    interval: float
-    burst: int
-    rested: float = 0.0  # when the whole burst is available again
-
-    def reserve(self) -> float:
-        """Take the next place, and return how long to wait for it."""
-        now = time.monotonic()
-        self.rested = max(self.rested, now) + self.interval
-        return max(0.0, self.rested - self.burst * self.interval - now)
-
-    def pause(self, seconds: float) -> None:
-        self.rested = max(
-            self.rested, time.monotonic() + seconds + (self.burst - 1) * self.interval
-        )
 
 
 def inline_key(inline_id: str) -> int:
@@ -41,8 +22,8 @@ class Pacer(BaseRateLimiter[bool]):
     """A call made with `rate_limit_args=True` is optional, and is not repeated after a 429."""
 
     def __init__(self) -> None:
-        self._everyone = _Allowance(1 / 25, 5)  # at most 30 in any second
-        self._chats: dict[int, _Allowance] = {}
+        self._everyone = Allowance(1 / 25, 5)  # at most 30 in any second
+        self._chats: dict[int, Allowance] = {}
 
     async def initialize(self) -> None:
         """There is nothing to open."""
@@ -86,11 +67,10 @@ class Pacer(BaseRateLimiter[bool]):
                 retries -= 1
                 await asyncio.sleep(seconds)
 
-    def _chat(self, chat_id: int) -> _Allowance:
+    def _chat(self, chat_id: int) -> Allowance:
         if chat_id not in self._chats:
-            now = time.monotonic()
             if len(self._chats) % 256 == 255:
-                self._chats = {key: chat for key, chat in self._chats.items() if chat.rested > now}
+                self._chats = {key: chat for key, chat in self._chats.items() if not chat.untouched}
             # A second's pace in private, and at most 20 in any minute in a group.
-            self._chats[chat_id] = _Allowance(1.0, 3) if chat_id > 0 else _Allowance(4.0, 5)
+            self._chats[chat_id] = Allowance(1.0, 3) if chat_id > 0 else Allowance(4.0, 5)
         return self._chats[chat_id]

@@ -1,10 +1,11 @@
 """Decides which waiting job goes to the engine next, so that a flood delays only its sender."""
 
-import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count
+
+from bot.allowance import Allowance
 
 MOST_AT_ONCE = 2  # jobs of one person in the engine
 
@@ -21,11 +22,13 @@ class Turnstile:
     """A lane's jobs go one at a time, in order. Between lanes, people take turns."""
 
     def __init__(self, places: Callable[[], int], per_minute: float) -> None:
-        self._places, self._interval = places, 60 / per_minute
+        self._places = places
         self.lanes: dict[str, deque[Ticket]] = {}
         self._holding: Counter[int] = Counter()
         self._served: dict[int, int] = {}
-        self._rested: dict[int, float] = {}  # when a person has a whole minute's allowance again
+        self._left = defaultdict[int, Allowance](
+            lambda: Allowance(60 / per_minute, max(1, per_minute))
+        )
         self._clock = count(1)
         self._line: dict[Ticket, int] = {}
 
@@ -34,25 +37,20 @@ class Turnstile:
 
     def admit(self) -> Iterator[Ticket]:
         """The tickets that may go now."""
-        now = time.monotonic()
         heads = [lane[0] for lane in self.lanes.values() if not lane[0].admitted]
         heads.sort(key=lambda ticket: self._served.get(ticket.user, 0))
         for ticket in heads:
-            rested = max(now, self._rested.get(ticket.user, now))
-            within_rate = rested == now or rested + self._interval <= now + 60
-            free = (
-                self._holding.total() < self._places() and self._holding[ticket.user] < MOST_AT_ONCE
-            )
-            if free and within_rate:
+            if self._holding.total() >= self._places():
+                break
+            if self._holding[ticket.user] < MOST_AT_ONCE and self._left[ticket.user].take():
                 ticket.admitted = ticket.holding = True
                 self._holding[ticket.user] += 1
                 self._served[ticket.user] = next(self._clock)
-                self._rested[ticket.user] = rested + self._interval
                 yield ticket
         self._line = {t: index for index, t in enumerate((t for t in heads if not t.admitted), 1)}
         present = {lane[0].user for lane in self.lanes.values()}
-        for user in [u for u, rested in self._rested.items() if rested < now and u not in present]:
-            del self._rested[user], self._served[user]
+        for user in [u for u, left in self._left.items() if u not in present and left.untouched]:
+            del self._left[user], self._served[user]
 
     def position(self, ticket: Ticket) -> int:
         """1 for the next to go."""
