@@ -12,7 +12,7 @@ import time
 from collections import Counter
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from statistics import median, quantiles
 from tempfile import TemporaryDirectory
@@ -20,7 +20,6 @@ from tempfile import TemporaryDirectory
 import psutil
 from sqlalchemy import select
 
-from bot.jobs.queue import MOST_JOBS
 from bot.settings import Settings
 from bot.storage.database import open_database
 from bot.storage.tables import Turn
@@ -164,16 +163,28 @@ async def fairness(processes):
     flooded = await probe("The kitten", 7)
     print(f"A text: {median(flooded):.2f} s beside a flood of 500, {median(alone):.2f} s alone")
 
-    async def keep_full():
-        """As many texts as have been answered are sent again, from 500 people."""
-        for number in count():
-            while number - sum(map(len, telegram.messages.values())) + before >= MOST_JOBS:
-                await asyncio.sleep(0.2)
+    numbers = count()
+
+    def send(times):
+        for number in islice(numbers, times):
             telegram.send(100_000 + number % 500, f"This is request {number} and")
 
-    before = sum(map(len, telegram.messages.values()))
+    def said(words):
+        return sum(words in sent["text"] for sent in telegram.called("sendMessage"))
+
+    async def keep_full():
+        """A new text is sent for each that has been written."""
+        written = said("This is")
+        while True:
+            await asyncio.sleep(1)
+            before, written = written, said("This is")
+            send(written - before)
+
+    while not said("too much"):
+        send(100)
+        await until(lambda: not telegram.updates)
+        await telegram.ask(next(users), "/help")
     filling = asyncio.create_task(keep_full())
-    await until(lambda: any("too much" in p.get("text", "") for _, p in telegram.calls[-50:]), 600)
     await asyncio.sleep(15)
     full = await probe("/settings", 60)
     filling.cancel()

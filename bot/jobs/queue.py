@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -41,6 +42,8 @@ class JobQueue:
         self._turnstile = Turnstile(lambda: shop.engine.places, shop.settings.rate)
         self._entries: dict[str, _Entry] = {}
         self._tickets: dict[Ticket, _Entry] = {}
+        self._each: Counter[int] = Counter()  # how many entries a person has
+        self._unstarted: list[_Entry] = []
         self._changed = asyncio.Event()
         metrics.QUEUE_DEPTH.set_function(self.__len__)
 
@@ -51,7 +54,7 @@ class JobQueue:
         return [entry.work for entry in self._entries.values() if wanted(entry.work.job)]
 
     def require_room(self, user: int) -> None:
-        if len(self.works(lambda job: job.user_id == user)) >= MOST_JOBS_EACH:
+        if self._each[user] >= MOST_JOBS_EACH:
             raise InputError(
                 _(
                     "You have {count} texts waiting. Send this one after those.",
@@ -105,8 +108,10 @@ class JobQueue:
         async with asyncio.TaskGroup() as tasks:
             while True:
                 self._changed.clear()
-                for entry in self._entries.values():
-                    entry.task = entry.task or tasks.create_task(self._run(entry))
+                for entry in self._unstarted:
+                    if entry.ticket in self._tickets:
+                        entry.task = tasks.create_task(self._run(entry))
+                self._unstarted.clear()
                 for ticket in self._turnstile.admit():
                     self._tickets[ticket].turn.set()
                 with suppress(TimeoutError):  # time alone lifts a rate limit
@@ -115,12 +120,17 @@ class JobQueue:
     def _enqueue(self, job: Job) -> None:
         entry = _Entry(self._kinds[job.kind](self._shop, job), Ticket(job.user_id, job.lane))
         self._entries[job.id] = self._tickets[entry.ticket] = entry
+        self._each[job.user_id] += 1
+        self._unstarted.append(entry)
         self._turnstile.join(entry.ticket)
         self._changed.set()
 
     def _remove(self, entry: _Entry) -> None:
         if self._entries.pop(entry.work.job.id, None):
             del self._tickets[entry.ticket]
+            self._each[entry.ticket.user] -= 1
+            if not self._each[entry.ticket.user]:
+                del self._each[entry.ticket.user]
             self._turnstile.leave(entry.ticket)
             self._changed.set()
 
