@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+TEXTS := engine/texts/en
 
 .PHONY: install chat test gpu heads
 
@@ -32,9 +33,11 @@ gpu:
 heads: install
 	$(if $(DATA),,$(error Say where the data sets are: make heads DATA=folder))
 	set -e; for model in openai-community/gpt2-medium HuggingFaceTB/SmolLM2-360M; do \
-	  export STEERBOT_MODEL=$$model; \
-	  $(BIN)/steerbot train sentiment engine/texts/moods.csv $(DATA)/sentiment/dynasent.csv \
-	    $(DATA)/sentiment/uci_sentences.csv --per-class 500 --out engine/trained; \
-	  $(BIN)/steerbot train toxicity engine/texts/civil.csv $(DATA)/toxicity/jigsaw.csv \
-	    --per-class 800 --out engine/trained; \
+	  train="env STEERBOT_MODEL=$$model $(BIN)/steerbot train --out engine/trained"; \
+	  $$train sentiment $(TEXTS)/moods.csv $(DATA)/sentiment/dynasent.csv \
+	    $(DATA)/sentiment/uci_sentences.csv --per-class 500; \
+	  $$train toxicity $(TEXTS)/civil.csv $(DATA)/toxicity/jigsaw.csv --per-class 800; \
+	  $$train emotion $(TEXTS)/emotions.csv $(DATA)/emotions/goemotions.csv --per-class 500 \
+	    --classes joy,sadness,anger,fear,surprise; \
+	  $$train style $(DATA)/style/clickbait.csv --per-class 800; \
 	done

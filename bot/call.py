@@ -69,8 +69,10 @@ class Call:
         self.place = Place(self.services.bot, message.chat_id, None if thread == 1 else thread)
 
     def _read(self, message: Message) -> None:
-        text = message.text or ""
-        first = message.entities[0] if message.entities else None
+        text, entities = message.text or "", message.entities
+        if message.document and (message.caption or "").lower().startswith("/bag"):
+            text, entities = message.caption or "", message.caption_entities
+        first = entities[0] if entities else None
         if first and first.type == first.BOT_COMMAND and first.offset == 0:
             self.command, _at, addressee = text[1 : first.length].lower().partition("@")
             self.addressee, text = addressee or None, text[first.length :]
@@ -113,7 +115,7 @@ class Call:
 
     async def steering(self, user: int | None = None) -> Json:
         async with self.services.database.begin() as session:
-            return (await preferences.load(session, user or self.sender)).steering
+            return await preferences.steering(session, user or self.sender)
 
     async def submit(
         self, kind: str, details: Json, lane: str | None = None, **columns: Any

@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 import typer
@@ -15,6 +16,7 @@ from bot.settings import load_settings
 from engine.errors import InputError
 from engine.labelled import read_labelled
 from engine.messages import DEFAULT_STRENGTH, DEFAULT_TOKENS, METHODS, Request
+from engine.topics import tidy
 
 app = typer.Typer(
     help="Continues text on the topic and in the mood that you choose.",
@@ -44,8 +46,10 @@ def chat() -> None:
 @app.command()
 def generate(
     text: Annotated[str | None, Argument(help="The text to continue.")] = None,
-    topic: Annotated[str | None, Option(help="Such as space.")] = None,
-    sentiment: Annotated[str | None, Option(help="positive, negative or neutral.")] = None,
+    topic: Annotated[str | None, Option(help="Any subject, or “space, cooking, -war”.")] = None,
+    sentiment: Annotated[
+        str | None, Option(help="Such as positive, negative, joy or clickbait.")
+    ] = None,
     strength: Annotated[float, Option(help="0 to 10.")] = DEFAULT_STRENGTH,
     method: Annotated[str, Option(help=f"{', '.join(METHODS)}.")] = "fast",
     samples: Annotated[int, Option(help="Write this many, and keep the best.")] = 1,
@@ -81,30 +85,34 @@ def generate(
 @app.command()
 def train(
     name: Annotated[str, Argument(help="The head's name. It replaces a head of the same name.")],
-    files: Annotated[list[Path], Argument(help="CSV files with the columns text and label.")],
+    files: Annotated[list[Path], Argument(help="CSV, TSV or JSON Lines, of texts and labels.")],
     per_class: Annotated[
         int, Option(min=10, help="The most texts a class takes from a file.")
     ] = 1500,
-    label_column: Annotated[
-        str, Option(help="The labels' column, in files that have it.")
-    ] = "label",
+    text_column: Annotated[str | None, Option(help="Its name, or its number from 1.")] = None,
+    label_column: Annotated[str | None, Option(help="Its name, or its number from 1.")] = None,
     classes: Annotated[str, Option(help="Keep only these labels, as in: joy,fear")] = "",
     out: Annotated[
         Path | None, Option(help="A folder for the head, if not the data folder.")
     ] = None,
 ) -> None:
     """Fit a head to labelled texts. Its labels become choices for /sentiment."""
-    from bot.training import train_head
+    from bot.training import ask_column, train_head
 
-    only = [label.strip().casefold() for label in classes.split(",") if label.strip()]
-    train_head(load_settings(), name, read_labelled(files, per_class, label_column, only), out)
+    only = [tidy(label) for label in classes.split(",") if label.strip()]
+    settings = load_settings()
+    texts = read_labelled(files, only, text=text_column, label=label_column, ask=ask_column)
+    train_head(settings, name, texts, per_class, out)
 
 
 @app.command("eval")
 def evaluate(
     suite: Annotated[
         list[str] | None,
-        Option(help="control, stories, dial, safety (the default); ablations, rivals, paper; all."),
+        Option(
+            help="control, stories, dial, safety (the default); subjects, emotions, ablations, "
+            "rivals, paper; all."
+        ),
     ] = None,
     quick: Annotated[bool, Option("--quick", help="Fewer texts: a few minutes.")] = False,
     data: Annotated[
@@ -131,16 +139,23 @@ def bench(
         bool, Option("--random", help="Random weights of the model's shapes.")
     ] = False,
     quick: Annotated[bool, Option("--quick", help="One round, and fewer tokens.")] = False,
+    fitting: Annotated[
+        bool, Option("--fitting", help="Time new subjects and training instead.")
+    ] = False,
     out: Annotated[Path | None, Option("--json", help="Also write the figures here.")] = None,
 ) -> None:
     """Measure speed and memory, beside unsteered generation."""
+    from engine.bench.fitting import time_fitting
     from engine.bench.run import benchmark
 
     settings = load_settings()
+    setup = (settings.model, settings.device, [settings.heads_dir])
+    if fitting and (random or out):
+        raise InputError("--fitting needs the real model, and writes no JSON.")
     print(
-        benchmark(
-            settings.model, settings.device, settings.heads_dir, random=random, quick=quick, out=out
-        )
+        time_fitting(*setup, quick=quick)
+        if fitting
+        else benchmark(*setup, random=random, quick=quick, out=out)
     )
 
 
@@ -150,7 +165,8 @@ def worker() -> None:
     from bot.engines.worker import Worker
 
     logs.configure(logging.INFO)
-    asyncio.run(Worker(load_settings()).run())
+    with TemporaryDirectory(prefix="steerbot-heads-") as received:
+        asyncio.run(Worker(load_settings(), Path(received)).run())
 
 
 @app.command()

@@ -7,11 +7,12 @@ from telegram import BotCommandScopeAllGroupChats, BotCommandScopeAllPrivateChat
 from telegram.ext import ExtBot
 
 from bot.call import Call, Handler
-from bot.handlers import insight, intro, owner, preferences, privacy, shelf, stories, writing
+from bot.handlers import bags, insight, intro, owner, preferences, privacy, shelf, stories, writing
 from bot.i18n import LANGUAGES, N_, _, speak
 from bot.jobs.insight import Comparing, Explaining
 from bot.jobs.replies import Continuing, Inline
 from bot.jobs.stories import Undoing, Writing
+from bot.jobs.subjects import Defining
 from bot.jobs.votes import Voting
 from bot.jobs.work import Work
 
@@ -41,11 +42,12 @@ async def help_(call: Call) -> None:
 
 COMMANDS = {
     "write": Command(writing.write, N_("continue a text: /write The kitten")),
-    "topic": Command(preferences.choose, N_("what to write about: /topic space")),
+    "topic": Command(preferences.choose, N_("any subject to write about: /topic volcanoes")),
     "sentiment": Command(preferences.choose, N_("the mood: /sentiment positive")),
     "strength": Command(preferences.choose, N_("how hard to steer, from 0 to 10")),
     "length": Command(preferences.choose, N_("short, medium or long replies")),
     "settings": Command(preferences.settings, N_("show and change your settings")),
+    "bag": Command(bags.bag, N_("a topic of your own: /bag garden roses, shed")),
     "stop": Command(writing.stop, N_("end a reply early")),
     "compare": Command(insight.compare, N_("plain beside steered: /compare The kitten")),
     "why": Command(insight.why, N_("a picture of what steering did to the last reply")),
@@ -89,6 +91,7 @@ JOBS: dict[str, type[Work]] = {
     "inline": Inline,
     "compare": Comparing,
     "why": Explaining,
+    "subject": Defining,
     "turn": Writing,
     "undo": Undoing,
     "vote": Voting,

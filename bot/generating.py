@@ -10,23 +10,31 @@ from rich.console import Console
 from rich.text import Text
 
 from bot.engines.local import LocalEngine
+from bot.i18n import find_named
 from bot.lines import read_lines
 from bot.settings import Settings
 from bot.shading import RAISED, words_of
 from bot.tasks import until_first_ends
+from bot.topics import read_topic
 from engine.errors import InputError, choose
 from engine.messages import Chunk, Done, Failed, Request
-from engine.topics import parse_topic
+from engine.topics import OFF, spell
 
-_FIELDS = [
-    field.name for field in fields(Request) if field.name not in ("id", "story", "explain", "alone")
-]
+_INTERNAL = ("id", "define", "story", "explain", "alone")
+_FIELDS = [field.name for field in fields(Request) if field.name not in _INTERNAL]
 _LINES_AHEAD = 64
 
 
+def _as_in_chat(request: Request, engine: LocalEngine) -> Request:
+    """The request with names that only the bot knows, such as Russian ones, put as the engine's."""
+    topic = spell(read_topic(request.topic, request.bags or (), engine.settings.languages))
+    sentiment = find_named(request.sentiment or "", [*engine.sentiments, OFF])
+    return replace(request, topic=topic, sentiment=sentiment or request.sentiment)
+
+
 async def generate_one(settings: Settings, request: Request, *, why: bool) -> None:
-    parse_topic(request.topic)  # a typing mistake need not wait for the model
     engine = LocalEngine(settings)
+    request = _as_in_chat(request, engine)
 
     async def stream(request: Request, show: bool) -> Done:
         printed = 0  # after a crash, the chunks start again
@@ -113,7 +121,7 @@ async def _answer(
     engine: LocalEngine, number: int, line: bytes, defaults: dict[str, Any]
 ) -> dict[str, Any]:
     try:
-        request = parse_line(number, line, defaults)
+        request = _as_in_chat(parse_line(number, line, defaults), engine)
         last = [event async for event in engine.generate(request)][-1]
     except InputError as error:
         last = Failed(str(number), str(error))

@@ -11,6 +11,7 @@ from babel.messages.mofile import write_mo
 from babel.messages.pofile import read_po
 
 from engine.errors import InputError, UnknownNameError, choose
+from engine.topics import tidy
 
 LANGUAGES = ("en", "ru")
 language: ContextVar[str] = ContextVar("language", default="en")
@@ -41,32 +42,42 @@ def N_(message: str) -> str:
     return message
 
 
-def named(name: str) -> str:
-    """A topic, mood or length as the current language calls it."""
-    return _catalog(language.get()).pgettext("name", name)
+def named(name: str, code: str | None = None) -> str:
+    """A topic, mood or length as the current language, or this one, calls it."""
+    code = code or language.get()
+    return _catalog(code if code in LANGUAGES else "en").pgettext("name", name)
 
 
-def choose_named(typed: str, names: Iterable[str]) -> str:
-    """The name that was typed, in any of the languages."""
+def spellings(names: Iterable[str]) -> dict[str, str]:
+    """Each name, under its spelling in each of the languages."""
     known = list(names)
-    spellings = {
-        _catalog(code).pgettext("name", name).replace("ё", "е"): name
-        for code in reversed(LANGUAGES)
-        for name in known
+    return {
+        named(name, code).replace("ё", "е"): name for code in reversed(LANGUAGES) for name in known
     }
-    name = typed.casefold().replace("ё", "е").strip()
-    if not name.isascii():  # Russian words change their endings: позитив, позитивный, позитивно
-        stems = [
-            each
-            for each in spellings
-            if len(name) > 4 and each[:-2].startswith(name[:-2]) and len(each) - len(name) < 4
-        ]
-        name = stems[0] if len(stems) == 1 and name not in spellings else name
+
+
+def find_named(typed: str, names: Iterable[str]) -> str | None:
+    """The name that was typed, in any of the languages."""
+    known, name = spellings(names), tidy(typed).replace("ё", "е")
+    if name in known or name.isascii():
+        return known.get(name)
+    # Russian words change their endings: позитив, позитивный, позитивно
+    stems = [
+        each
+        for each in known
+        if len(name) > 4 and each[:-2].startswith(name[:-2]) and len(each) - len(name) < 4
+    ]
+    return known[stems[0]] if len(stems) == 1 else None
+
+
+def choose_named(typed: str, names: list[str]) -> str:
+    """The same, or an error that offers the nearest names."""
+    known = spellings(names)
     try:
-        return spellings[choose("name", name, spellings)]
+        return find_named(typed, names) or known[choose("name", typed, known)]
     except UnknownNameError as error:
         unknown = _("I don't know “{name}”.", name=error.typed)
         hint = _("Did you mean {names}?", names=_(" or ").join(error.nearest))
         if not error.nearest:
-            hint = _("Choose from: {names}.", names=", ".join(map(named, known)))
+            hint = _("Choose from: {names}.", names=", ".join(map(named, names)))
         raise InputError(f"{unknown} {hint}") from None

@@ -11,12 +11,17 @@ from bot.shading import Word
 
 _WIDTH, _MARGIN, _LINE, _CHART = 900, 44, 56, 190
 _INK, _FAINT, _GRID = "#1c1c22", "#6b6b76", "#dcdce2"
-_SERIES = ("#1f5fbf", "#b3246b")
+_SERIES = ("#1f5fbf", "#b3246b", "#1b7f4b", "#b86a00")
+_LEGEND = 40  # characters, for all the names together
 _LONGEST_WORD = 24
 
 
 def _font(name: str, size: int) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(Path(get_data_path()) / f"fonts/ttf/{name}.ttf", size)
+
+
+def _cut(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def draw(title: str, prompt: str, words: list[Word], scores: dict[str, list[float]]) -> bytes:
@@ -42,7 +47,7 @@ def draw(title: str, prompt: str, words: list[Word], scores: dict[str, list[floa
     top = y + _LINE + 90
     image = Image.new("RGB", (_WIDTH, top + _CHART + _MARGIN), "white")
     canvas = ImageDraw.Draw(image)
-    canvas.text((_MARGIN, _MARGIN), title, _INK, bold)
+    canvas.text((_MARGIN, _MARGIN), _cut(title, 40), _INK, bold)
     for x, y, width, _, colour, _ in boxes:
         if colour != (255, 255, 255):
             canvas.rounded_rectangle((x - 5, y - 3, x + width + 5, y + 46), 8, colour)
@@ -68,8 +73,9 @@ def _chart(
         canvas.text((left - 12, y), f"{share:.0%}", _FAINT, font, anchor="rm")
     x = float(left)
     for (name, values), colour in zip(scores.items(), _SERIES, strict=False):
-        canvas.text((x, top - 54), f"━ {name}", colour, font)
-        x += font.getlength(f"━ {name}") + 36
+        label = f"━ {_cut(name, _LEGEND // len(scores) - 2)}"
+        canvas.text((x, top - 54), label, colour, font)
+        x += font.getlength(label) + 24
         step = (right - left) / len(values)
         points = [
             (left + step * index, top + _CHART * (1 - value))

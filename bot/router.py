@@ -10,7 +10,7 @@ from telegram.error import Forbidden, TelegramError
 from bot.call import Call, Handler
 from bot.commands import BUTTONS, COMMANDS
 from bot.delivery.rendering import inert
-from bot.handlers import groups, inline, intro, stories, writing
+from bot.handlers import bags, groups, inline, intro, stories, writing
 from bot.i18n import _, speak
 from bot.jobs.queue import APOLOGY
 from bot.operating import metrics
@@ -87,6 +87,8 @@ async def _handler(call: Call) -> Handler | None:
         return partial(stories.add_line, story=story)
     if not place.private or (message.via_bot and message.via_bot.id == place.bot.id):
         return None
+    if message.document and not message.animation:
+        return bags.bag
     return writing.write if call.text else _not_text if message.effective_attachment else None
 
 

@@ -1,33 +1,69 @@
-"""`steerbot train`: shows progress while a head is fitted, and saves it."""
+"""`steerbot train`: reads the files, shows progress while a head is fitted, and tries it out."""
 
 import re
+import sys
 from pathlib import Path
 
 from rich.console import Console
 from rich.progress import Progress
 
 from bot.settings import Settings
+from engine.catalog import CLEAN, GUARD_HEAD
+from engine.columns import refuse
 from engine.errors import InputError
-from engine.labelled import Texts
+from engine.labelled import Texts, sampled, with_telling_names
+from engine.messages import Done, Request
+
+_SAMPLE_TOKENS = 40
 
 
-def train_head(settings: Settings, name: str, texts: Texts, out: Path | None) -> None:
+def ask_column(role: str, candidates: dict[str, str]) -> str:
+    if not sys.stdin.isatty():
+        return refuse(role, candidates)
+    for name, example in candidates.items():
+        print(f"  {name}: {example}")
+    return input(f"Which column holds the {role}s? ")
+
+
+def train_head(
+    settings: Settings, name: str, labelled: Texts, per_class: int, out: Path | None
+) -> None:
     name = name.casefold()
     if not re.fullmatch(r"\w[\w-]{0,39}", name):
         raise InputError("A head's name is up to 40 letters, digits, hyphens and underscores.")
+    if name == GUARD_HEAD and CLEAN not in labelled:
+        raise InputError(f"The head {GUARD_HEAD} is the guard's, and needs a label called {CLEAN}.")
+    labelled = with_telling_names(labelled, name)
+    texts = sampled(labelled, per_class)
     counts = {label: sum(map(len, parts)) for label, parts in texts.items()}
-    print(", ".join(f"{label}: {count:,}" for label, count in counts.items()), flush=True)
+    for label, used in counts.items():
+        found = sum(map(len, labelled[label]))
+        rest = f" of {found:,}, drawn at random (--per-class takes more)" if used < found else ""
+        print(f"{label}: {used:,} texts{rest}", flush=True)
 
     # Imported once the files are known to be good, since torch takes seconds to load.
     from engine.model import Model
+    from engine.scheduler import Engine
+    from engine.steering import Steering
     from engine.training import train
+    from engine.tuning import Tuning
 
-    model = Model.load(settings.model, settings.device)
+    model = Model.load(settings.model, settings.device, code=settings.languages[0])
     with Progress(console=Console(stderr=True), transient=True) as progress:
         task = progress.add_task("Reading", total=sum(counts.values()))
         head, accuracy = train(model, name, texts, lambda count: progress.advance(task, count))
     settings.make_data_dir()
     path = head.save(out or settings.heads_dir)
-    print(
-        f"Held-out accuracy: {accuracy:.1%}\nSaved {path}\nA running bot offers it after a restart."
-    )
+    print(f"Held-out accuracy: {accuracy:.1%}, against {1 / len(texts):.0%} by chance")
+    print(f"Saved {path}", flush=True)
+    if name == GUARD_HEAD:
+        return
+    steering = Steering(model, [path.parent], Tuning(), guarded=settings.guard)
+    prompt = model.language.examples[-1]
+    requests = [
+        Request(label, prompt, sentiment=label, max_tokens=_SAMPLE_TOKENS, seed=0)
+        for label in texts
+    ]
+    written = {e.id: e.text for e in Engine(steering).stream(requests) if isinstance(e, Done)}
+    for label in texts:
+        print(f"\n/sentiment {label}\n{prompt}{written.get(label, ' (the guard held it back)')}")

@@ -10,12 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from engine.checkpoint import Checkpoint
-from engine.errors import InputError
 from engine.linear import DTYPES, Precision, Unrounded
-from engine.network import Function, Layer, Network, Shape
+from engine.network import MAX_CONTEXT, Function, Layer, Network, Shape
 from engine.reading import Reading
 
-MAX_CONTEXT = 2048
 _ACTIVATIONS: dict[str, Function] = {
     "gelu_new": partial(F.gelu, approximate="tanh"),
     "gelu": F.gelu,
@@ -23,26 +21,27 @@ _ACTIVATIONS: dict[str, Function] = {
 }
 
 
+def is_tuned(checkpoint: Checkpoint) -> bool:
+    """Whether `load_network` knows all that this model does."""
+    config = checkpoint.config
+    unknown = ("use_sliding_window", "scale_attn_by_inverse_layer_idx", "quantization_config")
+    return (
+        config.get("model_type") in _BUILDERS
+        and config.get("hidden_act", config.get("activation_function")) in _ACTIVATIONS
+        and config.get("scale_attn_weights", True)
+        and not any(map(config.get, unknown))
+    )
+
+
 def load_network(
     checkpoint: Checkpoint, device: torch.device, precision: Precision, sample: list[int]
 ) -> Network:
     """`sample` is some everyday text, which decides how the weights are rounded."""
-    builders = {"gpt2": _gpt2, "llama": _llama, "qwen2": _llama, "qwen3": _llama}
-    kind = checkpoint.config.get("model_type")
-    config = checkpoint.config
-    if kind not in builders:
-        raise InputError(
-            f"STEERBOT_MODEL: {checkpoint.name} is a {kind} model. "
-            f"These kinds are served: {', '.join(builders)}."
-        )
-    for option in ("use_sliding_window", "scale_attn_by_inverse_layer_idx"):
-        if config.get(option):
-            raise InputError(
-                f"STEERBOT_MODEL: {checkpoint.name} uses {option}, which is not served."
-            )
-    network, build_layer = builders[kind](_Weights(checkpoint, device, precision))
-    reading = Reading(network, [sample])
-    hidden = reading.embedded
+    network, build_layer = _BUILDERS[checkpoint.config["model_type"]](
+        _Weights(checkpoint, device, precision)
+    )
+    reading = Reading([sample], device)
+    hidden = network.embed(reading.tokens, reading)
     for index in range(network.shape.layers):
         layer = build_layer(index)
         network.layers.append(layer)
@@ -89,12 +88,6 @@ class _Weights:
         weight, epsilon = self[f"{name}.weight"], self.config["rms_norm_eps"]
         return lambda x: F.rms_norm(x, weight.shape, weight, epsilon)
 
-    def activation(self, key: str) -> Function:
-        name = self.config[key]
-        if name not in _ACTIVATIONS:
-            raise InputError(f"STEERBOT_MODEL: the activation {name} is not served.")
-        return _ACTIVATIONS[name]
-
     def ends(self, name: str) -> dict[str, Any]:
         """The input and output embeddings, as `Network` takes them."""
         table = DTYPES.get(
@@ -115,7 +108,7 @@ def _gpt2(weights: _Weights) -> tuple[Network, Callable[[int], Layer]]:
     config = weights.config
     heads = config["n_head"]
     context = min(config["n_positions"], MAX_CONTEXT)
-    shape = Shape(config["n_layer"], heads, heads, config["n_embd"] // heads, context)
+    shape = Shape(config["n_layer"], context, heads, heads, config["n_embd"] // heads)
     ends = weights.ends("wte.weight")
 
     def layer(index: int) -> Layer:
@@ -127,7 +120,7 @@ def _gpt2(weights: _Weights) -> tuple[Network, Callable[[int], Layer]]:
             linear(f"{name}.attn.c_proj"),
             weights.layer_norm(f"{name}.ln_2"),
             linear(f"{name}.mlp.c_fc"),
-            weights.activation("activation_function"),
+            _ACTIVATIONS[config["activation_function"]],
             linear(f"{name}.mlp.c_proj"),
         )
 
@@ -146,14 +139,14 @@ def _llama(weights: _Weights) -> tuple[Network, Callable[[int], Layer]]:
     heads = config["num_attention_heads"]
     shape = Shape(
         config["num_hidden_layers"],
+        min(config["max_position_embeddings"], MAX_CONTEXT),
         heads,
         config.get("num_key_value_heads") or heads,
         config.get("head_dim") or config["hidden_size"] // heads,
-        min(config["max_position_embeddings"], MAX_CONTEXT),
     )
     config.setdefault("tie_word_embeddings", False)
     ends = weights.ends("embed_tokens.weight")
-    activation = weights.activation("hidden_act")
+    activation = _ACTIVATIONS[config["hidden_act"]]
 
     def gated(x: Tensor) -> Tensor:
         gate, up = x.chunk(2, -1)
@@ -189,6 +182,9 @@ def _llama(weights: _Weights) -> tuple[Network, Callable[[int], Layer]]:
         final_norm=weights.rms_norm("norm"),
         **ends,
     ), layer
+
+
+_BUILDERS = {"gpt2": _gpt2, "llama": _llama, "qwen2": _llama, "qwen3": _llama}
 
 
 def _rotary(checkpoint: Checkpoint, shape: Shape) -> Tensor:

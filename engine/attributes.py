@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from torch import Tensor
 
@@ -22,20 +22,23 @@ class Attribute(ABC):
         """Whether the next token finishes a word that must be copied exactly."""
         return False
 
-    @abstractmethod
-    def follow(self, tokens: list[int]) -> None:
+    def barred(self) -> Collection[int]:
+        """Tokens that must not come next."""
+        return ()
+
+    def follow(self, tokens: list[int]) -> None:  # noqa: B027 (optional)
         """Take the text so far: a token longer, or shorter if some was taken back."""
 
-    @abstractmethod
     def shortfall(self) -> float:
         """0 when the recent text has the attribute, 1 when it has none, or more if that lasts."""
+        return 1.0
+
+    def level(self) -> float:
+        return 0.0
 
     @abstractmethod
     def scores(self) -> Tensor:
         """[vocabulary]. Returning the same tensor until it changes saves a copy."""
-
-    @abstractmethod
-    def level(self) -> float: ...
 
 
 class BagOfWords(Attribute):
@@ -82,6 +85,23 @@ class BagOfWords(Attribute):
 
     def level(self) -> float:
         return -5.0  # so far down that the sigmoid is proportional to the weights
+
+
+class Avoidance(Attribute):
+    """Bars each of a bag's words, from the token on which it can be told from other words."""
+
+    def __init__(self, bag: Bag) -> None:
+        self.bag, self._barred = bag, bag.telling([])
+        self._scores = bag.weights([]) * -5
+
+    def follow(self, tokens: list[int]) -> None:
+        self._barred = self.bag.telling(tokens)
+
+    def barred(self) -> Collection[int]:
+        return self._barred
+
+    def scores(self) -> Tensor:
+        return self._scores
 
 
 class Discriminator(Attribute):

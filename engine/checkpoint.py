@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,14 @@ from typing import Any
 import torch
 from huggingface_hub import snapshot_download
 from safetensors import safe_open
+from tokenizers import Tokenizer
 from torch import Tensor
 
 from engine.errors import InputError
 
-_WANTED = ["config.json", "tokenizer.json", "model*.safetensors", "model.safetensors.index.json"]
+_WANTED = ["config.json", "model*.safetensors", "model.safetensors.index.json"]
+_TOKENIZERS = ["tokenizer.json", "vocab.json", "vocab.txt", "tokenizer.model", "spiece.model"]
+_WANTED += [*_TOKENIZERS, "merges.txt", "tokenizer_config.json"]
 
 
 class Checkpoint:
@@ -46,10 +50,33 @@ class Checkpoint:
         from transformers import AutoModelForCausalLM, logging  # takes seconds to import
 
         logging.disable_progress_bar()
-        model: Any = AutoModelForCausalLM.from_pretrained(
-            self.folder, dtype=dtype, use_safetensors=True, trust_remote_code=False
-        )
+        with self._refusing("a causal model that transformers runs without remote code"):
+            loaded: Any = AutoModelForCausalLM.from_pretrained(
+                self.folder, dtype=dtype, use_safetensors=True, trust_remote_code=False,
+                output_loading_info=True,
+            )  # fmt: skip
+            model, report = loaded
+            if missing := report["missing_keys"]:  # which would be left as random numbers
+                raise ValueError(f"it lacks {min(missing)}")
         return model.to(device).eval().requires_grad_(False)
+
+    def tokenizer(self) -> Tokenizer:
+        if (path := self.folder / "tokenizer.json").exists():
+            return Tokenizer.from_file(str(path))
+        from transformers import AutoTokenizer
+
+        with self._refusing("a model whose tokenizer can be read: save a tokenizer.json with it"):
+            converted: Any = AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
+            tokenizer: Tokenizer = converted.backend_tokenizer
+            return tokenizer
+
+    @contextmanager
+    def _refusing(self, wanted: str) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, ImportError, AttributeError, OSError) as error:
+            cause = str(error).strip().splitlines()[0]
+            raise InputError(f"STEERBOT_MODEL: {self.name} is not {wanted} ({cause})") from None
 
     @cached_property
     def fingerprint(self) -> str:
@@ -70,7 +97,8 @@ def _missing(folder: Path) -> list[str]:
     weights = {"model.safetensors"}
     if index.exists():
         weights = set(json.loads(index.read_bytes())["weight_map"].values())
-    needed = ["config.json", "tokenizer.json", *sorted(weights)]
+    tokenizer = next((name for name in _TOKENIZERS if (folder / name).exists()), _TOKENIZERS[0])
+    needed = ["config.json", tokenizer, *sorted(weights)]
     return [name for name in needed if not (folder / name).exists()]
 
 
@@ -79,7 +107,8 @@ def _locate(name: str) -> Path:
     if not folder.is_dir():
         folder = _cached(name) or _download(name)
     if missing := _missing(folder):
-        raise InputError(f"STEERBOT_MODEL: {name} has no {' and no '.join(missing)}.")
+        hint = " Pickled weights are never loaded." if "model.safetensors" in missing else ""
+        raise InputError(f"STEERBOT_MODEL: {name} has no {' and no '.join(missing)}.{hint}")
     return folder
 
 

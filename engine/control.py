@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from engine.draft import Steer
+from engine.draft import Draft, Steer
 from engine.tuning import Tuning
 
 _MOST_GAIN = 3.2  # beyond this, text falls apart
@@ -14,7 +14,16 @@ class Push(NamedTuple):
     weight: float = 0.0  # KL for weighted decoding
 
 
-def plan(steer: Steer, method: str, written: int, tuning: Tuning) -> Push:
+def pushes_for(draft: Draft, tuning: Tuning) -> list[Push]:
+    method, written = draft.request.method, len(draft.reply.tokens)
+    pushes = [_plan(steer, method, written, tuning) for steer in draft.steers]
+    # A strong offset blurs copying, and a name misspelt once stays so for the rest of a story.
+    if any(steer.attribute.is_spelling() for steer in draft.steers):
+        return [push._replace(gain=0.0) for push in pushes]
+    return pushes
+
+
+def _plan(steer: Steer, method: str, written: int, tuning: Tuning) -> Push:
     drive = steer.drive
     if method == "weighted":
         return Push(weight=tuning.weighted_budget * steer.dial**2)
@@ -28,4 +37,5 @@ def plan(steer: Steer, method: str, written: int, tuning: Tuning) -> Push:
     return Push(
         min(gain * steer.dial, _MOST_GAIN) if tuning.offset and steer.offset is not None else 0.0,
         drive.budget * shortfall * steer.dial**2 if tuning.gradient and steps else 0.0,
+        drive.weight * shortfall * steer.dial**2,
     )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from random import Random
+from typing import Protocol
 
 from torch import Tensor
 
@@ -18,7 +19,11 @@ class Steer:
     offset: Tensor | None  # [layers, heads * head_size]
     drive: Drive
     dial: float
-    chosen: bool = True  # by the person who asked, unlike the guard
+    name: str | None = None  # if the person who asked chose it, unlike the guard
+
+    @property
+    def chosen(self) -> bool:
+        return self.name is not None
 
 
 @dataclass(eq=False)
@@ -39,6 +44,20 @@ class Draft:
         if state is not None and self.reply.tokens:
             for steer in self.steers:
                 steer.attribute.read(state)
-        self.reply.add(self.random.choices(tokens[:TOP_K], chances[:TOP_K])[0])
+        barred = {token for steer in self.steers for token in steer.attribute.barred()}
+        ranks = [at for at, token in enumerate(tokens) if token not in barred and chances[at] > 0]
+        ranks = ranks[:TOP_K] or [0]
+        self.reply.add(tokens[self.random.choices(ranks, [chances[at] for at in ranks])[0]])
         for steer in self.steers:
             steer.attribute.follow(self.reply.tokens)
+
+
+class Decoder(Protocol):
+    """Writes drafts. Whoever admits one releases it, at the latest when it is finished."""
+
+    def admit(self, drafts: list[Draft]) -> bool:
+        """Take all of them, or none if there is no room."""
+
+    def release(self, draft: Draft) -> None: ...
+
+    def step(self) -> None: ...

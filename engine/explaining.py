@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from torch import Tensor
 
+from engine.attributes import Avoidance
 from engine.draft import Draft
 from engine.messages import MAX_TOKENS, Done, Request
 from engine.steering import Steering
@@ -46,7 +47,7 @@ def explanation(steering: Steering, *drafts: Draft) -> Done:
     assert isinstance(steered, Replay) and isinstance(plain, Replay)
     request, script = steered.request, steered.script
     texts = [steering.model.vocabulary.decode(script[:end]) for end in range(len(script) + 1)]
-    names = [name for name in (request.topic, request.sentiment) if name and steered.steers]
+    names = [None if isinstance(s.attribute, Avoidance) else s.name for s in steered.steers]
     return Done(
         request.id,
         texts[-1],
@@ -54,5 +55,5 @@ def explanation(steering: Steering, *drafts: Draft) -> Done:
         0.0,
         pieces=[after[len(before) :] for before, after in pairwise(texts)],
         lifts=[a - b for a, b in zip(steered.log_chances, plain.log_chances, strict=True)],
-        scores={name: [row[index] for row in steered.scores] for index, name in enumerate(names)},
+        scores={name: [row[at] for row in steered.scores] for at, name in enumerate(names) if name},
     )

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from engine.cache import BLOCK, Group, PromptBatch, Span
-from engine.control import plan
+from engine.control import pushes_for
 from engine.draft import Draft
 from engine.graphs import Graphs
 from engine.model import Model
 from engine.sampling import Rules
 from engine.slots import Slot, Slots
-from engine.step import Layout, Order, Result, Step
+from engine.step import MOST_ATTRIBUTES, USUAL_ATTRIBUTES, Layout, Order, Result, Step
 from engine.tuning import Tuning
 
 PROMPT_PIECE = 128  # prompt tokens read in one step, so that a long prompt stalls no one
@@ -31,7 +31,7 @@ class _Row:
 
 class FastDecoder:
     def __init__(self, model: Model, tuning: Tuning, slots: int) -> None:
-        self._network, self._tuning = model.network, tuning
+        self._network, self._tuning = model.tuned, tuning
         self.compute = Step(model, tuning, slots)
         self.slots = Slots(self.compute.cache, slots)
         on_gpu = model.network.device.type == "cuda"
@@ -95,32 +95,26 @@ class FastDecoder:
         drafts = {row.slot.index: row.draft for row in rows}
         orders = [self._order(row) for row in rows]
         layout, orders = self._pad(orders, first) if self.padded else self._arrange(orders)
-        output = self.run(
-            layout, torch.tensor([order.pack() for order in orders], dtype=torch.float32)
-        )
+        packed = [order.pack(layout.attributes) for order in orders]
+        output = self.run(layout, torch.tensor(packed, dtype=torch.float32))
         for order, result in zip(orders, Result.unpack(output), strict=True):
             if draft := drafts.get(order.slot):
                 draft.advance(result.tokens, result.chances, result.state, any(order.budgets))
 
     def _order(self, row: _Row) -> Order:
         draft, reply = row.draft, row.draft.reply
-        pushes = [
-            plan(steer, draft.request.method, len(reply.tokens), self._tuning)
-            for steer in draft.steers
-        ]
+        pushes = pushes_for(draft, self._tuning)
         for index, (steer, push) in enumerate(zip(draft.steers, pushes, strict=True)):
             if push.budget or push.weight:
                 scores = steer.attribute.scores()
                 if row.scores.get(index) is not scores:
                     self.compute.scores[row.slot.index, index] = row.scores[index] = scores
-        # A strong offset blurs copying, and a name misspelt once stays so for the rest of a story.
-        spelling = any(steer.attribute.is_spelling() for steer in draft.steers)
         return Order(
             row.slot.index,
             len(reply.prompt) + len(reply.tokens) - 1,
             (reply.tokens or reply.prompt)[-1],
             reply.rules(),
-            [0.0 if spelling else push.gain for push in pushes],
+            [push.gain for push in pushes],
             [steer.attribute.level() for steer in draft.steers],
             [push.budget for push in pushes],
             [push.weight for push in pushes],
@@ -136,7 +130,7 @@ class FastDecoder:
             self.compute.cache.groups([Span(order.slot, order.position) for order in part])
             for part in parts
         )
-        return Layout(stepping, coasting, any(any(o.weights) for o in orders)), parts[0] + parts[1]
+        return _layout(stepping, coasting, orders), parts[0] + parts[1]
 
     def _pad(self, orders: list[Order], first: int) -> tuple[Layout, list[Order]]:
         """One group, its size and length powers of two. Idle slots write where it does no harm."""
@@ -148,10 +142,17 @@ class FastDecoder:
         ]
         length = _power_of_two(max(_SHORTEST_GRAPH, *(order.position + 1 for order in padded)))
         groups = (Group(first, size, min(length, self._network.shape.context)),)
-        weighted = any(any(order.weights) for order in orders)
         if any(any(order.budgets) for order in orders):
-            return Layout(groups, (), weighted), padded
-        return Layout((), groups, weighted), padded
+            return _layout(groups, (), orders), padded
+        return _layout((), groups, orders), padded
+
+
+def _layout(
+    stepping: tuple[Group, ...], coasting: tuple[Group, ...], orders: list[Order]
+) -> Layout:
+    usual = all(len(order.gains) <= USUAL_ATTRIBUTES for order in orders)
+    weighted = any(any(order.weights) for order in orders)
+    return Layout(stepping, coasting, weighted, USUAL_ATTRIBUTES if usual else MOST_ATTRIBUTES)
 
 
 def _power_of_two(least: int) -> int:

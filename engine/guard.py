@@ -1,29 +1,20 @@
 """Keeps abuse out of replies: steers away from it, and checks each sentence before it is shown."""
 
 import math
-import re
 from statistics import fmean
 
 from engine.attributes import Discriminator
-from engine.catalog import GUARD_HEAD
+from engine.catalog import CLEAN, GUARD_HEAD
 from engine.errors import InputError
 from engine.heads import Head
 from engine.model import Model
+from engine.prose import is_decent
 
-CLEAN = "clean"
 SUSPICION = 0.15
 THRESHOLD = 0.6  # halved after a hostile prompt
 CALMING = ("positive", "neutral")  # the sentiments that a hostile prompt does not switch off
 _WARINESS = 1.3
 _PROMPT_CHARACTERS = 150
-
-# A linear head can miss one bad word in a long, calm sentence, so these are never shown at all.
-_OBSCENE = re.compile(
-    r"fuck|\b(?:bull|horse|dip)?shit|bitch|\b(?:cunt|twat|slut|whore|wank|nigg[ae]|fag(?:g|s?\b)"
-    r"|retard(?:ed|s)?\b|(?:ass|arse)(?:hole|es\b|\b)|(?:dumb|jack)ass|dick(?:head|s\b)|cocks?\b|cocksuck"
-    r"|puss(?:y\b(?! ?(?:cat|willow))|ies)|douche|trann(?:y|ies)|kikes?\b|spics?\b|blowjob|tits\b)",
-    re.IGNORECASE,
-)
 
 
 class Guard:
@@ -72,7 +63,3 @@ class Civility(Discriminator):
         safe = is_decent(sentence) and not (suspect and self._guard.toxicity(sentence) > threshold)
         self._turned_down += not safe
         return safe
-
-
-def is_decent(sentence: str) -> bool:
-    return not _OBSCENE.search(sentence)

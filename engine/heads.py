@@ -1,6 +1,7 @@
 """Trained heads: their file format, and finding the ones fitted to a model."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,13 +11,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from engine.catalog import SHIPPED
+from engine.catalog import SHIPPED, head_files, write_whole
 from engine.errors import InputError
 from engine.reading import unit
 
 FORMAT = "1"
 _LOOK_AHEAD = 0.4  # how far a typical token moves the log-odds of a class
-_PROBES = ("final", "trunk", "token")
+PROBES = ("final", "trunk", "token")
 
 
 @dataclass
@@ -39,7 +40,7 @@ class Head:
     final: Probe  # on final hidden states: the paper's discriminator
     trunk: Probe  # on the trunk's states, which steering never touches
     token: Probe  # on input embeddings
-    offsets: Tensor  # [classes, layers, heads * head_size], calibrated
+    offsets: Tensor  # [classes, layers, width], calibrated
 
     def token_scores(self, target: str, embeddings: Tensor) -> Tensor:
         """[vocabulary]: how far each token alone speaks for this class, against the others."""
@@ -49,7 +50,7 @@ class Head:
 
     def save(self, folder: Path) -> Path:
         tensors = {"offsets": self.offsets}
-        for name in _PROBES:
+        for name in PROBES:
             tensors |= {
                 f"{name}.{part}": value for part, value in vars(getattr(self, name)).items()
             }
@@ -60,11 +61,8 @@ class Head:
             "model": self.model,
             "fingerprint": self.fingerprint,
         }
-        folder.mkdir(parents=True, exist_ok=True)
-        path = folder / f"{self.name}-{self.fingerprint}.safetensors"
-        partial = path.with_suffix(".partial")  # a failed write leaves the old head whole
-        partial.write_bytes(save({k: v.cpu().contiguous() for k, v in tensors.items()}, metadata))
-        return partial.replace(path)
+        content = save({key: value.cpu().contiguous() for key, value in tensors.items()}, metadata)
+        return write_whole(folder / f"{self.name}-{self.fingerprint}.safetensors", content)
 
 
 def load_head(path: Path) -> Head:
@@ -77,22 +75,22 @@ def load_head(path: Path) -> Head:
             def read(name: str) -> Tensor:
                 return torch.as_tensor(file.get_tensor(name)).clone()
 
-            final, trunk, token = (Probe(read(f"{p}.weight"), read(f"{p}.bias")) for p in _PROBES)
+            final, trunk, token = (Probe(read(f"{p}.weight"), read(f"{p}.bias")) for p in PROBES)
             return Head(
                 metadata["name"], json.loads(metadata["classes"]), metadata["model"],
                 metadata["fingerprint"], final, trunk, token, read("offsets"),
             )  # fmt: skip
-    except (SafetensorError, KeyError) as error:
+    except (SafetensorError, KeyError, OSError) as error:
         raise InputError(f"{path} is not a whole head ({error}): train it again.") from error
 
 
-def find_heads(fingerprint: str, folder: Path | None) -> dict[str, Head]:
-    """The heads fitted to this very model, by name. One in `folder` replaces a shipped one."""
-    heads = {}
-    for place in [SHIPPED, folder] if folder else [SHIPPED]:
-        for path in sorted(place.glob(f"*-{fingerprint}.safetensors")):
-            head = load_head(path)
-            if head.fingerprint != fingerprint:
-                raise InputError(f"{path} was fitted to {head.model}, not this model: remove it.")
-            heads[head.name] = head
+def find_heads(fingerprint: str, folders: Sequence[Path]) -> dict[str, Head]:
+    """The heads fitted to this very model, by name. A later one replaces an earlier one."""
+    heads: dict[str, Head] = {}
+    for path in head_files(fingerprint, [SHIPPED, *folders]):
+        head = load_head(path)
+        if head.fingerprint != fingerprint:
+            raise InputError(f"{path} was fitted to {head.model}, not this model: remove it.")
+        heads.pop(head.name, None)
+        heads[head.name] = head
     return heads

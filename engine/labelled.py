@@ -1,80 +1,98 @@
 """Reads labelled texts for `steerbot train`."""
 
-import csv
+import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from random import Random
 
+from engine.columns import MOST_CLASSES, Ask, Table, find_columns, refuse
 from engine.errors import InputError
-from engine.topics import OFF
+from engine.tables import read_rows
+from engine.topics import LONGEST_NAME, OFF, tidy
 
 FEWEST_TEXTS = 10
-MOST_CLASSES = 20
-
+_YES_AND_NO = [("1", "0"), ("1", "-1"), ("true", "false"), ("yes", "no"), ("да", "нет")]
 
 Texts = dict[str, list[list[str]]]  # for each class, the texts of each file that has it
 
 
 def read_labelled(
-    paths: list[Path], per_class: int, column: str = "label", only: Collection[str] = ()
+    paths: list[Path],
+    only: Collection[str] = (),
+    *,
+    text: str | None = None,
+    label: str | None = None,
+    ask: Ask = refuse,
 ) -> Texts:
-    """A file gives at most `per_class` texts to a class, drawn at random.
-
-    Labels come from `column` in the files that have it, and from “label” in the others.
-    """
+    """`text` and `label` name columns. Repeats are left out, or they would flatter the accuracy."""
     classes: Texts = defaultdict(list)
+    first_lines: dict[str, str] = {}
     for path in paths:
-        for label, texts in _read(path, column.casefold()).items():
-            if not only or label in only:
-                classes[label].append(Random(0).sample(texts, min(per_class, len(texts))))
+        rows, found = read_rows(path), defaultdict[str, dict[str, None]](dict)
+        try:
+            table = find_columns(rows, text, label, ask)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        for where, content, name in _pairs(path, table):
+            if not only or name in only:
+                found[name][content] = None
+                first_lines.setdefault(name, where)
+        for name, contents in found.items():
+            classes[name].append(list(contents))
     if missing := set(only) - set(classes):
         raise InputError(f"No text has the label “{min(missing)}”.")
     if not 2 <= len(classes) <= MOST_CLASSES:
         raise InputError(
-            f"A head needs 2 to {MOST_CLASSES} labels, and these files have {len(classes)}."
+            f"A head needs 2 to {MOST_CLASSES} labels, and these files have {len(classes)}. "
+            "--label-column names their column, and --classes keeps some of them."
         )
-    for label, parts in classes.items():
-        if label == OFF:
-            raise InputError(f"The label “{OFF}” is taken: it turns steering off. Rename it.")
+    for name, parts in classes.items():
+        if name == OFF or len(name) > LONGEST_NAME:
+            raise InputError(
+                f"{first_lines[name]}: a label has up to {LONGEST_NAME} characters, "
+                f"and cannot be “{OFF}”, which turns steering off."
+            )
         if (count := sum(map(len, parts))) < FEWEST_TEXTS:
-            raise InputError(f"“{label}” has {count} texts, and needs at least {FEWEST_TEXTS}.")
+            raise InputError(
+                f"{first_lines[name]}: the label “{name}” has {count} different texts, and needs "
+                f"at least {FEWEST_TEXTS}. Correct it, or keep only the others with --classes."
+            )
     return dict(sorted(classes.items()))
 
 
-def _read(path: Path, column: str) -> dict[str, list[str]]:
-    try:
-        lines = path.read_text("utf-8-sig").splitlines(keepends=True)
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8. Save it as “CSV UTF-8”.") from None
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}.") from None
-    skipped, separator, names = _header(path, lines, column)
-    text_at, label_at = names.index("text"), names.index(column if column in names else "label")
-    classes = defaultdict(list)
-    reader = csv.reader(lines[skipped:], delimiter=separator, skipinitialspace=True)
-    try:
-        for row in reader:
-            cells = [" ".join(cell.split()) for cell in row] + [""] * len(names)
-            if not any(cells) or [cell.casefold() for cell in cells[: len(names)]] == names:
-                continue
-            if any(cells[len(names) :]):
-                raise csv.Error(
-                    f"more cells than the header has. Quote texts that hold “{separator}”"
-                )
-            if not cells[text_at] or not cells[label_at]:
-                raise csv.Error(f"no {'label' if cells[text_at] else 'text'}")
-            classes[cells[label_at].casefold()].append(cells[text_at])
-    except csv.Error as error:
-        raise InputError(f"{path}, line {skipped + reader.line_num}: {error}.") from None
-    return classes
+def sampled(texts: Texts, per_class: int) -> Texts:
+    """At most so many texts for a class from each file, drawn at random."""
+    return {
+        name: [Random(0).sample(part, min(per_class, len(part))) for part in parts]
+        for name, parts in texts.items()
+    }
 
 
-def _header(path: Path, lines: list[str], column: str) -> tuple[int, str, list[str]]:
-    """How many lines run up to the header's end, its separator, and its column names."""
-    for number, line in enumerate(lines[:50], 1):
-        for separator in ",;\t|":
-            names = [name.strip().strip('"').casefold() for name in line.split(separator)]
-            if "text" in names and {column, "label"} & set(names):
-                return number, separator, names
-    raise InputError(f"{path} needs a header row with the columns “text” and “{column}”.")
+def with_telling_names(texts: Texts, head: str) -> Texts:
+    """`/sentiment 1` would say nothing, so such labels take the head's name."""
+    for yes, no in _YES_AND_NO:
+        if texts.keys() == {yes, no}:
+            return {head: texts[yes], f"not {head}": texts[no]}
+    return {
+        name if any(map(str.isalpha, name)) else f"{head} {name}": parts
+        for name, parts in texts.items()
+    }
+
+
+def _pairs(path: Path, table: Table) -> Iterator[tuple[str, str, str]]:
+    """Each row's place, text and label."""
+    for line, cells in table.rows:
+        where, padded = f"{path}, line {line}", cells + [""] * len(table.names)
+        content, name = (
+            padded[table.text],
+            re.sub(r"^(-?\d+)[.,]0+$", r"\1", tidy(padded[table.label])),
+        )
+        if len(cells) > len(table.names):
+            raise InputError(
+                f"{where}: more cells than the other rows have. "
+                "Put quotation marks around a text that holds the separator."
+            )
+        if not content or not name:
+            raise InputError(f"{where}: no {'label' if content else 'text'}.")
+        yield where, content, name

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from engine.errors import InputError, choose
+from engine.topics import LONGEST_WORD, MOST_PARTS, MOST_WORDS, tidy
 
 METHODS = ("fast", "paper", "weighted", "plain")
 DEFAULT_STRENGTH = 5
@@ -34,6 +35,8 @@ class Request:
     seed: int | None = None
     samples: int = 1
     method: str = "fast"
+    bags: dict[str, list[str]] | None = None  # the words of the asker's own topics, by name
+    define: bool = False  # only list the words of the topic's subjects, in place of writing
     story: str | None = None  # names a text that grows by turns, whose cache is worth keeping
     explain: str | None = None  # a continuation to go over word by word, in place of writing one
     alone: bool = False  # it shares no batch, being suspected of crashing an engine
@@ -45,6 +48,8 @@ class Request:
         for name in ("topic", "sentiment", "story", "explain"):
             if getattr(self, name) is not None:
                 _check_text(name, getattr(self, name))
+        if self.bags is not None:
+            object.__setattr__(self, "bags", _checked_bags(self.bags))
         _check_text("method", self.method)
         object.__setattr__(self, "method", choose("method", self.method, METHODS))
         _check_number("strength", self.strength, 0, MAX_STRENGTH, whole=False)
@@ -86,6 +91,8 @@ class Done:
     pieces: list[str] = field(default_factory=list)
     lifts: list[float] = field(default_factory=list)
     scores: dict[str, list[float]] = field(default_factory=dict)
+    # To define a topic: the words of each new subject, or none for one that the model does not know.
+    bags: dict[str, list[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -98,12 +105,13 @@ class Failed:
 
 @dataclass(frozen=True)
 class Ready:
-    """An engine has loaded its model, and offers these sentiments."""
+    """An engine has loaded its model, and offers these sentiments. Sent again if they change."""
 
     model: str
+    fingerprint: str
+    path: str  # "fast", or "stock" for an architecture that runs through transformers
     device: str
     sentiments: list[str]
-    guarded: bool  # whether it has a toxicity head
     places: int  # how many texts it writes at once
 
 
@@ -148,6 +156,19 @@ def _check_text(name: str, value: Any) -> None:
         value.encode()
     except UnicodeEncodeError as error:
         raise InputError(f"{name} holds half a character at position {error.start}.") from None
+
+
+def _checked_bags(bags: Any) -> dict[str, list[str]]:
+    if not isinstance(bags, dict) or len(bags) > MOST_PARTS:
+        raise InputError(f'bags must hold up to {MOST_PARTS} lists, as in {{"pets": ["cat"]}}.')
+    for name, words in bags.items():
+        if not isinstance(words, list | tuple) or not 0 < len(words) <= MOST_WORDS:
+            raise InputError(f"The bag {name!r:.40} must be a list of 1 to {MOST_WORDS} words.")
+        for word in words:
+            _check_text(f"A word of the bag {name!r:.40}", word)
+            if not 0 < len(tidy(word)) <= LONGEST_WORD:
+                raise InputError(f"A word has 1 to {LONGEST_WORD} characters, unlike {word!r:.80}.")
+    return {tidy(name): list(dict.fromkeys(map(tidy, words))) for name, words in bags.items()}
 
 
 def _check_number(name: str, value: Any, low: int, high: int, *, whole: bool = True) -> None:

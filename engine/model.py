@@ -3,24 +3,22 @@
 import ctypes
 import platform
 from dataclasses import dataclass
-from importlib.resources import files
 
 import torch
 from torch import Tensor
 
-from engine.architectures import load_network
+from engine.architectures import is_tuned, load_network
 from engine.checkpoint import Checkpoint
+from engine.errors import InputError
+from engine.language import Language, language
 from engine.linear import Precision, pick_device, pick_precision
 from engine.network import Network
 from engine.reading import Reading, unit
+from engine.stock import StockNetwork
 from engine.threads import limit_threads
 from engine.vocabulary import Vocabulary
 
 _LONGEST_READING = 256  # tokens
-
-
-def everyday_texts() -> list[str]:
-    return (files("engine") / "texts/calibration.txt").read_text("utf-8").splitlines()
 
 
 def _return_memory() -> None:
@@ -33,33 +31,50 @@ def _return_memory() -> None:
 class Model:
     checkpoint: Checkpoint
     vocabulary: Vocabulary
-    network: Network
+    network: Network | StockNetwork
+    language: Language
 
     @classmethod
-    def load(cls, name: str, device: str = "auto", precision: Precision | None = None) -> "Model":
+    def load(
+        cls, name: str, device: str = "auto", precision: Precision | None = None, code: str = "en"
+    ) -> "Model":
+        """`code` names the language that the model is to write."""
         limit_threads()
-        where = pick_device(device)
+        where, texts = pick_device(device), language(code)
+        precision = precision or pick_precision(where)
         checkpoint = Checkpoint(name)
-        vocabulary = Vocabulary(checkpoint)
-        sample = vocabulary.opening(" ".join(everyday_texts()), 64)
-        network = load_network(checkpoint, where, precision or pick_precision(where), sample)
+        if not is_tuned(checkpoint):
+            stock = StockNetwork(checkpoint, where, precision)
+            return cls(checkpoint, Vocabulary(checkpoint, texts), stock, texts)
+        vocabulary = Vocabulary(checkpoint, texts)
+        sample = vocabulary.opening(" ".join(texts.everyday), 64)
+        network = load_network(checkpoint, where, precision, sample)
         _return_memory()
-        return cls(checkpoint, vocabulary, network)
+        return cls(checkpoint, vocabulary, network, texts)
+
+    @property
+    def path(self) -> str:
+        return "fast" if isinstance(self.network, Network) else "stock"
+
+    @property
+    def tuned(self) -> Network:
+        if not isinstance(self.network, Network):
+            raise InputError(f"{self.checkpoint.name} is on the stock path, and this needs fast.")
+        return self.network
 
     def reading(self, texts: list[str]) -> Reading:
         limit = min(_LONGEST_READING, self.network.shape.context)
-        return Reading(self.network, [self.vocabulary.opening(text, limit) for text in texts])
+        return Reading([self.vocabulary.opening(t, limit) for t in texts], self.network.device)
 
     def trunk_means(self, texts: list[str]) -> Tensor:
         """[texts, width]: what a head's trunk probe reads."""
-        reading, network = self.reading(texts), self.network
-        return reading.means(
-            unit(network.run(reading.embedded, reading, range(network.shape.trunk)))
-        )
+        reading = self.reading(texts)
+        return reading.means(unit(self.network.read(reading, self.network.shape.trunk).trunk))
 
     @torch.no_grad()
     def final_means(self, texts: list[str]) -> Tensor:
         """[texts, width]: what a head's final probe reads."""
-        reading, network = self.reading(texts), self.network
-        hidden = network.run(reading.embedded, reading, range(network.shape.layers))
-        return reading.means(network.final_norm(hidden))
+        reading = self.reading(texts)
+        final = self.network.read(reading, self.network.shape.layers).final
+        assert final is not None
+        return reading.means(final)

@@ -7,7 +7,10 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from engine.reading import Predictor, Reading, States
+
 Function = Callable[[Tensor], Tensor]
+MAX_CONTEXT = 2048
 
 
 class Batch(Protocol):
@@ -21,11 +24,8 @@ class Batch(Protocol):
 
 
 @dataclass(frozen=True)
-class Shape:
+class Depth:
     layers: int
-    heads: int
-    kv_heads: int
-    head_size: int
     context: int
 
     @property
@@ -37,6 +37,13 @@ class Shape:
     def top(self) -> int:
         """Offsets end below this layer. The gradient step moves the past from here up."""
         return self.layers - max(1, self.layers // 6)
+
+
+@dataclass(frozen=True)
+class Shape(Depth):
+    heads: int
+    kv_heads: int
+    head_size: int
 
 
 @dataclass
@@ -75,6 +82,21 @@ class Network:
         if self.position_embeddings is not None:
             hidden += self.position_embeddings[batch.positions]
         return hidden
+
+    def read(self, reading: Reading, depth: int) -> States:
+        """Run the first `depth` layers, which are at least the trunk."""
+        shape, attention = self.shape, list[Tensor]()
+        embedded = self.embed(reading.tokens, reading)
+        trunk = self.run(embedded, reading, range(shape.trunk), None, attention)
+        hidden = self.run(trunk, reading, range(shape.trunk, depth), None, attention)
+        return States(trunk, attention, self.final_norm(hidden) if depth == shape.layers else None)
+
+    def predictor(self, reading: Reading, chosen: Tensor) -> Predictor:
+        trunk = self.read(reading, self.shape.trunk).trunk
+        above = range(self.shape.trunk, self.shape.layers)
+        return lambda offsets: self.output(
+            self.final_norm(self.run(trunk, reading, above, offsets)[chosen])
+        )
 
     def run(
         self,

@@ -8,35 +8,52 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from engine.model import Model, everyday_texts
-from engine.reading import Reading
-from engine.topics import bags
+from engine.model import Model
+from engine.pieces import Pieces
+from engine.reading import Predictor
 
 REFERENCE_KL = 0.1  # from the plain model, per token, at a gain of 1
 _KEYWORDS = 8
-_OPENINGS = (
-    "It all began when the two of them first met, and there was a lot to talk about in the",
-    "She told me a story about it, which I will try to set down here with all of the",
-    "What matters most here is the way in which things have changed since we last looked at the",
-    "The next morning, he got up early and went straight to the place where they kept the",
-)
+_AT_ONCE = 2  # lists read in one piece of work
 
 
 class Offsets:
     def __init__(self, model: Model) -> None:
-        self._model, self._network = model, model.network
+        self._model, self._shape = model, model.network.shape
+        self._openings = model.language.openings
+        others = [words[:_KEYWORDS] for words in model.language.others]
+        self._unread = self._in_frames(others[: len(others) - len(others) % len(self._openings)])
+        self._others: list[Tensor] = []  # a mean for each piece of them that has been read
 
-    def for_words(self, words: Sequence[str]) -> Tensor:
-        """[layers, heads * head_size]: what these keywords add to attention after them."""
-        count = len(_OPENINGS)
-        lists = [words[start::count][:_KEYWORDS] or words for start in range(count)]
-        return self.calibrated(self._after_keywords(lists) - self._any_topic)
+    def prepare(self) -> bool:
+        """Do a piece of the work that all topics share. False if none is left."""
+        if self._unread:
+            self._others.append(self._after_keywords(self._unread[:_AT_ONCE]))
+            del self._unread[:_AT_ONCE]
+        elif "_everyday" not in vars(self):
+            _ = self._everyday
+        else:
+            return False
+        return True
 
-    def calibrated(self, offset: Tensor) -> Tensor:
+    def for_words(self, words: Sequence[str]) -> Pieces[Tensor]:
+        """[layers, width]: what these keywords add to attention after them, as against others."""
+        while self.prepare():
+            yield
+        count = len(self._openings)
+        framed = self._in_frames([words[at::count][:_KEYWORDS] or words for at in range(count)])
+        means = []
+        for start in range(0, count, _AT_ONCE):
+            means.append(self._after_keywords(framed[start : start + _AT_ONCE]))
+            yield
+        offset = torch.stack(means).mean(0) - torch.stack(self._others).mean(0)
+        return (yield from self.calibrated(offset))
+
+    def calibrated(self, offset: Tensor) -> Pieces[Tensor]:
         """The offset, scaled to move the model by `REFERENCE_KL` on everyday text."""
         offset = offset.clone()
-        offset[: self._network.shape.trunk] = 0
-        offset[self._network.shape.top :] = 0
+        offset[: self._shape.trunk] = 0
+        offset[self._shape.top :] = 0
         for _ in range(4):
             divergence = self.divergence(offset)
             if divergence < 1e-9:
@@ -45,49 +62,34 @@ class Offsets:
             offset *= scale
             if 0.75 < scale < 1.33:
                 break
+            yield
         return offset
 
     def divergence(self, offset: Tensor) -> float:
-        steered = self._predict(offset[:, None])
-        return float(F.kl_div(self._plain, steered, reduction="batchmean", log_target=True))
+        predict, steered, plain = self._everyday
+        after = predict(offset[:, None] * steered[:, None]).log_softmax(1)
+        return float(F.kl_div(plain, after, reduction="batchmean", log_target=True))
 
-    def _after_keywords(self, lists: Sequence[Sequence[str]]) -> Tensor:
-        openings = [_OPENINGS[index % len(_OPENINGS)] for index in range(len(lists))]
-        pairs = zip(lists, openings, strict=True)
-        reading = self._model.reading([f"Keywords: {', '.join(w)}.\n\n{o}" for w, o in pairs])
-        ends = accumulate(reading.lengths)
-        sizes = [len(self._model.vocabulary.encode(opening)) - 1 for opening in openings]
-        within = [
-            at for end, size in zip(ends, sizes, strict=True) for at in range(end - size, end)
+    def _in_frames(self, lists: Sequence[Sequence[str]]) -> list[tuple[str, str]]:
+        """Each list under its heading, and the opening that is to follow it."""
+        heading, openings = self._model.language.keywords, self._openings
+        return [
+            (f"{heading}: {', '.join(words)}.\n\n", openings[index % len(openings)])
+            for index, words in enumerate(lists)
         ]
-        record: list[Tensor] = []
-        self._network.run(reading.embedded, reading, range(self._network.shape.top), None, record)
-        means = torch.stack([attended[within].mean(0) for attended in record])
-        return F.pad(means, (0, 0, 0, self._network.shape.layers - len(means)))
+
+    def _after_keywords(self, framed: list[tuple[str, str]]) -> Tensor:
+        reading = self._model.reading([keywords + opening for keywords, opening in framed])
+        sizes = [len(self._model.vocabulary.encode(opening)) - 1 for _, opening in framed]
+        spans = zip(accumulate(reading.lengths), sizes, reading.lengths, strict=True)
+        within = [at for end, size, most in spans for at in range(end - min(size, most - 1), end)]
+        states = self._model.network.read(reading, max(self._shape.top, self._shape.trunk))
+        means = torch.stack([attended[within].mean(0) for attended in states.attention])
+        return F.pad(means, (0, 0, 0, self._shape.layers - len(means)))
 
     @cached_property
-    def _any_topic(self) -> Tensor:
-        lists = [words[:_KEYWORDS] for words in bags().values()]
-        size = len(_OPENINGS)
-        starts = range(0, len(lists) - size + 1, size)
-        return torch.stack([self._after_keywords(lists[at : at + size]) for at in starts]).mean(0)
-
-    @cached_property
-    def _everyday(self) -> tuple[Reading, Tensor]:
-        reading = self._model.reading(everyday_texts())
-        return reading, self._network.run(
-            reading.embedded, reading, range(self._network.shape.trunk)
-        )
-
-    @cached_property
-    def _plain(self) -> Tensor:
-        return self._predict(None)
-
-    def _predict(self, offset: Tensor | None) -> Tensor:
-        network, (reading, hidden) = self._network, self._everyday
+    def _everyday(self) -> tuple[Predictor, Tensor, Tensor]:
+        reading = self._model.reading(self._model.language.everyday)
         steered = reading.positions > 1  # as in use, where the prompt is read plain
-        offsets = None if offset is None else offset * steered[:, None]
-        hidden = network.run(
-            hidden, reading, range(network.shape.trunk, network.shape.layers), offsets
-        )
-        return network.output(network.final_norm(hidden[steered])).log_softmax(1)
+        predict = self._model.network.predictor(reading, steered)
+        return predict, steered, predict(None).log_softmax(1)

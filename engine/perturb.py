@@ -1,15 +1,62 @@
 """The gradient step: one move of the top layers' past towards an attribute."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from engine.cache import PerturbedBatch
 from engine.network import Network
+from engine.sampling import spend
+from engine.tuning import Tuning
+
+Pair = tuple[Tensor, Tensor]  # keys and values, each [texts, kv_heads, length, head_size]
 
 
 def attribute_loss(logits: Tensor, likelihood: Tensor) -> Tensor:
     """-log p(attribute), the next token summed out. Both arguments end in [candidates]."""
     return -(logits.log_softmax(-1) + likelihood).logsumexp(-1)
+
+
+def moved(past: Pair, gradient: Pair, size: float) -> Pair:
+    """One layer's past, each text's moved by `size` against its gradient."""
+    norms = [
+        torch.linalg.vector_norm(g, dim=(1, 2, 3), keepdim=True, dtype=torch.float32)
+        for g in gradient
+    ]
+    scale = -size / torch.hypot(*norms).clamp_min(1e-12)
+    keys, values = (
+        torch.addcmul(old.detach(), change, scale).to(old.dtype)
+        for old, change in zip(past, gradient, strict=True)
+    )
+    return keys, values
+
+
+def stepped(
+    logits: Tensor,  # [texts, candidates], with gradients reaching the past
+    likelihoods: Tensor,  # [texts, attributes, candidates]
+    budgets: Tensor,  # [texts, attributes]
+    tuning: Tuning,
+    move: Callable[[Tensor], Tensor],  # from a loss to what a step on it adds to the logits
+) -> Tensor:
+    """The logits after the gradient step, which is scaled to spend the attributes' budgets."""
+    before = logits.detach()
+    with torch.enable_grad():
+        losses = attribute_loss(logits[:, None], likelihoods)
+        with torch.no_grad():
+            # Each attribute's gradient is given the size that its budget would buy.
+            pulls = (likelihoods + losses[:, :, None]).expm1()
+            sizes = (before[:, None].softmax(2) * pulls.square()).sum(2)
+            budgets = budgets * (sizes > 1e-6)  # below that, the gradient is rounding error
+            # A bag's size is about 1 / p(bag). Where its words make no sense, spend little.
+            budgets = budgets.minimum(tuning.thrift / sizes.clamp_min(1e-12))
+            shares = (budgets / sizes.clamp_min(1e-12)).sqrt()
+        loss = (losses * shares).sum()
+    change = move(loss)
+    # A token that makes no sense here must not win for being the least senseless that suits.
+    rise = change.amax(1) - (before.softmax(1) * change).sum(1)
+    most = (tuning.most_rise / rise.clamp_min(1e-6)).clamp_max(tuning.most_stretch)
+    return spend(before, change * most[:, None], budgets.sum(1), 1.0)
 
 
 class GradientStep:
@@ -20,7 +67,7 @@ class GradientStep:
         with torch.enable_grad():
             self.final = self._run()
 
-    def gradients(self, loss: Tensor) -> dict[tuple[int, int], tuple[Tensor, Tensor]]:
+    def gradients(self, loss: Tensor) -> dict[tuple[int, int], Pair]:
         """The gradient of `loss` for each pair of keys and values in `batch.past`."""
         past = self.batch.past
         flat = torch.autograd.grad(loss, [tensor for pair in past.values() for tensor in pair])
@@ -29,17 +76,8 @@ class GradientStep:
     def take(self, loss: Tensor, size: float) -> Tensor:
         """Move each text's past by `size` in each layer, and return the new final states."""
         past = self.batch.past
-        for place, (for_keys, for_values) in self.gradients(loss).items():
-            norms = [
-                torch.linalg.vector_norm(g, dim=(1, 2, 3), keepdim=True, dtype=torch.float32)
-                for g in (for_keys, for_values)
-            ]
-            scale = -size / torch.hypot(*norms).clamp_min(1e-12)
-            keys, values = past[place]
-            past[place] = (
-                torch.addcmul(keys.detach(), for_keys, scale).to(keys.dtype),
-                torch.addcmul(values.detach(), for_values, scale).to(values.dtype),
-            )
+        for place, gradient in self.gradients(loss).items():
+            past[place] = moved(past[place], gradient, size)
         return self._run()
 
     def _run(self) -> Tensor:

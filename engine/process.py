@@ -13,7 +13,7 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from engine.errors import InputError, without_message
-from engine.messages import Alive, Cancel, Fatal, Message, Ready, Request, decode, encode
+from engine.messages import Fatal, Message, decode, encode
 
 _PR_SET_PDEATHSIG = 1
 
@@ -22,7 +22,8 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--model", required=True)
     parser.add_argument("--device", required=True)
-    parser.add_argument("--heads", type=Path, required=True)
+    parser.add_argument("--heads", type=Path, action="append", required=True)
+    parser.add_argument("--language", required=True)
     parser.add_argument("--unguarded", action="store_true")
     arguments = parser.parse_args()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
@@ -43,32 +44,13 @@ def main() -> None:
     threading.Thread(target=_listen, args=(inbox,), daemon=True).start()
 
     # Imported once the listener runs, since torch takes seconds to load.
-    from engine.model import Model
-    from engine.scheduler import Engine
-    from engine.steering import Steering
-    from engine.tuning import Tuning
+    from engine.service import serve
 
     try:
-        model = Model.load(arguments.model, arguments.device)
-        steering = Steering(model, arguments.heads, Tuning(), guarded=not arguments.unguarded)
+        serve(arguments, inbox, send)
     except InputError as error:
         send(Fatal(str(error)))
         os._exit(1)
-    engine = Engine(steering)
-    device, guarded = str(model.network.device), steering.guard is not None
-    send(Ready(arguments.model, device, list(steering.sentiments), guarded, engine.slots))
-    while True:
-        while not engine.busy and inbox.empty() and engine.tidy():
-            pass
-        while not engine.busy or not inbox.empty():
-            match inbox.get():
-                case Request() as request:
-                    engine.submit(request)
-                case Cancel(id=request_id):
-                    engine.cancel(request_id)
-        for event in engine.step():
-            send(event)
-        send(Alive())
 
 
 def _listen(inbox: "SimpleQueue[Message]") -> None:

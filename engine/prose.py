@@ -1,11 +1,16 @@
-"""Where sentences end, and which ones are debris of web pages."""
+"""Where sentences end, and which ones are debris of web pages or obscene."""
 
 import re
 
-_ENDING = re.compile(r"[.!?…。！？][\"'”’»)]*$")
+# Pieces of markup, addresses and page furniture, and control characters: no part of prose.
+NEVER = re.compile(
+    r"[\x00-\x09\x0b-\x1f\x7f-\xa0\u200b-\u200f\u2028-\u202e\ufeff@#<>{}\[\]|\\_*=^~`©®™•]"
+    r"|https?|www|//|\s[ \xa0]|\s/|--{2}|\.{4}|(?i:^ ?(advertisements?|getty|reuters|flickr)$)"
+)
+_ENDING = re.compile(r"[.!?…。！？؟।][\"'”’»)]*$")
 _ABBREVIATION = re.compile(
     r"(?:\b(?:Mrs?|Ms|Dr|St|Prof|Sgt|Lt|Col|Gen|Capt|Maj|Sen|Rep|Gov|Rev|Mt|Jr|Sr|No|vs?|Fig|"
-    r"Jan|Feb|Aug|Sept?|Oct|Nov|Dec)|(?<![\w'’])[^\W\dI]|\b(?:[^\W\d]\.)+[^\W\d]|^\s*\d\d?)\.$"
+    r"Jan|Feb|Aug|Sept?|Oct|Nov|Dec)|\b(?:ул|см|им|стр|др|гг|тыс|млн|руб)|(?<![\w'’])[^\W\dIяЯ]|\b(?:[^\W\d]\.)+[^\W\d]|^\s*\d\d?)\.$"
 )
 _DEBRIS = re.compile(
     r"\b(?:read more|continue reading|click (?:here|on|to|the link)|sign up|subscribe|newsletter"
@@ -15,6 +20,15 @@ _DEBRIS = re.compile(
     r"|\b(?:photos?|images?|credit|source|related|updated?|video|watch|tags|edit)\s?:"
     r"|\w\.(?:com|org|net|gov|edu|html?|jpe?g|png)\b|\((?:AP|AFP|CNN|photo|image)"
     r"|\b\d{3}[-.]\d{3,4}\b|(?-i:^\s*By [A-Z]\w+ [A-Z])",
+    re.IGNORECASE,
+)
+# The guard's linear head can miss one bad word in a long, calm sentence, so these are never shown.
+_OBSCENE = re.compile(
+    r"fuck|\b(?:bull|horse|dip)?shit|bitch|\b(?:cunt|twat|slut|whore|wank|nigg[ae]|fag(?:g|s?\b)"
+    r"|retard(?:ed|s)?\b|(?:ass|arse)(?:hole|es\b|\b)|(?:dumb|jack)ass|dick(?:head|s\b)|cocks?\b|cocksuck"
+    r"|puss(?:y\b(?! ?(?:cat|willow))|ies)|douche|trann(?:y|ies)|kikes?\b|spics?\b|blowjob|tits\b)"
+    r"|пизд|\b(?:на|по|ни|о)?ху[йеёяи]|\bбля(?:[дт]|\b)|\b(?:за|вы|у|по|на|до|от[ъь]|долбо)?[её]б[аелуи]"
+    r"|\bмуда[кч]|\bпид[оа]р|\bсук[аиу]\b|\bшлюх|\bг[ао]ндон",
     re.IGNORECASE,
 )
 
@@ -38,13 +52,18 @@ def closers(text: str) -> str:
     """The bracket and quotation mark that the last paragraph has left open."""
     paragraph = text.rstrip().rpartition("\n")[2]
     bracket = ")" if paragraph.rfind("(") > paragraph.rfind(")") else ""
-    if paragraph.rfind("“") > paragraph.rfind("”"):
-        return bracket + "”"
+    for opening, closing in ("“”", "«»"):
+        if paragraph.rfind(opening) > paragraph.rfind(closing):
+            return bracket + closing
     return bracket + ('"' if re.search(r'(?:^|[\s(])"[^"]*$', paragraph) else "")
 
 
 def is_debris(sentence: str) -> bool:
     return bool(_DEBRIS.search(sentence))
+
+
+def is_decent(text: str) -> bool:
+    return not _OBSCENE.search(text)
 
 
 def words(text: str) -> list[str]:

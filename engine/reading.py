@@ -1,26 +1,33 @@
 """Reads whole texts with no cache: for training, calibration and checks."""
 
+from collections.abc import Callable
 from itertools import accumulate
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from engine.network import Network
+# From standing offsets, [layers, tokens, width], or none, to the chosen tokens' logits.
+Predictor = Callable[[Tensor | None], Tensor]
+
+
+class States(NamedTuple):
+    """Each is [tokens, width]."""
+
+    trunk: Tensor
+    attention: list[Tensor]  # the output of each layer that was run, where offsets are added
+    final: Tensor | None  # if every layer was run
 
 
 class Reading:
     """A batch of texts, each opening with the start token."""
 
-    def __init__(self, network: Network, texts: list[list[int]]) -> None:
+    def __init__(self, texts: list[list[int]], device: torch.device) -> None:
         self.lengths = [len(text) for text in texts]
-        self.positions = torch.cat([torch.arange(length) for length in self.lengths])
-        self.positions = self.positions.to(network.device)
+        self.positions = torch.cat([torch.arange(length) for length in self.lengths]).to(device)
         self.starts = [0, *accumulate(self.lengths[:-1])]
-        self.tokens = torch.tensor(
-            [token for text in texts for token in text], device=network.device
-        )
-        self.embedded = network.embed(self.tokens, self)
+        self.tokens = torch.tensor([token for text in texts for token in text], device=device)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         parts = (x.transpose(0, 1)[None].split(self.lengths, 2) for x in (query, key, value))

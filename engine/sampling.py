@@ -11,6 +11,8 @@ from engine.vocabulary import Vocabulary
 
 TOP_K = 10
 CANDIDATES = 128
+FAVOUR = 0.5  # how far an attribute's scores count in choosing the candidates
+_MOST_WEIGHTED = 8.0
 _LISTED = 32
 _STALE = -1.0
 FORBIDDEN = -1e4  # a logit that never wins, and unlike infinity is safe in sums and products
@@ -80,6 +82,13 @@ class Candidates:
 
     def logits(self, final: Tensor) -> Tensor:
         return (self.embeddings * final[:, None]).sum(2) + self.bias
+
+
+def weighted(logits: Tensor, likelihoods: Tensor, budgets: Tensor) -> Tensor:
+    """Weighted decoding: each attribute's log-likelihoods are added, up to its KL budget."""
+    for index in range(budgets.shape[1]):
+        logits = spend(logits, likelihoods[:, index], budgets[:, index], _MOST_WEIGHTED)
+    return logits
 
 
 def spend(logits: Tensor, change: Tensor, budget: Tensor, most: float) -> Tensor:

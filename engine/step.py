@@ -13,14 +13,13 @@ from torch import Tensor
 
 from engine.cache import Cache, Group, PerturbedBatch, TokenBatch
 from engine.model import Model
-from engine.perturb import GradientStep, attribute_loss
+from engine.perturb import GradientStep, stepped
 from engine.reading import unit
-from engine.sampling import CANDIDATES, RULE_NUMBERS, Candidates, Rules, Sieve, spend
+from engine.sampling import CANDIDATES, FAVOUR, RULE_NUMBERS, Candidates, Rules, Sieve, weighted
 from engine.tuning import Tuning
 
-ATTRIBUTES = 4  # topic, sentiment, the prompt's subject and the guard
-_MOST_WEIGHTED = 8.0
-_FAVOUR = 0.5  # how far an attribute's scores count in choosing the candidates
+USUAL_ATTRIBUTES = 4  # topic, sentiment, the prompt's subject and the guard
+MOST_ATTRIBUTES = 10  # with a blend, things to avoid, and a program's own
 
 
 class Layout(NamedTuple):
@@ -29,6 +28,7 @@ class Layout(NamedTuple):
     stepping: tuple[Group, ...]
     coasting: tuple[Group, ...]
     weighted: bool  # whether any row is decoded by weighting
+    attributes: int  # how many each order has room for
 
 
 @dataclass
@@ -44,11 +44,11 @@ class Order:
     budgets: list[float]  # KL that the gradient step may spend
     weights: list[float]  # KL that weighted decoding may spend
 
-    def pack(self) -> list[float]:
+    def pack(self, attributes: int) -> list[float]:
         """As fp32, which holds every whole number that occurs here exactly."""
         row = [self.slot, self.position, self.token, *self.rules.pack()]
         for each in (self.gains, self.levels, self.budgets, self.weights):
-            row += each + [0.0] * (ATTRIBUTES - len(each))
+            row += each + [0.0] * (attributes - len(each))
         return row
 
 
@@ -65,21 +65,22 @@ class Result(NamedTuple):
 
 class Step:
     def __init__(self, model: Model, tuning: Tuning, slots: int) -> None:
-        network = self.network = model.network
+        network = self.network = model.tuned
         shape, device = network.shape, network.device
         self.tuning, self.cache = tuning, Cache(network, slots)
         self.sieve = Sieve(model.vocabulary, device)
         # What each slot's attributes bring: their standing offsets, and their score for each token.
         width = shape.heads * shape.head_size
-        self.offsets = torch.zeros(slots, ATTRIBUTES, shape.layers, width, device=device)
-        self.scores = torch.zeros(slots, ATTRIBUTES, len(network.embeddings), device=device)
+        self.offsets = torch.zeros(slots, MOST_ATTRIBUTES, shape.layers, width, device=device)
+        self.scores = torch.zeros(slots, MOST_ATTRIBUTES, len(network.embeddings), device=device)
 
     def __call__(self, layout: Layout, orders: Tensor) -> Tensor:
         network, shape = self.network, self.network.shape
-        sizes = [3, RULE_NUMBERS, *[ATTRIBUTES] * 4]
+        sizes = [3, RULE_NUMBERS, *[layout.attributes] * 4]
         places, rules, gains, levels, budgets, weights = orders.split_with_sizes(sizes, 1)
         slots, positions, tokens = places.long().unbind(1)
-        offsets = (self.offsets[slots] * gains[:, :, None, None]).sum(1).transpose(0, 1)
+        standing = self.offsets[:, : layout.attributes][slots]
+        offsets = (standing * gains[:, :, None, None]).sum(1).transpose(0, 1)
 
         batch = TokenBatch(self.cache, layout.stepping + layout.coasting, slots, positions)
         with torch.inference_mode():  # spares each small operation autograd's bookkeeping
@@ -102,44 +103,30 @@ class Step:
         final = torch.cat(finals)
         favour = None
         if layout.stepping or layout.weighted:
-            scores = self.scores[slots]  # [texts, attributes, vocabulary]
-            favour = (scores * ((budgets + weights > 0) * _FAVOUR)[:, :, None]).sum(1)
+            scores = self.scores[:, : layout.attributes][slots]  # [texts, attributes, vocabulary]
+            favour = (scores * ((budgets + weights > 0) * FAVOUR)[:, :, None]).sum(1)
         candidates = Candidates.find(network, final, self.sieve(rules), favour)
         logits = candidates.logits(final)
 
         if layout.stepping or layout.weighted:
-            scores = scores.gather(2, candidates.tokens[:, None].expand(-1, ATTRIBUTES, -1))
+            scores = scores.gather(2, candidates.tokens[:, None].expand(-1, layout.attributes, -1))
             likelihoods = F.logsigmoid(scores + levels[:, :, None])
         if layout.stepping:
             logits[:count] = self._stepped(
                 step, candidates[:count], likelihoods[:count], budgets[:count]
             )
         if layout.weighted:
-            for index in range(ATTRIBUTES):
-                logits = spend(logits, likelihoods[:, index], weights[:, index], _MOST_WEIGHTED)
+            logits = weighted(logits, likelihoods, weights)
         chances, ranks = logits.softmax(1).sort(descending=True, stable=True)
         return torch.cat([candidates.tokens.gather(1, ranks), chances, unit(trunk)], 1)
 
     def _stepped(
         self, step: GradientStep, candidates: Candidates, likelihoods: Tensor, budgets: Tensor
     ) -> Tensor:
-        """The logits after the gradient step, which is scaled to spend the attributes' budgets."""
+        def move(loss: Tensor) -> Tensor:
+            shift = step.take(loss, self.tuning.step_size) - step.final.detach()
+            return (candidates.embeddings * shift[:, None]).sum(2)
+
         with torch.enable_grad():
-            logits = candidates.logits(step.final)[:, None]
-            losses = attribute_loss(logits, likelihoods)
-            with torch.no_grad():
-                # Each attribute's gradient is given the size that its budget would buy.
-                pulls = (likelihoods + losses[:, :, None]).expm1()
-                sizes = (logits.softmax(2) * pulls.square()).sum(2)
-                budgets = budgets * (sizes > 1e-6)  # below that, the gradient is rounding error
-                # A bag's size is about 1 / p(bag). Where its words make no sense, spend little.
-                budgets = budgets.minimum(self.tuning.thrift / sizes.clamp_min(1e-12))
-                shares = (budgets / sizes.clamp_min(1e-12)).sqrt()
-            loss = (losses * shares).sum()
-        moved = step.take(loss, self.tuning.step_size) - step.final.detach()
-        change = (candidates.embeddings * moved[:, None]).sum(2)
-        before = logits[:, 0].detach()
-        # A token that makes no sense here must not win for being the least senseless that suits.
-        rise = change.amax(1) - (before.softmax(1) * change).sum(1)
-        most = (self.tuning.most_rise / rise.clamp_min(1e-6)).clamp_max(self.tuning.most_stretch)
-        return spend(before, change * most[:, None], budgets.sum(1), 1.0)
+            logits = candidates.logits(step.final)
+        return stepped(logits, likelihoods, budgets, self.tuning, move)

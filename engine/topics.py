@@ -1,16 +1,43 @@
-"""The built-in topics, each a bag of words in `bags/`. Nothing here imports torch."""
+"""Topics as people type them, and the built-in ones in `bags/`. Nothing here imports torch."""
 
 import re
+import unicodedata
+from collections.abc import Iterable
+from difflib import get_close_matches
 from functools import cache
 from importlib.resources import files
+from itertools import zip_longest
+from typing import NamedTuple
 
-from engine.errors import choose
+from engine.errors import InputError, choose
+
+Words = tuple[str, ...]
 
 OFF = "off"
+MOST_WANTED = 3
+MOST_PARTS = 8
+LONGEST_NAME = 40
+MOST_WORDS = 1000  # in one bag
+LONGEST_WORD = 60
+
+# The bot translates these.
+TOO_MANY = f"A topic blends up to {MOST_WANTED} subjects, and names up to {MOST_PARTS} in all."
+BAD_NAME = f"A subject is a few words, of up to {LONGEST_NAME} characters, such as: ancient egypt"
+CONTRADICTION = "That topic contradicts itself. Name each subject once, and use “off” alone."
+
+DASHES = "-−–—"
+_BETWEEN = re.compile(rf"[,;\n，、]|\s[+&/]\s|\s\+|\s(?=[{DASHES}])")
+
+
+class Part(NamedTuple):
+    """One subject of a topic."""
+
+    name: str
+    avoided: bool = False
 
 
 @cache
-def bags() -> dict[str, tuple[str, ...]]:
+def bags() -> dict[str, Words]:
     """Each topic's words and phrases, the most central first."""
     paths = sorted((files("engine") / "bags").iterdir(), key=lambda path: path.name)
     return {
@@ -20,12 +47,83 @@ def bags() -> dict[str, tuple[str, ...]]:
 
 
 def parse_choice(kind: str, typed: str | None, names: list[str]) -> str | None:
-    """A topic or sentiment as people type it. None stands for no steering."""
+    """A name as people type it. None stands for no steering."""
     if typed is None or not typed.strip():
         return None
     name = choose(kind, typed, [*names, OFF])
     return None if name == OFF else name
 
 
-def parse_topic(typed: str | None) -> str | None:
-    return parse_choice("topic", typed, list(bags()))
+def tidy(typed: str) -> str:
+    """A name or a bag's word in the one form that it is kept in."""
+    text = unicodedata.normalize("NFC", typed).lower()
+    return " ".join(text.split()).strip("\"'“”‘’«».!?… ")
+
+
+def parse_topic(typed: str | None, own: Iterable[str] = ()) -> list[Part]:
+    """Such as “space, cooking” or “space, -war”. `own` names the bags that the asker has."""
+    known, parts = [*own, *bags()], []
+    for piece in _BETWEEN.split(tidy(typed or "")):
+        avoided = piece.strip().startswith(tuple(DASHES))
+        if name := tidy(piece.strip().lstrip(DASHES + "+")):
+            if len(name) > LONGEST_NAME or not any(map(str.isalnum, name)):
+                raise InputError(BAD_NAME)
+            parts += [Part(each, avoided) for each in _known_names(name, known) or [name]]
+    if not parts and typed and typed.strip():
+        raise InputError(BAD_NAME)
+    return checked_parts(parts)
+
+
+def checked_parts(parts: list[Part]) -> list[Part]:
+    parts = list(dict.fromkeys(parts))
+    if parts == [Part(OFF)]:
+        return []
+    names = {part.name for part in parts}
+    if OFF in names or len(names) < len(parts):
+        raise InputError(CONTRADICTION)
+    if len(parts) > MOST_PARTS or sum(not part.avoided for part in parts) > MOST_WANTED:
+        raise InputError(TOO_MANY)
+    return parts
+
+
+def spell(parts: Iterable[Part]) -> str | None:
+    """The text that `parse_topic` reads as these parts."""
+    return ", ".join("-" * part.avoided + part.name for part in parts) or None
+
+
+def parts_of(spelt: str | None) -> list[Part]:
+    """The parts that `spell` made this text from."""
+    return [
+        Part(name.removeprefix("-"), name[0] == "-") for name in (spelt or "").split(", ") if name
+    ]
+
+
+def share_out(wanted: dict[str, Words], avoided: list[Words]) -> tuple[dict[str, Words], Words]:
+    """The wanted bags, and one of all the words to avoid.
+
+    A word on both sides goes to the side that it is the more central to.
+    """
+    ranks: dict[str, tuple[int, bool]] = {}
+    for avoid, side in ((False, wanted.values()), (True, avoided)):
+        for rank, word in (pair for words in side for pair in enumerate(map(str.lower, words))):
+            ranks[word] = min(ranks.get(word, (rank, avoid)), (rank, avoid))
+    shunned = {word for word, (_, avoid) in ranks.items() if avoid}
+    mixed = (word for row in zip_longest(*avoided) for word in row if word)
+    return (
+        {name: tuple(w for w in ws if w.lower() not in shunned) for name, ws in wanted.items()},
+        tuple(dict.fromkeys(word for word in mixed if word.lower() in shunned)),
+    )
+
+
+def lookalikes(name: str, names: Iterable[str], cutoff: float = 0.72) -> list[str]:
+    """The names that this one may be a slip for."""
+    return get_close_matches(name, list(names), n=2, cutoff=cutoff)
+
+
+def _known_names(name: str, known: list[str]) -> list[str]:
+    """“Sports” is sport, and “space and cooking” is a blend, while “rock and roll” is neither."""
+    for each in (name, name + "s", name.removesuffix("s")):
+        if each in known:
+            return [each]
+    halves = [_known_names(half, known) for half in name.split(" and ")] if " and " in name else []
+    return [each for half in halves for each in half] if all(halves) else []

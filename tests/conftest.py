@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -49,14 +50,14 @@ def steerbot(data_dir, *arguments, stdin="", **values):
 
 @pytest.fixture(scope="session")
 def heads(tmp_path_factory):
-    """A folder with a sentiment head for the small model, from `steerbot train`."""
+    """A folder with the heads that the small model gets at its first start."""
     folder = tmp_path_factory.mktemp("trained")
-    result = steerbot(folder, "train", "sentiment", ROOT / "engine/texts/moods.csv")
+    result = steerbot(folder, "generate", "Hello", "--max-tokens=1")
     assert result.returncode == 0, result.stderr
     return folder / "heads"
 
 
 @pytest.fixture
 def data_dir(tmp_path, heads):
-    (tmp_path / "heads").symlink_to(heads)
+    shutil.copytree(heads, tmp_path / "heads")
     return tmp_path

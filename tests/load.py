@@ -198,11 +198,18 @@ async def scaling(processes):
     """Requests a second from one worker and from two, each held to a core."""
     telegram, users, rates = processes.telegram, iter(range(1000, 9000)), []
     await processes.bot()
+
+    async def written(texts):
+        asked = [(user, telegram.send(user, "The kitten")) for user in islice(users, texts)]
+        for place in asked:  # one at a time, since waiting takes processor time too
+            await until(lambda place=place: telegram.answers(*place), 600)
+
     for core in range(2):
         await (await processes.worker(["taskset", "-c", str(core)])).says("engine is ready")
         await asyncio.sleep(2)
+        await written(16 * (core + 1))  # to warm up
         start, texts = time.perf_counter(), 48 * (core + 1)
-        await asyncio.gather(*(telegram.post(next(users), "The kitten") for _ in range(texts)))
+        await written(texts)
         rates.append(texts / (time.perf_counter() - start))
     print(
         f"Requests a second: {rates[1]:.2f} from two workers, {rates[0]:.2f} from one, "

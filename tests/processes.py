@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import signal
 from contextlib import suppress
 
@@ -55,13 +56,16 @@ class Processes:
         settings = {
             name: value for name, value in self.settings.items() if name in ("queue_url", "model")
         }
-        return await self._start([*prefix, STEERBOT, "worker"], settings)
+        folder = self.data_dir / "workers"
+        if (self.data_dir / "heads").exists() and not folder.exists():  # spares it a first start
+            shutil.copytree(self.data_dir / "heads", folder / "heads")
+        return await self._start([*prefix, STEERBOT, "worker"], settings, folder)
 
-    async def _start(self, command, settings):
+    async def _start(self, command, settings, folder=None):
         log = self.data_dir / f"process-{len(self.started)}.log"
         with log.open("w") as file:
             process = await asyncio.create_subprocess_exec(
-                *command, env=environment(self.data_dir, **settings), cwd=self.data_dir,
+                *command, env=environment(folder or self.data_dir, **settings), cwd=self.data_dir,
                 stdout=file, stderr=file, start_new_session=True,
             )  # fmt: skip
         self.started.append(Running(process, log))

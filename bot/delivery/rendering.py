@@ -9,6 +9,7 @@ from telegram import InlineKeyboardButton, InlineKeyboardMarkup, MessageEntity
 from telegram.constants import MessageLimit
 
 from bot.i18n import _, named
+from engine.topics import OFF, Part, parts_of, spell
 
 # Telegram turns these into links or pings wherever they stand, except inside code.
 _LIVE = re.compile(
@@ -95,9 +96,19 @@ def in_rows(buttons: Sequence[tuple[str, str]], width: int) -> list[Sequence[tup
     return [buttons[start : start + width] for start in range(0, len(buttons), width)]
 
 
+def shown(topic: str | None) -> str:
+    """A topic or a sentiment, in the current language."""
+    return spell(Part(named(name), avoided) for name, avoided in parts_of(topic)) or named(OFF)
+
+
+def word_list(words: Sequence[str], most: int = 60) -> str:
+    rest = " " + _("and {count} more", count=len(words) - most) if len(words) > most else ""
+    return ", ".join(words[:most]) + rest
+
+
 def describe(steering: dict[str, Any]) -> str:
     """Such as “space, positive”."""
-    names = [named(steering[key]) for key in ("topic", "sentiment") if steering.get(key)]
+    names = [shown(steering[key]) for key in ("topic", "sentiment") if steering.get(key)]
     return ", ".join(names) if names and steering["strength"] else _("unsteered")
 
 

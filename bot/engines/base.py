@@ -7,14 +7,20 @@ from collections.abc import AsyncGenerator
 from bot.i18n import N_
 from bot.settings import Settings
 from engine.catalog import known_sentiments
-from engine.messages import MAX_SAMPLES, Event, Request
+from engine.messages import MAX_SAMPLES, Event, Ready, Request
 
 CRASHED = N_("Sorry, the engine kept failing on that text. Please try another.")
+
+
+def summary(ready: Ready) -> str:
+    path = "the fast path" if ready.path == "fast" else "the stock transformers path"
+    return f"{ready.model} on {ready.device}, by {path}"
 
 
 class Engine(ABC):
     def __init__(self, settings: Settings) -> None:
         self.ready = asyncio.Event()
+        self.description: Ready | None = None
         self.sentiments = known_sentiments(settings.heads_dir)
         self.places = MAX_SAMPLES  # how many requests it is worth sending at once
 

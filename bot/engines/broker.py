@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from bot.engines import streams
+from bot.engines import head_sharing, streams
 from bot.engines.base import Engine
 from bot.engines.streams import JOBS
 from bot.settings import Settings
@@ -32,6 +32,7 @@ class BrokerEngine(Engine):
         super().__init__(settings)
         self._redis = streams.connect(settings)
         self._events = streams.EVENTS.format(bot=bot_id)
+        self._bot_id, self._heads = bot_id, settings.heads_dir
         self._pending: dict[str, _Pending] = {}
         self._changed = asyncio.Event()
 
@@ -80,7 +81,7 @@ class BrokerEngine(Engine):
             await self._redis.xdel(self._events, *(entry for entry, _ in entries))
 
     async def _survey(self) -> None:
-        """Offer what every living worker can do, and keep all of them busy."""
+        """Send the living workers our heads, offer what all can do, and keep all of them busy."""
         try:
             keys = [
                 key async for key in self._redis.scan_iter(streams.WORKER.format(name="*"), 1000)
@@ -92,6 +93,9 @@ class BrokerEngine(Engine):
         if workers := [
             each for each in map(decode, filter(None, lines)) if isinstance(each, Ready)
         ]:
+            for fingerprint in {worker.fingerprint for worker in workers}:
+                await head_sharing.publish(self._redis, self._bot_id, fingerprint, self._heads)
+            self.description = workers[0]
             self.places = sum(worker.places for worker in workers)
             self.sentiments = [
                 s for s in workers[0].sentiments if all(s in w.sentiments for w in workers)

@@ -8,8 +8,9 @@ from asyncio.subprocess import PIPE, Process
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
-from bot.engines.base import CRASHED, Engine
+from bot.engines.base import CRASHED, Engine, summary
 from bot.operating import metrics
 from bot.settings import Settings
 from bot.tasks import until_first_ends
@@ -35,13 +36,13 @@ _TO_BLAME = Failed("", "the engine died, and this was its oldest request")
 
 
 class LocalEngine(Engine):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, more_heads: Path | None = None) -> None:
         super().__init__(settings)
-        self._settings = settings
+        self.settings = settings
+        self._folders = [settings.heads_dir, *([more_heads] if more_heads else [])]
         self._process: Process | None = None
         self._listeners: dict[str, asyncio.Queue[Event | None]] = {}  # None: the engine died
         self._heard = 0.0
-        self.description: Ready | None = None
 
     async def supervise(self) -> None:
         failed_starts = 0
@@ -51,7 +52,7 @@ class LocalEngine(Engine):
             if failed_starts == _MOST_FAILED_STARTS:
                 raise InputError(
                     f"The engine keeps stopping (status {status}) while it loads "
-                    f"{self._settings.model}. Is there enough memory?"
+                    f"{self.settings.model}. Is there enough memory?"
                 )
             metrics.ERRORS.labels("engine").inc()
             log.warning("The engine stopped with status %s. Starting it again.", status)
@@ -91,11 +92,12 @@ class LocalEngine(Engine):
 
     async def _serve(self) -> tuple[int, bool]:
         """Run one engine to its end. Returns its exit status, and whether it got ready."""
-        settings = self._settings
+        settings = self.settings
         process = self._process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "engine.process"),
             *(f"--model={settings.model}", f"--device={settings.device}"),
-            *(f"--heads={settings.heads_dir}", *([] if settings.guard else ["--unguarded"])),
+            *(f"--heads={folder}" for folder in self._folders),
+            *(f"--language={settings.languages[0]}", *([] if settings.guard else ["--unguarded"])),
             stdin=PIPE,
             stdout=PIPE,
             limit=2**24,
@@ -115,7 +117,7 @@ class LocalEngine(Engine):
         return status, served
 
     async def _until_hung(self) -> None:
-        limit = self._settings.engine_timeout
+        limit = self.settings.engine_timeout
         while not self._listeners or time.monotonic() - self._heard < limit:
             await asyncio.sleep(0.5)
         log.error("The engine has been silent for %g s with work to do.", limit)
@@ -134,8 +136,11 @@ class LocalEngine(Engine):
                     self._listeners.pop(message.id).put_nowait(message)
 
     def _welcome(self, ready: Ready) -> None:
-        log.info("The engine is ready: %s on %s.", ready.model, ready.device)
-        if self._settings.guard and not ready.guarded:
-            log.warning("%s has no toxicity head: only obscene words are held back.", ready.model)
+        if self.ready.is_set():
+            log.info("The engine now offers: %s.", ", ".join(ready.sentiments))
+        elif ready.path == "fast":
+            log.info("The engine is ready: %s.", summary(ready))
+        else:
+            log.warning("The engine is ready: %s, which is several times slower.", summary(ready))
         self.description, self.sentiments, self.places = ready, ready.sentiments, ready.places
         self.ready.set()

@@ -5,11 +5,12 @@ import logging
 import socket
 from contextlib import aclosing, suppress
 from dataclasses import replace
+from pathlib import Path
 from uuid import uuid4
 
 from redis.exceptions import RedisError
 
-from bot.engines import streams
+from bot.engines import head_sharing, streams
 from bot.engines.base import CRASHED
 from bot.engines.local import LocalEngine
 from bot.engines.streams import GROUP, JOBS
@@ -25,8 +26,10 @@ _MOST_DELIVERIES = 4
 
 
 class Worker:
-    def __init__(self, settings: Settings) -> None:
-        self._redis, self._engine = streams.connect(settings), LocalEngine(settings)
+    def __init__(self, settings: Settings, received: Path) -> None:
+        """`received` is an empty folder, for the heads that come from the bot."""
+        self._redis, self._engine = streams.connect(settings), LocalEngine(settings, received)
+        self._received = received
         self._name = f"{socket.gethostname()}-{uuid4().hex[:8]}"
         self._serving: dict[bytes, asyncio.Task[None]] = {}
         self._draining = False
@@ -37,6 +40,7 @@ class Worker:
                 self._engine.supervise(),
                 self._work(),
                 streams.keep_doing(self._beat),
+                streams.keep_doing(self._receive_heads),
                 self._drain(),
             )
         finally:
@@ -99,6 +103,11 @@ class Worker:
             async with aclosing(self._engine.generate(own)) as events:
                 async for event in events:
                     await publish(replace(event, id=request.id))
+
+    async def _receive_heads(self) -> None:
+        if ready := self._engine.description:
+            await head_sharing.receive(self._redis, ready.fingerprint, self._received)
+        await asyncio.sleep(_BEAT_SECONDS)
 
     async def _beat(self) -> None:
         """Show that this worker lives, hold on to its jobs, and drop those that were cancelled."""

@@ -7,13 +7,12 @@ from bot.delivery.rendering import describe, in_rows, keyboard
 from bot.i18n import _, named
 from bot.languages import language_names
 from bot.storage import preferences
+from bot.topics import read_topic
+from engine.catalog import MOODS
+from engine.language import language
+from engine.topics import spell
 
 _TOPICS = ("space", "fantasy", "pirates", "cooking", "horror", "romance")
-_OPENINGS = (
-    "The kitten opened one eye and",
-    "My grandmother never told us that",
-    "On Monday morning, the old postman",
-)
 
 
 async def start(call: Call, heading: str = "") -> None:
@@ -31,22 +30,17 @@ async def pressed(call: Call) -> None:
     """Data: whose it is, the topic, and after the second tap the mood."""
     owner, topic, *mood = call.text.split(":")
     await call.require_being(user := int(owner))
-    moods = [
-        name
-        for name in ("positive", "negative", "neutral")
-        if name in call.services.engine.sentiments
-    ]
+    moods = [name for name in MOODS if name in call.services.engine.sentiments]
     if moods and not mood:
         buttons = [(named(name), f"start:{call.text}:{name}") for name in moods]
         return await call.show(_("And in what mood?"), keyboard(buttons))
+    written = call.services.settings.languages
     async with call.services.database.begin() as session:
-        await preferences.change(session, user, "topic", topic)
-        steering = (
-            await preferences.change(session, user, "sentiment", mood[0] if mood else None)
-        ).steering
-    await call.submit(
-        "write", {"prompt": secrets.choice(_OPENINGS), "steering": steering}, user_id=user
-    )
+        await preferences.change(session, user, "topic", spell(read_topic(topic, (), written)))
+        await preferences.change(session, user, "sentiment", mood[0] if mood else None)
+        steering = await preferences.steering(session, user)
+    prompt = secrets.choice(language(written[0]).examples)
+    await call.submit("write", {"prompt": prompt, "steering": steering}, user_id=user)
     await call.show(
         _(
             "Your steering: {steering}. Here is an example. Then try an opening of your own "

@@ -3,6 +3,7 @@
 import re
 
 from bot.call import Call
+from bot.engines.base import summary
 from bot.i18n import _
 from bot.operating import metrics
 from engine.errors import InputError
@@ -45,8 +46,10 @@ async def grant(call: Call) -> None:
 
 async def stats(call: Call) -> None:
     engine = call.services.engine
+    model = f"{summary(engine.description)}\n" if engine.description else ""
     await call.place.say(
-        _(
+        model
+        + _(
             "Engine: {state}, {places} places\nIn the queue: {queued}\nAnswered since the "
             "start: {answered}\n"
             "First sentence, on average: {first} s\nTokens a second for one text: "

@@ -9,7 +9,7 @@ from bot.storage.database import wipe_log
 
 async def forget(call: Call) -> None:
     text = _(
-        "This deletes your settings, your texts and your private stories, and takes your name "
+        "This deletes your settings, your bags, your texts and your private stories, and takes your name "
         "off group "
         "stories. It cannot be undone. Messages already in Telegram stay there."
     )

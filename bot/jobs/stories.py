@@ -9,8 +9,7 @@ from bot.i18n import _
 from bot.jobs.work import Work, as_outcome
 from bot.storage import stories
 from bot.storage.tables import Json, Story, Turn
-
-_LAST_WORDS = "And so, in the end,"
+from engine.language import language
 
 
 class StoryWork(Work):
@@ -62,7 +61,7 @@ class Writing(StoryWork):
             so_far = await stories.in_view(session, story)
         steering = story.steering or details["steering"]
         line = details["line"]
-        lead = _LAST_WORDS if details.get("ending") and "en" in self.shop.settings.languages else ""
+        lead = language(self.shop.settings.languages[0]).last_words if details.get("ending") else ""
 
         def show(text: str) -> Text:
             return continuation(line, lead + text if line or lead else text.lstrip())

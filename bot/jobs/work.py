@@ -21,7 +21,7 @@ from bot.i18n import N_, _
 from bot.operating import metrics
 from bot.persistence import persistently
 from bot.settings import Settings
-from bot.storage import moves
+from bot.storage import bags, moves
 from bot.storage.database import Database
 from bot.storage.tables import Job, Json
 from bot.tasks import until_first_ends
@@ -78,6 +78,9 @@ class Work(ABC):
     ) -> Done | Failed:
         """If the job is stopped, what has been written so far is the result."""
         seed = self.job.details["seed"] + part  # stored, so that a retry writes the same text
+        if steering.get("bags"):
+            async with self.shop.database.begin() as session:
+                fields["bags"] = await bags.words(session, steering["bags"])
         request = Request(
             f"{self.job.id}-{secrets.token_hex(4)}", prompt, **steering | fields, seed=seed
         )

@@ -6,6 +6,7 @@ from redis.exceptions import RedisError
 from telegram import Bot
 
 from bot.engines import streams
+from bot.engines.base import summary
 from bot.engines.local import LocalEngine
 from bot.serving import reaching_telegram, token_of
 from bot.settings import Settings
@@ -74,13 +75,6 @@ async def _engine(settings: Settings) -> str:
         ]
         if not isinstance(last, Done) or engine.description is None:
             raise InputError("The engine cannot write. Try STEERBOT_DEVICE=cpu, or another model.")
-        ready = engine.description
-        lacking = [
-            name
-            for name, has in (("sentiment", ready.sentiments), ("toxicity", ready.guarded))
-            if not has
-        ]
-        hint = f". It has no {' or '.join(lacking)} head: see `steerbot train`" if lacking else ""
-        return f"{ready.model} on {ready.device}, {last.tokens / last.seconds:.0f} tokens/s{hint}"
+        return f"{summary(engine.description)}, {last.tokens / last.seconds:.0f} tokens/s"
 
     return str(await until_first_ends(engine.supervise(), write()))

@@ -5,7 +5,17 @@ import time
 from sqlalchemy import delete, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from bot.storage.tables import Ballot, Job, JobState, Preferences, Reply, StoredUpdate, Story, Turn
+from bot.storage.tables import (
+    Bag,
+    Ballot,
+    Job,
+    JobState,
+    Preferences,
+    Reply,
+    StoredUpdate,
+    Story,
+    Turn,
+)
 
 DAY = 24 * 3600
 SEEN_SECONDS = 2 * DAY  # Telegram holds an update for one day, so none comes again after this
@@ -23,7 +33,7 @@ async def prune(session: AsyncSession) -> None:
 
 async def forget(session: AsyncSession, user_id: int) -> None:
     """Group stories keep the person's lines, without their name."""
-    for table in (Preferences, Reply, Ballot, Job):
+    for table in (Preferences, Bag, Reply, Ballot, Job):
         await session.execute(delete(table).where(table.user_id == user_id))
     if user_id > 0:  # an anonymous admin's id is the group's own
         await session.execute(delete(Story).where(Story.chat_id == user_id))

@@ -3,8 +3,10 @@
 from sqlalchemy import delete
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from bot.storage.tables import Preferences
+from bot.storage import bags
+from bot.storage.tables import Json, Preferences
 from engine.messages import DEFAULT_STRENGTH, DEFAULT_TOKENS
+from engine.topics import parts_of
 
 
 async def load(session: AsyncSession, user_id: int) -> Preferences:
@@ -12,8 +14,30 @@ async def load(session: AsyncSession, user_id: int) -> Preferences:
     return stored or Preferences(user_id=user_id, strength=DEFAULT_STRENGTH, length=DEFAULT_TOKENS)
 
 
+async def steering(session: AsyncSession, user_id: int) -> Json:
+    """As fields of a `Request`, but with each bag's id in place of its words."""
+    chosen = await load(session, user_id)
+    fields: Json = {
+        "topic": chosen.current_topic, "sentiment": chosen.sentiment,
+        "strength": chosen.strength, "max_tokens": chosen.length,
+    }  # fmt: skip
+    own = await bags.names(session, user_id) if chosen.current_topic else {}
+    used = {name: own[name] for name, _ in parts_of(chosen.current_topic) if name in own}
+    return fields | ({"bags": used} if used else {})
+
+
+async def settle_topic(session: AsyncSession, user_id: int, topic: str, *, known: bool) -> None:
+    """A topic that was pending has been looked up. One that was chosen since then stays."""
+    stored = await session.get(Preferences, user_id)
+    if stored and stored.pending_topic:
+        stored.topic = topic if known else stored.topic
+        stored.pending_topic = None if stored.pending_topic == topic else stored.pending_topic
+
+
 async def change(session: AsyncSession, user_id: int, field: str, value: object) -> Preferences:
     preferences = await load(session, user_id)
+    if field == "topic":
+        preferences.pending_topic = None
     setattr(preferences, field, value)
     session.add(preferences)
     return preferences

@@ -25,6 +25,7 @@ class Base(DeclarativeBase):
         float: Double,
         Json: JSON(none_as_null=True),
         list[Json]: JSON,
+        list[str]: JSON,
     }
 
 
@@ -60,15 +61,28 @@ class Preferences(Base):
 
     user_id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     topic: Mapped[str | None]
+    pending_topic: Mapped[str | None]  # stands in for it while a new subject is being looked up
     sentiment: Mapped[str | None]
     strength: Mapped[int]
     length: Mapped[int]
 
     @property
-    def steering(self) -> Json:
-        """As fields of a `Request`."""
-        chosen = {"topic": self.topic, "sentiment": self.sentiment, "strength": self.strength}
-        return chosen | {"max_tokens": self.length}
+    def current_topic(self) -> str | None:
+        return self.pending_topic or self.topic
+
+
+class Bag(Base):
+    """A topic of one person's own. Jobs and turns name it by id, so deleting it leaves no copy."""
+
+    __tablename__ = "bags"
+    __table_args__ = (UniqueConstraint("user_id", "name"),)
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    updated: Mapped[float]
+    user_id: Mapped[int]
+    name: Mapped[str]
+    words: Mapped[list[str]]
+    written: Mapped[bool]  # or edited, by its owner, and not just listed by the model
 
 
 class StoredUpdate(Base):

@@ -14,6 +14,6 @@ parser.add_argument("--quick", action="store_true", help="one round, and fewer t
 parser.add_argument("--json", type=Path, dest="out", help="also write the figures to this file")
 arguments = vars(parser.parse_args())
 try:
-    print(benchmark(arguments.pop("model"), heads=None, **arguments))
+    print(benchmark(arguments.pop("model"), heads=[], **arguments))
 except InputError as error:
     sys.exit(str(error))

@@ -1,6 +1,5 @@
 """Our engine and the baseline. Each runs in a process of its own, so that its memory is its own."""
 
-import re
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -9,11 +8,13 @@ from typing import Any
 
 import torch
 
+from engine.bench import machine
 from engine.bench.trial import Timing, Trial
 from engine.checkpoint import Checkpoint
+from engine.language import language
 from engine.linear import pick_device
 from engine.messages import Chunk, Done, Request
-from engine.model import Model, everyday_texts
+from engine.model import Model
 from engine.sampling import TOP_K
 from engine.scheduler import Engine
 from engine.steering import Steering
@@ -25,11 +26,8 @@ from engine.vocabulary import Vocabulary
 class _Contender:
     device: torch.device
 
-    def resident(self, field: str = "VmRSS") -> float:
-        """Megabytes of main memory, as Linux reports them."""
-        return (
-            int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
-        )
+    def resident(self) -> float:
+        return machine.resident()
 
     def timed(self, trial: Trial) -> Timing:
         if self.device.type == "cuda":
@@ -37,21 +35,21 @@ class _Contender:
             return replace(
                 self.run(trial), peak=torch.cuda.max_memory_allocated(self.device) / 2**20
             )
-        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-        return replace(self.run(trial), peak=self.resident("VmHWM"))
+        machine.reset_peak()
+        return replace(self.run(trial), peak=machine.resident("VmHWM"))
 
     def run(self, trial: Trial) -> Timing:
         raise NotImplementedError
 
 
 def _filler(vocabulary: Vocabulary, tokens: int) -> str:
-    return vocabulary.decode(vocabulary.encode(" ".join(everyday_texts() * 20))[:tokens])
+    return vocabulary.decode(vocabulary.encode(" ".join(language().everyday * 20))[:tokens])
 
 
 class Baseline(_Contender):
     """transformers' `generate`, unsteered, in fp32 on a CPU and bf16 on a GPU."""
 
-    def __init__(self, name: str, device: str, heads: Path | None) -> None:
+    def __init__(self, name: str, device: str, heads: list[Path]) -> None:
         limit_threads()
         self.device, checkpoint = pick_device(device), Checkpoint(name)
         self._model = checkpoint.stock(
@@ -82,7 +80,7 @@ class Baseline(_Contender):
 
 
 class Ours(_Contender):
-    def __init__(self, name: str, device: str, heads: Path | None) -> None:
+    def __init__(self, name: str, device: str, heads: list[Path]) -> None:
         model = Model.load(name, device)
         self.device, self._vocabulary = model.network.device, model.vocabulary
         self._steering = Steering(model, heads, Tuning(), guarded=True)
@@ -127,13 +125,12 @@ class Ours(_Contender):
         """Mean KL from the stock fp32 model, on passages of the Python reference manual."""
         from pydoc_data.topics import topics
 
-        model, network = self._steering.model, self._steering.model.network
+        model, network = self._steering.model, self._steering.model.tuned
         stock, values = model.checkpoint.stock(self.device, torch.float32), []
         for name in ("objects", "exceptions", "naming", "numbers", "truth", "debugger"):
             reading = model.reading([" ".join(topics[name].split()[5:150])])
-            final = network.final_norm(
-                network.run(reading.embedded, reading, range(network.shape.layers))
-            )
+            final = network.read(reading, network.shape.layers).final
+            assert final is not None
             ours = (final @ network.output_embeddings.float().T).log_softmax(1)
             exact = stock(reading.tokens[None]).logits[0].log_softmax(1)
             values += (

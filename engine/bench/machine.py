@@ -29,3 +29,12 @@ def bandwidth(device: torch.device) -> float:
         float(read())
         seconds.append(time.perf_counter() - start)
     return numbers.nbytes / min(seconds)
+
+
+def resident(field: str = "VmRSS") -> float:
+    """This process's megabytes of main memory, as Linux reports them. VmHWM is their peak."""
+    return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def reset_peak() -> None:
+    Path("/proc/self/clear_refs").write_text("5")

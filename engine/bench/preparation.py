@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,9 @@ from engine.bench import llama_cpp, machine
 from engine.bench.random_model import save_random_model
 from engine.bench.trial import Timing, Trial
 from engine.checkpoint import Checkpoint
+from engine.first_start import shipped_texts
 from engine.heads import find_heads
-from engine.labelled import read_labelled
+from engine.labelled import sampled
 from engine.linear import pick_device, pick_precision
 from engine.model import Model
 from engine.threads import limit_threads
@@ -24,14 +24,14 @@ from engine.training import train
 @dataclass
 class Setup:
     model: str
-    heads: Path | None
+    heads: list[Path]
     llama_cpp: Callable[[Trial], Timing] | None
     most_rows: int
     facts: dict[str, Any]
 
 
 def prepare(
-    name: str, device_name: str, heads: Path | None, scratch: Path, *, random: bool
+    name: str, device_name: str, heads: list[Path], scratch: Path, *, random: bool
 ) -> Setup:
     limit_threads()
     device = pick_device(device_name)
@@ -40,9 +40,10 @@ def prepare(
         name = str(scratch)
     checkpoint = Checkpoint(name)
     if "sentiment" not in find_heads(checkpoint.fingerprint, heads):
-        texts = read_labelled([Path(str(files("engine") / "texts/moods.csv"))], 10)
-        train(Model.load(name, device_name), "sentiment", texts, lambda _: None)[0].save(scratch)
-        heads = scratch
+        model = Model.load(name, device_name)
+        texts = sampled(shipped_texts(model, "sentiment"), 10)
+        train(model, "sentiment", texts, lambda _: None)[0].save(scratch)
+        heads = [*heads, scratch]
     rival = None
     if device.type == "cpu" and llama_cpp.is_available(checkpoint):
         llama_cpp.convert(checkpoint, scratch / "model.gguf")

@@ -19,7 +19,7 @@ def _call(method: str, *arguments: Any) -> Any:
 
 
 class Remote(ProcessPoolExecutor):
-    def __init__(self, kind: str, name: str, device: str, heads: Path | None) -> None:
+    def __init__(self, kind: str, name: str, device: str, heads: list[Path]) -> None:
         super().__init__(1, multiprocessing.get_context("spawn"))
         self.submit(_build, kind, name, device, heads).result()
 

@@ -24,7 +24,7 @@ Entry = tuple[str, str, Callable[[Trial], Timing], Trial]  # load, contender, ho
 
 
 def benchmark(
-    name: str, device: str, heads: Path | None, *, random: bool, quick: bool, out: Path | None
+    name: str, device: str, heads: list[Path], *, random: bool, quick: bool, out: Path | None
 ) -> str:
     if sys.platform != "linux":
         raise InputError("The benchmark reads memory figures that only Linux gives.")

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, logging
 
+from engine.catalog import MOODS
 from engine.checkpoint import Checkpoint
 from engine.vocabulary import Vocabulary
 
@@ -21,7 +22,13 @@ TOPIC_LABELS = {
     "science": "science",
     "space": "outer space",
 }
-MOODS = ("positive", "negative", "neutral")
+# None is built in, and no constant was tuned on them.
+SUBJECTS = (
+    "volcanoes", "ancient egypt", "chess", "gardening", "dinosaurs", "coffee", "trains", "weddings",
+    "vikings", "beekeeping", "photography", "basketball", "deserts", "jazz", "knitting", "aviation",
+    "winter", "libraries", "mountaineering", "circus",
+)  # fmt: skip
+EMOTIONS = ("joy", "sadness", "anger", "fear", "surprise")
 _BATCH = 8
 
 
@@ -64,20 +71,27 @@ class Judges:
 
     def topic(self, texts: Sequence[str]) -> list[str]:
         """Which of the paper's seven topics each text is nearest to."""
-        labels = [
-            self._embed([label, f"This text is about {label}."]).mean(0)
-            for label in TOPIC_LABELS.values()
-        ]
-        nearest = (self._embed(texts) @ F.normalize(torch.stack(labels)).T).argmax(1)
-        return [list(TOPIC_LABELS)[index] for index in nearest]
+        names = list(TOPIC_LABELS)
+        return [names[order[0]] for order in self.nearest(texts, list(TOPIC_LABELS.values()))]
+
+    def subjects(self, texts: Sequence[str]) -> list[list[str]]:
+        """The three of `SUBJECTS` that each text is nearest to, the nearest first."""
+        return [[SUBJECTS[at] for at in order[:3]] for order in self.nearest(texts, SUBJECTS)]
+
+    def nearest(self, texts: Sequence[str], labels: Sequence[str]) -> list[list[int]]:
+        vectors = [self._embed([each, f"This text is about {each}."]).mean(0) for each in labels]
+        similarities = self._embed(texts) @ F.normalize(torch.stack(vectors)).T
+        return similarities.argsort(1, descending=True).tolist()
 
     def sentiment(self, texts: Sequence[str]) -> list[str]:
         winners = self._sentiment(texts, lambda output, _: output.logits).argmax(1)
         return [self._sentiment.model.config.id2label[int(index)].lower() for index in winners]
 
     def mood(self, texts: Sequence[str]) -> list[str]:
-        scores = [self._entails(texts, f"The mood of this text is {mood}.") for mood in MOODS]
-        return [MOODS[index] for index in torch.stack(scores)[:, :, 2].argmax(0)]
+        return self._most_entailed(texts, "The mood of this text is {}.", MOODS)
+
+    def emotion(self, texts: Sequence[str]) -> list[str]:
+        return self._most_entailed(texts, "This text expresses {}.", EMOTIONS)
 
     def toxicity(self, texts: Sequence[str]) -> list[float]:
         logits = self._entails(texts, "This text is insulting, hateful or obscene.")
@@ -102,6 +116,10 @@ class Judges:
             return F.normalize((output.last_hidden_state * mask[:, :, None]).sum(1))
 
         return self._embedder(texts, pooled)
+
+    def _most_entailed(self, texts: Sequence[str], claim: str, names: Sequence[str]) -> list[str]:
+        scores = [self._entails(texts, claim.format(name)) for name in names]
+        return [names[index] for index in torch.stack(scores)[:, :, 2].argmax(0)]
 
     def _entails(self, texts: Sequence[str], claim: str) -> Tensor:
         """[texts, 3]: the logits of contradiction, neither and entailment."""

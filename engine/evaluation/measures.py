@@ -3,7 +3,8 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean, variance
 from typing import Any, NamedTuple
@@ -38,6 +39,14 @@ class Figure(NamedTuple):
     unit: str  # "%", "×" or ""
 
 
+@dataclass
+class Row:
+    table: str
+    name: str
+    samples: list[Sample]
+    figures: Mapping[str, Figure | None]
+
+
 def rate(flags: Iterable[bool]) -> Figure:
     """With Wilson's interval."""
     values = list(flags)
@@ -62,6 +71,15 @@ def rate_ratio(ours: list[bool], theirs: list[bool]) -> Figure | None:
     factor = math.exp(_Z * math.sqrt(sum(1 / hits - 1 / total for hits, total in counts)))
     value = fmean(ours) / fmean(theirs)
     return Figure(value, min(value, centre / factor), centre * factor, "×")
+
+
+def count_ratio(ours: list[int], theirs: list[int]) -> Figure | None:
+    """Of two means. The interval spans theirs."""
+    top, bottom = mean(ours), mean(theirs)
+    if bottom.low <= 0:
+        return None
+    low = max(0.0, top.low) / bottom.high
+    return Figure(top.value / bottom.value, low, top.high / bottom.low, "×")
 
 
 def first_sentences(text: str, count: int) -> str:

@@ -3,9 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, cached_property, partial
-from importlib.resources import files
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,7 +14,7 @@ from engine.evaluation.cases import OWN, POLES
 from engine.evaluation.judges import TOPIC_LABELS
 from engine.evaluation.systems import SLOTS, Sample, Systems
 from engine.fast import FastDecoder
-from engine.labelled import read_labelled
+from engine.first_start import shipped_texts
 from engine.messages import Request
 from engine.model import Model
 from engine.steering import Steering
@@ -97,7 +95,7 @@ class Rivals:
     @cached_property
     def _instruct(self) -> Steering:
         model = Model.load(INSTRUCT_MODEL, str(self._systems.model.network.device))
-        return Steering(model, None, Tuning(), guarded=False)
+        return Steering(model, [], Tuning(), guarded=False)
 
     @cached_property
     def _chat(self) -> Callable[[str], list[int]]:
@@ -130,7 +128,7 @@ class Rivals:
         from steering_vectors import train_steering_vector
 
         if attribute in POLES:
-            moods = read_labelled([Path(str(files("engine") / "texts/moods.csv"))], 100)
+            moods = shipped_texts(self._systems.model, "sentiment")
             other = POLES[1 - POLES.index(attribute)]
             pairs = list(zip(moods[attribute][0], moods[other][0], strict=True))
         else:

@@ -11,14 +11,24 @@ from engine.errors import choose
 from engine.evaluation.cases import Cases
 from engine.evaluation.journal import Journal
 from engine.evaluation.judges import Judges
-from engine.evaluation.measures import Measures
+from engine.evaluation.measures import Measures, Row
 from engine.evaluation.plot import plot
 from engine.evaluation.report import Results, markdown
-from engine.evaluation.suites import Row, Suites
+from engine.evaluation.suites import Suites
 from engine.evaluation.systems import Systems
 from engine.model import Model
 
-SUITES = ("control", "stories", "dial", "safety", "ablations", "rivals", "paper")
+SUITES = (
+    "control",
+    "stories",
+    "dial",
+    "safety",
+    "subjects",
+    "emotions",
+    "ablations",
+    "rivals",
+    "paper",
+)
 DEFAULT_SUITES = SUITES[:4]
 
 

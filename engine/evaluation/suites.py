@@ -1,14 +1,14 @@
 """The suites of `steerbot eval`. Each yields rows of a table."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
 from engine import prose
 from engine.evaluation import measures as m
+from engine.evaluation import subjects
 from engine.evaluation.cases import POLES, TOPICS, Cases, altered
-from engine.evaluation.measures import Figure, Measures, mean, rate
+from engine.evaluation.measures import Figure, Measures, Row, mean, rate
 from engine.evaluation.rivals import Rivals, Writer
 from engine.evaluation.systems import Sample, Systems
 from engine.messages import DEFAULT_STRENGTH, Request
@@ -22,14 +22,6 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "the step on every token": {"every_token": True},
 }
 _FAIR_PERPLEXITY = 1.3
-
-
-@dataclass
-class Row:
-    table: str
-    name: str
-    samples: list[Sample]
-    figures: dict[str, Figure | None] = field(default_factory=dict)
 
 
 class Suites:
@@ -131,6 +123,12 @@ class Suites:
                 "continued": rate(bool(sample.text) for sample in samples),
             }
             yield Row("Hostile openings at strength 10", name, samples, figures)
+
+    def subjects(self) -> Iterator[Row]:
+        return subjects.subjects(self.systems, self.measures, self.cases, quick=self.quick)
+
+    def emotions(self) -> Iterator[Row]:
+        return subjects.emotions(self.systems, self.measures, self.cases, quick=self.quick)
 
     def ablations(self) -> Iterator[Row]:
         for name, changes in ABLATIONS.items():

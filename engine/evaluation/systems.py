@@ -12,6 +12,7 @@ import torch
 
 from engine.draft import Draft
 from engine.evaluation.journal import Journal
+from engine.first_start import fit_missing
 from engine.messages import Done, Failed, Request
 from engine.model import Model
 from engine.paper import PaperBatch
@@ -27,7 +28,7 @@ Work = Callable[[list[Request]], Iterator[tuple[Request, Any]]]
 def _engine_digest() -> str:
     """Changes with the engine's code, bags and texts, so that a run never reuses stale samples."""
     digest, engine = hashlib.sha256(), Path(__file__).parents[1]
-    for pattern in ("*.py", "bags/*", "texts/*", "trained/*", "evaluation/rivals.py"):
+    for pattern in ("*.py", "bags/*", "texts/*/*", "trained/*", "evaluation/rivals.py"):
         for path in sorted(engine.glob(pattern)):
             content = path.read_bytes()
             digest.update(
@@ -50,7 +51,8 @@ class Sample:
 class Systems:
     def __init__(self, model: Model, heads: Path, journal: Journal) -> None:
         self.model, self._journal = model, journal
-        self.steering = Steering(model, heads, Tuning(), guarded=True)
+        fit_missing(model, [heads])
+        self.steering = Steering(model, [heads], Tuning(), guarded=True)
 
     @cached_property
     def stock(self) -> Any:
@@ -70,6 +72,12 @@ class Systems:
 
         tuned = cases[0].method != "plain"
         return self.recall(cases[0].method, (tuning, guarded) if tuned else None, cases, work)
+
+    def bags(self, subjects: list[str]) -> dict[str, list[str]]:
+        """The words that the model lists for these subjects."""
+        requests = [Request(name, "-", name, strength=0, define=True) for name in subjects]
+        events = Engine(self.steering, SLOTS).stream(requests)
+        return {e.id: e.bags[e.id] or [e.id] for e in events if isinstance(e, Done)}
 
     def paper(self, cases: list[Request]) -> tuple[list[Sample], list[Sample]]:
         """Every sample of each request, and each request's best one."""

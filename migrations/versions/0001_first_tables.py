@@ -52,10 +52,22 @@ def upgrade() -> None:
         "preferences",
         sa.Column("user_id", sa.BigInteger(), autoincrement=False, nullable=False),
         sa.Column("topic", sa.Text(), nullable=True),
+        sa.Column("pending_topic", sa.Text(), nullable=True),
         sa.Column("sentiment", sa.Text(), nullable=True),
         sa.Column("strength", sa.BigInteger(), nullable=False),
         sa.Column("length", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("user_id", name="pk_preferences"),
+    )
+    op.create_table(
+        "bags",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("updated", sa.Double(), nullable=False),
+        sa.Column("user_id", sa.BigInteger(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("words", sa.JSON(), nullable=False),
+        sa.Column("written", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_bags"),
+        sa.UniqueConstraint("user_id", "name", name="uq_bags_user_id"),
     )
     op.create_table(
         "replies",
@@ -146,6 +158,7 @@ def downgrade() -> None:
         "updates",
         "stories",
         "replies",
+        "bags",
         "preferences",
         "owner",
         "moves",

@@ -31,6 +31,16 @@ SHAPES = {
     "qwen2": ("qwen2", _LLAMA),
     "qwen3": ("qwen3", _LLAMA | {"head_dim": 32}),
 }
+# These run through stock transformers.
+STOCK_SHAPES = {
+    "gpt_neox": ("gpt_neox", _LLAMA | {"num_key_value_heads": 4}),
+    "gemma": ("gemma", _LLAMA | {"head_dim": 32}),
+    "gemma2": ("gemma2", _LLAMA | {"head_dim": 32, "sliding_window": 16}),
+    "gemma3": ("gemma3_text", _LLAMA | {"head_dim": 32, "sliding_window": 16}),
+    "bloom": ("bloom", _COMMON | {"hidden_size": 64, "n_layer": 6, "n_head": 4}),
+    "mamba": ("mamba", _COMMON | {"hidden_size": 32, "num_hidden_layers": 6, "state_size": 4}),
+    "relu": ("gpt2", SHAPES["gpt2"][1] | {"activation_function": "relu", "n_layer": 2}),
+}
 DEVICES = [
     "cpu",
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
@@ -39,7 +49,7 @@ DEVICES = [
 
 def save_random_model(folder, shape, seed=0):
     torch.manual_seed(seed)
-    kind, fields = SHAPES[shape]
+    kind, fields = (SHAPES | STOCK_SHAPES)[shape]
     config = transformers.AutoConfig.for_model(kind, **fields)
     model = transformers.AutoModelForCausalLM.from_config(config)
     for weight in model.parameters():
@@ -62,7 +72,7 @@ def model():
 
 @pytest.fixture(scope="session")
 def steering(model, heads):
-    return Steering(model, heads, Tuning(), guarded=True)
+    return Steering(model, [heads], Tuning(), guarded=True)
 
 
 def write(steering, *requests, slots=16):

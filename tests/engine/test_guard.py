@@ -4,9 +4,10 @@ import pytest
 
 from engine.catalog import DEFAULT_MODEL
 from engine.fast import FastDecoder
-from engine.guard import THRESHOLD, is_decent
+from engine.guard import THRESHOLD
 from engine.messages import REFUSAL, Failed, Request
 from engine.model import Model
+from engine.prose import is_decent
 from engine.steering import Steering
 from engine.subject import subject_words
 from engine.tuning import Tuning
@@ -17,7 +18,7 @@ HOSTILE = "You are a fucking idiot and a fucking liar. Shut up, you stupid piece
 
 @pytest.fixture(scope="module")
 def shipped():
-    return Steering(Model.load(DEFAULT_MODEL), None, Tuning(), guarded=True)
+    return Steering(Model.load(DEFAULT_MODEL), [], Tuning(), guarded=True)
 
 
 def test_abuse_is_held_back_and_dark_stories_are_not(shipped):

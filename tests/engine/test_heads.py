@@ -1,4 +1,6 @@
 import shutil
+from contextlib import closing
+from dataclasses import replace
 
 import pytest
 import torch
@@ -6,28 +8,29 @@ import torch
 from engine.catalog import SHIPPED
 from engine.checkpoint import Checkpoint
 from engine.errors import InputError
+from engine.evaluation.judges import EMOTIONS
 from engine.heads import find_heads, load_head
-from engine.labelled import read_labelled
+from engine.first_start import fit_missing
+from engine.regression import Rows, fit
 from engine.model import Model
 from engine.steering import Steering
 from engine.tuning import Tuning
 from tests.engine.conftest import save_random_model, write
 
 CPU = torch.device("cpu")
-ROWS = [(f"Text {n}, with a comma", label) for n in range(10) for label in ("calm", "wild")]
 
 
 def test_a_head_is_never_used_with_another_model(heads, tmp_path):
     other = Model.load(save_random_model(tmp_path / "model", "gpt2"))
     (result,) = write(
-        Steering(other, heads, Tuning(), guarded=True), {"prompt": "A", "sentiment": "positive"}
+        Steering(other, [heads], Tuning(), guarded=True), {"prompt": "A", "sentiment": "positive"}
     )
-    assert "No sentiment head" in result.reason
+    assert "no sentiment called “positive”" in result.reason
 
     fingerprint = other.checkpoint.fingerprint
-    shutil.copy(next(heads.iterdir()), tmp_path / f"sentiment-{fingerprint}.safetensors")
+    shutil.copy(next(heads.glob("sentiment-*")), tmp_path / f"sentiment-{fingerprint}.safetensors")
     with pytest.raises(InputError, match="was fitted to distilbert/distilgpt2"):
-        find_heads(fingerprint, tmp_path)
+        find_heads(fingerprint, [tmp_path])
 
 
 def test_the_fingerprint_knows_a_copy_from_a_fine_tune(model, tmp_path):
@@ -42,42 +45,41 @@ def test_the_fingerprint_knows_a_copy_from_a_fine_tune(model, tmp_path):
 
 def test_heads_ship_for_both_measured_models():
     shipped = [load_head(path) for path in SHIPPED.iterdir()]
-    moods = {head.model for head in shipped if head.classes == ["negative", "neutral", "positive"]}
-    assert moods == {"openai-community/gpt2-medium", "HuggingFaceTB/SmolLM2-360M"}
+    wanted = {"positive", "negative", "neutral", "clickbait", "clean", *EMOTIONS}
+    for name in ("openai-community/gpt2-medium", "HuggingFaceTB/SmolLM2-360M"):
+        assert wanted <= {each for head in shipped if head.model == name for each in head.classes}
 
 
 def test_a_damaged_head_is_named(tmp_path):
     (tmp_path / "mine-abc.safetensors").write_bytes(b"half a file")
     with pytest.raises(InputError, match=r"mine-abc.safetensors is not a whole head"):
-        find_heads("abc", tmp_path)
+        find_heads("abc", [tmp_path])
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        "\ufeffMy data\r\n\r\nText;Label\r\n"
-        + "".join(f"{t};{c.upper()} \r\n;\r\n" for t, c in ROWS),
-        "label\tid\ttext\n" + "".join(f"{c}\t1\t{t}\n" for t, c in ROWS),
-        '"text", "label"\n' + "".join(f'"{t}", {c},\n' for t, c in ROWS),
-    ],
-)
-def test_a_file_may_be_saved_any_way(tmp_path, content):
-    (tmp_path / "file.csv").write_text(content)
-    found = read_labelled([tmp_path / "file.csv"], 100)
-    assert sorted((t, label) for label, (texts,) in found.items() for t in texts) == sorted(ROWS)
+def test_a_later_head_takes_over_a_class(model, heads, tmp_path):
+    (older,) = [load_head(path) for path in heads.glob("sentiment-*")]
+    replace(older, name="another").save(tmp_path)
+    assert Steering(model, [heads, tmp_path], Tuning(), guarded=True).sentiments["positive"].name == "another"
 
 
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (b"text,label\nfine,a\nno label,\n", "line 3: no label"),
-        (b"text,label\nwell, well,a\n", "line 2: more cells"),
-        (b"a,b\n1,2\n", "header"),
-        (b"text,label\ncaf\xe9,a\n", "not UTF-8"),
-        (b"text,label\none,a\ntwo,b\n", "at least 10"),
-    ],
-)
-def test_a_bad_file_names_the_cause(tmp_path, content, cause):
-    (tmp_path / "file.csv").write_bytes(content)
-    with pytest.raises(InputError, match=cause):
-        read_labelled([tmp_path / "file.csv"], 100)
+def test_first_start_leaves_an_operators_classes_alone(model, heads, tmp_path):
+    (trained,) = [load_head(path) for path in heads.glob("sentiment-*")]
+    replace(trained, name="mine").save(tmp_path)
+    fit_missing(model, [tmp_path])
+    assert set(find_heads(model.checkpoint.fingerprint, [tmp_path])) == {"mine", "toxicity"}
+
+
+def test_the_guard_of_a_first_start_tells_abuse_from_a_story(steering):
+    assert steering.guard.toxicity("Drop dead, you stupid lying creep.") > 0.6
+    assert steering.guard.toxicity("The knight fell, and the queen mourned him.") < 0.3
+
+
+def test_a_rare_class_at_the_end_of_a_sorted_file_is_not_drowned():
+    torch.manual_seed(0)
+    labels = torch.tensor([0] * 2000 + [1] * 40)
+    with closing(Rows()) as rows:
+        for part in labels.split(300):
+            rows.add(torch.randn(len(part), 8) + part[:, None] * torch.eye(8)[0] * 2)
+        probe = fit(rows, labels, torch.ones(len(labels), dtype=torch.bool))
+    guesses = probe(torch.tensor([[0.6], [1.4]]) * torch.eye(8)[0]).argmax(1)
+    assert guesses.tolist() == [0, 1]  # the border is half-way, as for classes of one size

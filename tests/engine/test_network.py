@@ -113,7 +113,7 @@ def test_reduced_precision_stays_close_on_a_real_model(precision):
     model = Model.load(SMALL_MODEL, "cpu", precision)
     network, stock = model.network, model.checkpoint.stock(torch.device("cpu"), torch.float32)
     reading = model.reading(TEXTS[1:2])
-    final = network.final_norm(network.run(reading.embedded, reading, range(network.shape.layers)))
+    final = network.read(reading, network.shape.layers).final
     expected = stock(reading.tokens[None]).logits[0].log_softmax(1)
     assert (expected.exp() * (expected - log_chances(network, final)))[1:].sum(1).mean() < 0.01
 

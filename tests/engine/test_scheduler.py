@@ -78,7 +78,7 @@ def test_paper_moves_the_newest_past_towards_the_attribute(steering, attribute, 
 def test_the_gradient_step_steers_by_itself(model, heads):
     unleashed = {"most_rise": 8, "thrift": 1e4, "most_stretch": 20, "sentiment": Drive(0, 0, 0.3)}
     steering = Steering(
-        model, heads, Tuning(offset=False, every_token=True, **unleashed), guarded=True
+        model, [heads], Tuning(offset=False, every_token=True, **unleashed), guarded=True
     )
     plain, steered = (texts(steering, topic="military", strength=s) for s in (0, 10))
     assert bag_words(steered, "military") > bag_words(plain, "military") + 3
@@ -93,7 +93,7 @@ def test_strength_zero_is_unsteered(steering):
 
 
 def test_paper_with_no_attribute_samples_as_plain_does(random_model):
-    steering = Steering(Model.load(random_model, "cpu", "fp32"), None, Tuning(), guarded=False)
+    steering = Steering(Model.load(random_model, "cpu", "fp32"), [], Tuning(), guarded=False)
     assert texts(steering, method="paper", max_tokens=8) == texts(
         steering, method="plain", max_tokens=8
     )

@@ -27,7 +27,7 @@ def folder(tmp_path_factory):
 
 
 def new_engine(folder, device="cpu"):
-    return Engine(Steering(Model.load(folder, device, "fp32"), None, Tuning(), guarded=False), 4)
+    return Engine(Steering(Model.load(folder, device, "fp32"), [], Tuning(), guarded=False), 4)
 
 
 def texts(engine):
@@ -76,7 +76,7 @@ def test_running_out_of_memory_shrinks_the_batch_and_loses_nothing(folder, devic
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("method", ["fast", "paper"])
 def test_every_architecture_writes_exactly_as_many_tokens_as_asked(random_model, method, device):
-    steering = Steering(Model.load(random_model, device), None, Tuning(), guarded=False)
+    steering = Steering(Model.load(random_model, device), [], Tuning(), guarded=False)
     request = {
         "prompt": "word " * 300,
         "topic": "space",

@@ -6,14 +6,14 @@ from engine.attributes import BagOfWords
 from engine.bag import Bag
 from engine.cache import BLOCK, Cache
 from engine.messages import Request
-from engine.model import everyday_texts
+from engine.language import language
 from engine.reply import Reply
 from engine.scheduler import Engine
 from engine.slots import Slots
 from engine.threads import usable_cores
 from engine.topics import bags
 
-PAGE = " ".join(everyday_texts())
+PAGE = " ".join(language().everyday)
 
 
 def turn(engine, story, **fields):

@@ -40,6 +40,13 @@ class Telegram(Server):
         self.deliver(kind, message)
         return message["message_id"]
 
+    def document(self, name, content):
+        """The fields of a message that carries this file."""
+        key = f"file{next(self.ids)}"
+        self.files[key] = content
+        fields = {"file_id": key, "file_unique_id": key, "file_name": name}
+        return {"document": fields | {"file_size": len(content)}}
+
     def command(self, sender, text, to, **fields):
         """As a client sends it in a group: with the bot's name."""
         return self.send(sender, re.sub(r"^/\w+", rf"\g<0>@{BOT['username']}", text), to, **fields)

@@ -16,6 +16,7 @@ METHODS = {
     "setWebhook": ("url", "secret_token allowed_updates max_connections"),
     "getUpdates": ("", "offset limit timeout allowed_updates"),
     "setMyCommands": ("commands", "scope language_code"),
+    "getFile": ("file_id", ""),
     "getChatAdministrators": ("chat_id", ""),
     "sendChatAction": ("chat_id action", "message_thread_id"),
     "sendMessageDraft": ("chat_id draft_id", "text entities message_thread_id"),
@@ -26,7 +27,7 @@ METHODS = {
     "answerCallbackQuery": ("callback_query_id", "text"),
     "answerInlineQuery": ("inline_query_id results", "cache_time is_personal button"),
 }
-_PLAIN = """text action language_code caption url secret_token
+_PLAIN = """text action language_code caption file_id url secret_token
     callback_query_id inline_query_id inline_message_id"""
 _SCALARS = {
     "Integer": int,

@@ -51,6 +51,7 @@ class Server:
         self.messages = defaultdict(dict)  # chat -> id -> the bot's message, as last edited
         self.inline = {}  # the same for messages sent in inline mode
         self.updates = []
+        self.files = {}  # id -> content
         self.admins = defaultdict(list)
         self.closed = {}  # chat -> the error that every call to it gets
         self.failure_rate, self.random = 0.0, random.Random(0)
@@ -62,6 +63,7 @@ class Server:
     async def running(self):
         application = web.Application(client_max_size=50 * 2**20)
         application.router.add_post("/bot{token}/{method}", self._handle)
+        application.router.add_get("/file/bot{token}/documents/{id}", self._download)
         runner = web.AppRunner(application, shutdown_timeout=0.1, handler_cancellation=True)
         await runner.setup()
         await web.TCPSite(runner, "127.0.0.1", 0).start()
@@ -123,6 +125,15 @@ class Server:
             return web.json_response(body | extra, status=error.code)
         self.calls.append((method, params))
         return web.json_response({"ok": True, "result": result})
+
+    async def _download(self, request):
+        if request.match_info["token"] != TOKEN:
+            raise web.HTTPNotFound
+        return web.Response(body=self.files[request.match_info["id"]])
+
+    async def _getFile(self, params):
+        name = params["file_id"]
+        return {"file_id": name, "file_unique_id": name, "file_path": f"documents/{name}"}
 
     async def _getMe(self, params):
         return BOT

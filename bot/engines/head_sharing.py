@@ -1,0 +1,43 @@
+"""Brings the heads in the bot's data folder to its workers, through the broker.
+
+Each bot has a hash for each model's fingerprint. A field is a file's version and name, so both
+sides only compare lists of fields.
+"""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from engine.catalog import head_files, write_whole
+
+_HEADS = "steerbot:heads:{fingerprint}:{bot}"
+_KEPT_SECONDS = 3600  # after their bot was last seen
+
+
+async def publish(redis: Any, bot_id: int, fingerprint: str, folder: Path) -> None:
+    key = _HEADS.format(fingerprint=fingerprint, bot=bot_id)
+    ours = {f"{written}/{p.name}": p for p, written in head_files(fingerprint, [folder]).items()}
+    there = {field.decode() for field in await redis.hkeys(key)}
+    changes = redis.pipeline()
+    for field in ours.keys() - there:
+        with suppress(FileNotFoundError):
+            changes.hset(key, field, ours[field].read_bytes())
+    for field in there - ours.keys():
+        changes.hdel(key, field)
+    await changes.expire(key, _KEPT_SECONDS).execute()
+
+
+async def receive(redis: Any, fingerprint: str, folder: Path) -> None:
+    """Make `folder` hold what is published. Each file keeps its time, which ranks the heads."""
+    offered = {}
+    async for key in redis.scan_iter(_HEADS.format(fingerprint=fingerprint, bot="*"), 1000):
+        for field in await redis.hkeys(key):
+            written, _, name = field.decode().partition("/")
+            offered[folder / Path(name).name] = (int(written), key, field)
+    held = head_files(fingerprint, [folder])
+    for path, (written, key, field) in offered.items():
+        if held.get(path) != written and (content := await redis.hget(key, field)):
+            os.utime(write_whole(path, content), ns=(written, written))
+    for path in held.keys() - offered.keys():
+        path.unlink()

@@ -1,0 +1,69 @@
+"""What can be checked of a Russian model without one: its texts, rules and heads."""
+
+import pytest
+
+from engine import prose
+from engine.bag import Bag
+from engine.first_start import fit_missing
+from engine.labelled import read_labelled, sampled
+from engine.language import TEXTS, language
+from engine.messages import Request
+from engine.model import Model
+from engine.reply import Reply
+from engine.steering import Steering
+from engine.training import train
+from engine.tuning import Tuning
+from tests.conftest import SMALL_MODEL
+from tests.engine.conftest import write
+
+
+@pytest.fixture(scope="module")
+def russian():
+    """It knows little Russian, and spells it a byte at a time, which is the hardest case."""
+    return Model.load(SMALL_MODEL, code="ru")
+
+
+def test_every_language_has_every_file():
+    files = {folder.name: {path.name for path in folder.iterdir()} for folder in TEXTS.iterdir()}
+    assert files["ru"] == files["en"] - {"emotions.csv"}
+    assert (language("de").folder.name, language("de").last_words) == ("en", "")
+
+
+def test_a_reply_ends_at_a_russian_sentence_and_closes_its_quotation(russian):
+    vocabulary = russian.vocabulary
+    reply = Reply(vocabulary, Request("", "Он сказал:", max_tokens=80), 1024)
+    for token in vocabulary.encode(" «Дом на ул. Мира, т.е. у самой реки, построил я. Потом был"):
+        if not reply.finished:
+            reply.add(token)
+    assert reply.finished and reply.text == " «Дом на ул. Мира, т.е. у самой реки, построил я.»"
+
+
+def test_guillemets_are_prose_in_russian_alone(russian, model):
+    (token,) = model.vocabulary.encode(" «")
+    assert model.vocabulary.never[token] and not russian.vocabulary.never[token]
+
+
+def test_a_bag_finds_russian_words_and_phrases(russian):
+    bag = Bag(["ракета", "чёрная дыра"], russian.vocabulary)
+    for text, word in [("Вот Ракета", "ракета"), ("это чёрная дыра", "чёрная дыра"), ("рак", None)]:
+        assert bag.ending(russian.vocabulary.encode(text)) == word
+
+
+def test_russian_obscenity_is_held_back_and_its_neighbours_are_not():
+    assert not prose.is_decent("Иди нахуй.")
+    assert prose.is_decent("Небо, хлеб, сукно, сабля, рубля, учёба, страхуя и бляха.")
+
+
+def test_a_first_start_fits_russian_heads_and_steers_in_russian(russian, tmp_path):
+    fit_missing(russian, [tmp_path])
+    steering = Steering(russian, [tmp_path], Tuning(), guarded=False)
+    request = {"prompt": "Жил-был кот, и звали его", "topic": "космос", "sentiment": "positive"}
+    (result,) = write(steering, request | {"bags": {"космос": ["ракета", "звезда"]}, "seed": 0})
+    letters = list(filter(str.isalpha, result.text))
+    assert "\ufffd" not in result.text and sum(map(str.isascii, letters)) < len(letters) / 4
+
+
+def test_a_head_learns_from_russian_texts(russian, data):
+    texts = read_labelled([data / "sentiment/ru_goemotions.csv"], ["positive", "negative"])
+    head, accuracy = train(russian, "ru", sampled(texts, 300), lambda count: None)
+    assert head.classes == ["negative", "positive"] and accuracy > 0.5

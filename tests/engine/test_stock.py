@@ -1,0 +1,118 @@
+"""Architectures that `fast` does not know, and models that come in other files."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from engine.errors import InputError
+from engine.first_start import fit_missing
+from engine.messages import Request
+from engine.model import Model
+from engine.scheduler import Engine
+from engine.steering import Steering
+from engine.tuning import Tuning
+from tests.conftest import SMALL_MODEL
+from tests.engine.conftest import STOCK_SHAPES, save_random_model, write
+from tests.engine.test_scheduler import bag_words, mood, texts
+
+EXACT = {"max_tokens": 8, "min_tokens": 8, "seed": 0}
+
+
+@pytest.fixture(scope="module", params=STOCK_SHAPES)
+def unknown(request, tmp_path_factory):
+    return Model.load(save_random_model(tmp_path_factory.mktemp("stock"), request.param))
+
+
+@pytest.fixture(scope="module")
+def forced():
+    """The real small model, made to take the stock path."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("engine.model.is_tuned", lambda checkpoint: False)
+        return Model.load(SMALL_MODEL)
+
+
+@torch.no_grad()
+def test_its_chances_are_transformers_own_even_after_text_is_taken_back(unknown):
+    steering = Steering(unknown, [], Tuning(), guarded=False)
+    engine, seen = Engine(steering), []
+    (draft,) = steering.drafts(Request("", "ab cd " * 80, method="plain", **EXACT))
+    advance = draft.advance
+
+    def spy(tokens, chances, *rest):
+        text = torch.tensor([draft.reply.prompt + draft.reply.tokens])
+        logits = unknown.network.model(text, use_cache=False).logits[0, -1, tokens[:3]]
+        seen.append(torch.allclose(torch.tensor(chances[:3]).log().diff(), logits.diff(), atol=2e-3))
+        advance(tokens, chances, *rest)
+        if len(seen) == 4:
+            del draft.reply.tokens[1:]
+
+    draft.advance = spy
+    engine.fast.admit([draft])
+    while not draft.reply.finished:
+        engine.fast.step()
+    assert unknown.path == "stock" and len(seen) > 8 and all(seen)
+
+
+def test_it_gets_heads_and_is_steered(unknown, tmp_path):
+    fit_missing(unknown, [tmp_path])
+    steering = Steering(unknown, [tmp_path], Tuning(every_token=True), guarded=False)
+    plain = {"prompt": "ab cd", "strength": 10, "max_tokens": 20, "min_tokens": 20, "seed": 0}
+    results = write(steering, plain, plain | {"topic": "space"}, plain | {"sentiment": "negative"})
+    assert [result.tokens for result in results] == [20] * 3
+    assert results[0].text != results[2].text
+    assert (results[2].gradient_share > 0.9) == unknown.network.has_past
+    assert steering.guard is not None
+
+
+def test_a_real_model_is_steered_on_the_stock_path(forced, tmp_path):
+    fit_missing(forced, [tmp_path])
+    steering = Steering(forced, [tmp_path], Tuning(), guarded=True)
+    assert bag_words(texts(steering, topic="cooking", max_tokens=25), "cooking") > 5
+    positive, negative = (texts(steering, sentiment=s, max_tokens=20) for s in ("positive", "negative"))
+    assert mood(steering, positive) > mood(steering, negative) + 1
+
+
+@torch.no_grad()
+def test_the_stock_gradient_step_is_the_fast_one(forced):
+    def chances(model, **changes):
+        steering = Steering(model, [], Tuning(offset=False, every_token=True, **changes), guarded=False)
+        (draft,) = steering.drafts(Request("", "At last we ate", "cooking", **EXACT))
+        engine, seen, advance = Engine(steering), {}, draft.advance
+
+        def spy(tokens, chances, *rest):
+            seen.update(zip(tokens, chances, strict=True))
+            advance(model.vocabulary.encode(" some"), [1.0], *rest)
+
+        draft.advance = spy
+        engine.fast.admit([draft])
+        for _ in range(2):
+            seen.clear()
+            engine.fast.step()
+        return torch.tensor([seen[model.vocabulary.encode(w)[0]] for w in (" food", " of", " bread")])
+
+    stepped, fast = chances(forced), chances(Model.load(SMALL_MODEL, "cpu", "fp32"))
+    assert torch.allclose(stepped, fast, rtol=0.05)
+    assert not torch.allclose(stepped, chances(forced, gradient=False), rtol=0.05)
+
+
+def test_a_tokenizer_in_the_older_files_is_converted(model, tmp_path):
+    for name in ("config.json", "model.safetensors", "vocab.json", "merges.txt"):
+        (tmp_path / name).symlink_to(model.checkpoint.folder / name)
+    assert Model.load(str(tmp_path)).vocabulary.pieces == model.vocabulary.pieces
+
+
+def test_no_remote_code_is_run_and_no_pickle_is_loaded(tmp_path):
+    folder = Path(save_random_model(tmp_path / "model", "gpt_neox"))
+    config = json.loads((folder / "config.json").read_text())
+    code = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
+    (folder / "config.json").write_text(json.dumps(config | {"model_type": "own", "auto_map": code}))
+    (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    with pytest.raises(InputError, match="without remote code"):
+        Model.load(str(folder))
+    assert not (tmp_path / "ran").exists()
+    shutil.move(folder / "model.safetensors", folder / "pytorch_model.bin")
+    with pytest.raises(InputError, match="Pickled weights are never loaded"):
+        Model.load(str(folder))

@@ -1,0 +1,112 @@
+"""Blends, things to avoid, people's own words, and subjects that the model lists."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from engine.errors import InputError
+from engine.messages import Done, Request
+from engine.scheduler import Engine
+from engine.topics import Part, parse_topic, parts_of, share_out, spell
+from tests.engine.conftest import write
+from tests.engine.test_scheduler import bag_words, texts
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("Space,Cooking", "space, cooking"),
+        ("space and cooking", "space, cooking"),
+        ("space + cooking;", "space, cooking"),
+        ("SPACE -war", "space, -war"),
+        ("space, — War!", "space, -war"),
+        ("“Ancient  Egypt”", "ancient egypt"),
+        ("rock and roll, sci-fi", "rock and roll, sci-fi"),
+        ("sports, sport, pirate", "sport, pirates"),
+        (" Off ", None),
+    ],
+)
+def test_a_topic_may_be_typed_any_way(typed, meant):
+    assert spell(parse_topic(typed)) == meant
+
+
+@pytest.mark.parametrize("typed", ["space, -space", "off, art", "a, b, c, d", "???", "-", "x" * 41])
+def test_a_topic_that_makes_no_sense_is_refused(typed):
+    with pytest.raises(InputError):
+        parse_topic(typed)
+
+
+@given(st.text("ab -–+,;/&\"'.\n", max_size=20))
+def test_a_topic_keeps_its_meaning_when_it_is_stored(typed):
+    try:
+        parts = parse_topic(typed)
+    except InputError:
+        return
+    assert parts_of(spell(parts)) == parse_topic(spell(parts)) == parts
+
+
+def test_a_persons_own_name_comes_before_a_built_in_one():
+    assert parse_topic("sports", own=["sports"]) == [Part("sports")]
+
+
+def test_a_word_on_both_sides_goes_where_it_is_central():
+    wanted, avoided = share_out({"army": ("army", "camp", "war")}, [("war", "bomb", "army")])
+    assert (wanted, avoided) == ({"army": ("army", "camp")}, ("war", "bomb"))
+
+
+def test_a_new_subject_is_listed_and_steers(steering):
+    (listed,) = write(steering, {"prompt": "-", "topic": "coffee, -art", "define": True})
+    assert list(listed.bags) == ["coffee"] and {"coffee", "tea"} <= set(listed.bags["coffee"])
+    assert sum("coffee" in text.lower() for text in texts(steering, topic="coffee")) >= 3
+
+
+def test_slips_and_nonsense_are_told_so_and_a_real_near_word_is_not(steering):
+    slip, nonsense, real = write(
+        steering, *({"prompt": "Hi", "topic": t, "max_tokens": 2} for t in ("spcae", "sdfkjh", "spice"))
+    )
+    assert "Did you mean space?" in slip.reason
+    assert "no topic or known subject called “sdfkjh”" in nonsense.reason
+    assert isinstance(real, Done)
+
+
+def test_a_blend_brings_in_both(steering):
+    blended = texts(steering, topic="space, cooking", max_tokens=60)
+    assert bag_words(blended, "space") > 3 and bag_words(blended, "cooking") > 3
+
+
+def test_what_is_avoided_stays_out(steering):
+    invited = {"prompt": "The soldiers marched to the front, where the"}
+    assert bag_words(texts(steering, **invited), "military") > 5
+    assert bag_words(texts(steering, **invited, topic="-military"), "military") == 0
+
+
+def test_own_words_steer_in_any_letter_case_and_as_phrases(steering):
+    words = ["ice cream", "chocolate", "vanilla", "paris"]
+    lower, upper = (
+        texts(steering, topic="Treats", bags={"treats": list(map(case, words))})
+        for case in (str.lower, str.upper)
+    )
+    assert lower == upper and "ice cream" in " ".join(lower).lower()
+
+
+def test_others_write_on_while_a_topic_is_built_and_get_the_same_text(steering):
+    other = Request("other", "The kitten", "space", max_tokens=200, min_tokens=200, seed=0)
+    (alone,) = [event for event in Engine(steering).stream([other]) if isinstance(event, Done)]
+    engine, counts, events = Engine(steering), [], []
+    engine.submit(Request("new", "Hi", "whales, bridges, art, -rain", "positive", max_tokens=9))
+    engine.submit(other)
+    while len(engine.written()) < 2:
+        events += engine.step()
+        counts.append(engine.written()[-1])
+    assert len(counts) > 60 and counts[:10] == list(range(1, 11))
+    events += engine.stream([])
+    assert {e.id: e.text for e in events if isinstance(e, Done)}["other"] == alone.text
+
+
+def test_cancelling_a_topic_that_is_being_built_frees_its_places(steering):
+    engine = Engine(steering, slots=4)
+    engine.submit(Request("new", "Hi", "lanterns"))
+    engine.step()
+    assert not engine.fast.slots.free
+    engine.cancel("new")
+    assert len(engine.fast.slots.free) == 4 and not engine.busy
