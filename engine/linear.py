@@ -1,5 +1,6 @@
 """Products with frozen weight matrices, in the precision that suits the device."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -13,6 +14,7 @@ Precision = Literal["fp32", "bf16", "fp16", "int8", "int8-split", "int8-weights"
 Product = Callable[[Tensor], Tensor]
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_FBGEMM = "linear_with_input_q_dq_qweight_dq_output_fp32"  # torch means to remove it some day
 
 
 def pick_device(name: str) -> torch.device:
@@ -29,9 +31,10 @@ def pick_precision(device: torch.device) -> Precision:
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
         return "int8-weights"
-    if not torch.backends.mkldnn.is_available():
-        return "int8-weights"
-    return "int8" if torch.cpu._is_vnni_supported() else "int8-split"
+    if torch.cpu._is_vnni_supported() and torch.backends.mkldnn.is_available():
+        return "int8"
+    has_fbgemm = "fbgemm" in torch.backends.quantized.supported_engines
+    return "int8-split" if has_fbgemm and hasattr(torch.ops.quantized, _FBGEMM) else "int8-weights"
 
 
 class Linear:
@@ -115,14 +118,13 @@ class _Int8:
     """
 
     REACH = 127  # activations are rounded to whole numbers from -REACH to REACH
-    MIDDLE = 128  # and this is added
-    ZERO = 128  # the digit that then stands for 0
+    ZERO = 128  # and this is added
 
     def __init__(self, weight: Tensor, scale: Tensor, shrink: Tensor) -> None:
         self.packed = torch.ops.onednn.qlinear_prepack(weight, None)
         self.scale, self.shrink = scale / self.REACH, shrink
         self.zero_points = torch.zeros(len(weight), dtype=torch.long)
-        self.middle = torch.tensor(self.MIDDLE + 0.5)  # the half makes truncation round
+        self.middle = torch.tensor(self.ZERO + 0.5)  # the half makes truncation round
         self.bias: Tensor | None = None
         sums = self._multiply(torch.ones(1, len(shrink), dtype=torch.uint8))[0]
         self.bias = sums * -self.ZERO
@@ -131,10 +133,7 @@ class _Int8:
         x = x * self.shrink
         span = x.abs().amax(1, keepdim=True)  # a row of zeros gives any levels, and then times 0
         levels = torch.addcdiv(self.middle, x, span, value=self.REACH).to(torch.int16)
-        return self._product(levels).mul_(span)
-
-    def _product(self, levels: Tensor) -> Tensor:
-        return self._multiply(levels.to(torch.uint8))
+        return self._multiply(levels.to(torch.uint8)).mul_(span)
 
     def _multiply(self, x: Tensor) -> Tensor:
         y: Tensor = torch.ops.onednn.qlinear_pointwise.default(
@@ -144,18 +143,31 @@ class _Int8:
         return y
 
 
-class _Int8Split(_Int8):
-    """Without VNNI, sums of 8-bit products overflow. Activations go in as two 7-bit digits."""
+class _Int8Split:
+    """FBGEMM's integer kernel, for x86 processors without VNNI.
 
+    There oneDNN repacks the weights at every call, which is as slow as fp32. Sums of 8-bit
+    products would overflow, so activations go in as two 7-bit digits.
+    """
+
+    REACH = 63
     ZERO = 64
-    REACH = 2**13 - 65
-    MIDDLE = 64 * 128 + 64
 
-    def _product(self, levels: Tensor) -> Tensor:
-        upper, lower = self._multiply(torch.cat([levels >> 7, levels & 127]).to(torch.uint8)).chunk(
-            2
-        )
-        return torch.add(lower, upper, alpha=128)
+    def __init__(self, weight: Tensor, scale: Tensor, shrink: Tensor) -> None:
+        zeros = torch.zeros(len(weight), dtype=torch.long)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*quantized tensor creation functions")
+            whole = torch._make_per_channel_quantized_tensor(weight, scale.double(), zeros, 0)
+        self.packed, self.shrink = torch.ops.quantized.linear_prepack(whole, None), shrink
+        self._multiply = getattr(torch.ops.quantized, _FBGEMM).default
+
+    def __call__(self, x: Tensor) -> Tensor:
+        x = x * self.shrink
+        step = x.abs().amax(1, keepdim=True).div_(self.REACH).clamp_min_(1e-30)
+        upper = x.div_(step).round()
+        digits = torch.cat([upper, x.sub_(upper).mul_(128)])
+        upper, lower = self._multiply(digits, 1.0, self.ZERO, self.packed).chunk(2)
+        return torch.add(upper, lower, alpha=1 / 128).mul_(step)
 
 
 class _Int8Weights:
