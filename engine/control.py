@@ -17,6 +17,10 @@ class Push(NamedTuple):
 def pushes_for(draft: Draft, tuning: Tuning) -> list[Push]:
     method, written = draft.request.method, len(draft.reply.tokens)
     pushes = [_plan(steer, method, written, tuning) for steer in draft.steers]
+    # Two subjects' offsets added together give neither, so the most neglected one takes the turn.
+    blended = [at for at, steer in enumerate(draft.steers) if steer.blended]
+    for at in sorted(blended, key=lambda at: -draft.steers[at].attribute.shortfall())[1:]:
+        pushes[at] = Push()
     # A strong offset blurs copying, and a name misspelt once stays so for the rest of a story.
     if any(steer.attribute.is_spelling() for steer in draft.steers):
         return [push._replace(gain=0.0) for push in pushes]

@@ -20,6 +20,7 @@ class Steer:
     drive: Drive
     dial: float
     name: str | None = None  # if the person who asked chose it, unlike the guard
+    blended: bool = False  # takes turns with the others that are
 
     @property
     def chosen(self) -> bool:

@@ -60,7 +60,7 @@ class Offsets:
                 break
             scale = (REFERENCE_KL / divergence) ** 0.45  # KL grows a little faster than the square
             offset *= scale
-            if 0.75 < scale < 1.33:
+            if 0.5 < scale < 2:  # near enough for that rule to hold
                 break
             yield
         return offset

@@ -13,7 +13,7 @@ from torch import Tensor
 from engine import guard, prose
 from engine.attributes import Attribute, Avoidance, BagOfWords, Discriminator
 from engine.bag import Bag
-from engine.catalog import GUARD_HEAD
+from engine.catalog import GUARD_HEAD, MOODS
 from engine.draft import Draft, Steer
 from engine.errors import InputError
 from engine.heads import Head, find_heads
@@ -155,10 +155,8 @@ class Steering:
         prompt = self.model.vocabulary.encode(request.prompt[-500:])
         for name, words in wanted.items():
             offset = at_once(self._offset(words)) if fast else None
-            share = push * len(wanted) ** -tuning.blend
-            steers.append(
-                Steer(BagOfWords(self._bag(words), prompt), offset, tuning.topic, share, name)
-            )
+            attribute: Attribute = BagOfWords(self._bag(words), prompt)
+            steers.append(Steer(attribute, offset, tuning.topic, push, name, len(wanted) > 1))
         if avoided:
             offset = -at_once(self._offset(avoided)) if fast else None
             steers.append(Steer(Avoidance(self._bag(avoided)), offset, tuning.avoided, push, "-"))
@@ -169,7 +167,8 @@ class Steering:
             mood = Discriminator(head, name, self._token_scores[name])
             offset = head.offsets[mood.target].to(self.model.network.device)
             share = push * (1.0 if name in guard.CALMING else 1 - hostility)
-            steers.append(Steer(mood, offset, tuning.sentiment, share, name))
+            drive = tuning.sentiment if name in MOODS else tuning.style
+            steers.append(Steer(mood, offset, drive, share, name))
         for attribute in (make() for make in own):
             steers.append(Steer(attribute, None, tuning.custom, push, type(attribute).__name__))
         return steers

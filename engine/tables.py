@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from engine.errors import InputError
 
 MOST_BYTES = 200 * 2**20
-_SEPARATORS = "\t;,|"
+_SEPARATORS = "\t;|,"  # a tie goes to the one that texts hold the least
 _LOOKED_AT = 200  # rows that decide the separator
 
 

@@ -21,11 +21,11 @@ class Drive:
 class Tuning:
     topic: Drive = Drive(0.4, 1.3, 0.1, trigger=0.75, patience=12)
     sentiment: Drive = Drive(0.85, 1.4, 0.04, trigger=0.8, patience=8)
+    style: Drive = Drive(1.15, 1.9, 0.07, trigger=0.8, patience=8)  # any class but the three moods
     avoided: Drive = Drive(0.4, 0.4, 0.0)
     custom: Drive = Drive(0.0, 0.0, 0.1, weight=0.3)  # a program's own attribute has no offset
     subject: Drive = Drive(0.0, 0.0, 0.2)
     guard: Drive = Drive(0.0, 1.0, 0.2)
-    blend: float = 0.4  # each of n blended topics is pushed n ** -blend as hard
     weighted_budget: float = 0.3  # KL that weighted decoding spends on every token
     step_size: float = 0.4  # norm of the change to one layer's past
     most_stretch: float = 4.0  # how far the step's effect on the logits may be scaled up

@@ -11,7 +11,7 @@ from engine.errors import InputError
 from engine.language import Language
 from engine.prose import NEVER
 
-_UNSHOWN = re.compile(r"[\x80-\x9f\u202a-\u202e\u2066-\u2069\ufffd]")
+_UNSHOWN = re.compile(r"[\x80-\x9f\u2028-\u202e\u2066-\u2069\ufffd]")
 _CLOSING = re.compile(r"[.。।][\"'”’»)]*")
 _SPACED_SCRIPTS = "\u0530"  # below this are Latin, Greek and Cyrillic, whose words stand apart
 

@@ -49,7 +49,9 @@ async def test_a_file_makes_a_topic_and_no_word_is_dropped_in_silence(start, tel
     answer = await upload(1, "My_Garden.txt", "\ufeffRoses;\r\nwatering can\r\nC#\r\nёлка".encode())
     assert "my garden (2): roses, watering can" in answer and "write them: c#, ёлка" in answer
     command = [{"type": "bot_command", "offset": 0, "length": 4}]
-    assert "pets (1)" in await upload(1, "a.txt", b"cat", caption="/bag Pets", caption_entities=command)
+    assert "pets (1)" in await upload(
+        1, "a.txt", b"cat", caption="/bag Pets", caption_entities=command
+    )
     for content, cause in [
         ("cat".encode("utf-16"), "UTF-8"),
         (b"cat\n" * 30_000, "100 kB"),
@@ -76,7 +78,11 @@ async def test_forget_leaves_no_word_of_a_bag_even_in_a_group_story(start, teleg
 async def test_a_trained_class_reaches_the_running_bot(anywhere, telegram, data_dir):
     """A worker has a data folder of its own, so there the head can only come by the broker."""
     await anywhere()
-    rows = [f"{line} {n};{label}" for n in range(12) for line, label in [("Arr, ye", "Pirate"), ("Dear sir", "Clerk")]]
+    rows = [
+        f"{line} {n};{label}"
+        for n in range(12)
+        for line, label in [("Arr, ye", "Pirate"), ("Dear sir", "Clerk")]
+    ]
     (data_dir / "voices.csv").write_text("\n".join(["said;voice", *rows]))
 
     async def offers(name):

@@ -24,13 +24,22 @@ def test_words_may_be_listed_any_way(text):
     assert read_entries(text) == (WORDS, [], False)
 
 
-@given(st.lists(st.text("abя '7", min_size=1).filter(lambda w: w.strip(" '")), min_size=2), st.sampled_from(",;\n"))
+@given(
+    st.lists(st.text("abя '7", min_size=1).filter(lambda w: w.strip(" '")), min_size=2),
+    st.sampled_from(",;\n"),
+)
 def test_no_word_is_lost(words, separator):
-    assert set(read_words(separator.join(words))) == {" ".join(w.split()).strip(" '") for w in words}
+    assert set(read_words(separator.join(words))) == {
+        " ".join(w.split()).strip(" '") for w in words
+    }
 
 
 def test_a_sign_holds_until_the_next():
-    assert read_entries("+lava, ash cloud -Fire; smoke") == (["lava", "ash cloud"], ["fire", "smoke"], True)
+    assert read_entries("+lava, ash cloud -Fire; smoke") == (
+        ["lava", "ash cloud"],
+        ["fire", "smoke"],
+        True,
+    )
 
 
 @pytest.mark.parametrize(

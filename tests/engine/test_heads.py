@@ -9,10 +9,10 @@ from engine.catalog import SHIPPED
 from engine.checkpoint import Checkpoint
 from engine.errors import InputError
 from engine.evaluation.judges import EMOTIONS
-from engine.heads import find_heads, load_head
 from engine.first_start import fit_missing
-from engine.regression import Rows, fit
+from engine.heads import find_heads, load_head
 from engine.model import Model
+from engine.regression import Rows, fit
 from engine.steering import Steering
 from engine.tuning import Tuning
 from tests.engine.conftest import save_random_model, write
@@ -59,7 +59,10 @@ def test_a_damaged_head_is_named(tmp_path):
 def test_a_later_head_takes_over_a_class(model, heads, tmp_path):
     (older,) = [load_head(path) for path in heads.glob("sentiment-*")]
     replace(older, name="another").save(tmp_path)
-    assert Steering(model, [heads, tmp_path], Tuning(), guarded=True).sentiments["positive"].name == "another"
+    assert (
+        Steering(model, [heads, tmp_path], Tuning(), guarded=True).sentiments["positive"].name
+        == "another"
+    )
 
 
 def test_first_start_leaves_an_operators_classes_alone(model, heads, tmp_path):

@@ -56,7 +56,10 @@ def test_tabs_need_no_quoting(read):
     assert read("text\tlabel\n" + lines("{t}\t{c}\n", rows)) == sorted(rows)
 
 
-@given(st.lists(st.text('ab ,;"|\t\né', max_size=12), min_size=20, max_size=20), st.sampled_from(",;\t"))
+@given(
+    st.lists(st.text('ab ,;"|\t\né', max_size=12), min_size=20, max_size=20),
+    st.sampled_from(",;\t"),
+)
 def test_whatever_a_csv_writer_wrote_is_read_back(tmp_path_factory, tails, separator):
     rows = [(f"{text} {tail}", label) for (text, label), tail in zip(ROWS, tails, strict=True)]
     content = io.StringIO()

@@ -20,7 +20,9 @@ def test_the_examples_in_the_docs_run_and_steer(capsys):
     exec(second, scope)
     steered = words(capsys.readouterr().out)
     plain = words(scope["writer"].write("The kitten", seed=1))
-    assert sum(w[0] == "s" for w in steered) / len(steered) > 2 * sum(w[0] == "s" for w in plain) / len(plain)
+    assert sum(w[0] == "s" for w in steered) / len(steered) > 2 * sum(
+        w[0] == "s" for w in plain
+    ) / len(plain)
 
 
 def test_a_stream_that_is_left_does_not_leak_into_the_next(writer):

@@ -44,7 +44,9 @@ def test_its_chances_are_transformers_own_even_after_text_is_taken_back(unknown)
     def spy(tokens, chances, *rest):
         text = torch.tensor([draft.reply.prompt + draft.reply.tokens])
         logits = unknown.network.model(text, use_cache=False).logits[0, -1, tokens[:3]]
-        seen.append(torch.allclose(torch.tensor(chances[:3]).log().diff(), logits.diff(), atol=2e-3))
+        seen.append(
+            torch.allclose(torch.tensor(chances[:3]).log().diff(), logits.diff(), atol=2e-3)
+        )
         advance(tokens, chances, *rest)
         if len(seen) == 4:
             del draft.reply.tokens[1:]
@@ -71,14 +73,18 @@ def test_a_real_model_is_steered_on_the_stock_path(forced, tmp_path):
     fit_missing(forced, [tmp_path])
     steering = Steering(forced, [tmp_path], Tuning(), guarded=True)
     assert bag_words(texts(steering, topic="cooking", max_tokens=25), "cooking") > 5
-    positive, negative = (texts(steering, sentiment=s, max_tokens=20) for s in ("positive", "negative"))
+    positive, negative = (
+        texts(steering, sentiment=s, max_tokens=20) for s in ("positive", "negative")
+    )
     assert mood(steering, positive) > mood(steering, negative) + 1
 
 
 @torch.no_grad()
 def test_the_stock_gradient_step_is_the_fast_one(forced):
     def chances(model, **changes):
-        steering = Steering(model, [], Tuning(offset=False, every_token=True, **changes), guarded=False)
+        steering = Steering(
+            model, [], Tuning(offset=False, every_token=True, **changes), guarded=False
+        )
         (draft,) = steering.drafts(Request("", "At last we ate", "cooking", **EXACT))
         engine, seen, advance = Engine(steering), {}, draft.advance
 
@@ -91,7 +97,9 @@ def test_the_stock_gradient_step_is_the_fast_one(forced):
         for _ in range(2):
             seen.clear()
             engine.fast.step()
-        return torch.tensor([seen[model.vocabulary.encode(w)[0]] for w in (" food", " of", " bread")])
+        return torch.tensor(
+            [seen[model.vocabulary.encode(w)[0]] for w in (" food", " of", " bread")]
+        )
 
     stepped, fast = chances(forced), chances(Model.load(SMALL_MODEL, "cpu", "fp32"))
     assert torch.allclose(stepped, fast, rtol=0.05)
@@ -108,7 +116,9 @@ def test_no_remote_code_is_run_and_no_pickle_is_loaded(tmp_path):
     folder = Path(save_random_model(tmp_path / "model", "gpt_neox"))
     config = json.loads((folder / "config.json").read_text())
     code = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
-    (folder / "config.json").write_text(json.dumps(config | {"model_type": "own", "auto_map": code}))
+    (folder / "config.json").write_text(
+        json.dumps(config | {"model_type": "own", "auto_map": code})
+    )
     (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     with pytest.raises(InputError, match="without remote code"):
         Model.load(str(folder))

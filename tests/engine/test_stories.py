@@ -5,8 +5,8 @@ import pytest
 from engine.attributes import BagOfWords
 from engine.bag import Bag
 from engine.cache import BLOCK, Cache
-from engine.messages import Request
 from engine.language import language
+from engine.messages import Request
 from engine.reply import Reply
 from engine.scheduler import Engine
 from engine.slots import Slots

@@ -62,7 +62,8 @@ def test_a_new_subject_is_listed_and_steers(steering):
 
 def test_slips_and_nonsense_are_told_so_and_a_real_near_word_is_not(steering):
     slip, nonsense, real = write(
-        steering, *({"prompt": "Hi", "topic": t, "max_tokens": 2} for t in ("spcae", "sdfkjh", "spice"))
+        steering,
+        *({"prompt": "Hi", "topic": t, "max_tokens": 2} for t in ("spcae", "sdfkjh", "spice")),
     )
     assert "Did you mean space?" in slip.reason
     assert "no topic or known subject called “sdfkjh”" in nonsense.reason
