@@ -86,7 +86,7 @@ class Reply:
             if not self._keep(self._pending):
                 return
             if self._long_enough():
-                self.finished = True
+                self._close()
                 return
         self.tokens.append(token)
         self._loops.add(token)

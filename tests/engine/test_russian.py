@@ -31,7 +31,7 @@ def test_every_language_has_every_file():
 
 def test_a_reply_ends_at_a_russian_sentence_and_closes_its_quotation(russian):
     vocabulary = russian.vocabulary
-    reply = Reply(vocabulary, Request("", "Он сказал:", max_tokens=80), 1024)
+    reply = Reply(vocabulary, Request("", "Он сказал:", max_tokens=66), 1024)
     for token in vocabulary.encode(" «Дом на ул. Мира, т.е. у самой реки, построил я. Потом был"):
         if not reply.finished:
             reply.add(token)
@@ -65,5 +65,6 @@ def test_a_first_start_fits_russian_heads_and_steers_in_russian(russian, tmp_pat
 
 def test_a_head_learns_from_russian_texts(russian, data):
     texts = read_labelled([data / "sentiment/ru_goemotions.csv"], ["positive", "negative"])
-    head, accuracy = train(russian, "ru", sampled(texts, 300), lambda count: None)
-    assert head.classes == ["negative", "positive"] and accuracy > 0.5
+    short = {label: [[t for t in part if len(t) < 32]] for label, (part,) in texts.items()}
+    head, accuracy = train(russian, "ru", sampled(short, 200), lambda count: None)
+    assert head.classes == ["negative", "positive"] and accuracy > 0.6

@@ -11,6 +11,7 @@ from engine.errors import InputError
 from engine.first_start import fit_missing
 from engine.messages import Request
 from engine.model import Model
+from engine.sampling import Rules
 from engine.scheduler import Engine
 from engine.steering import Steering
 from engine.tuning import Tuning
@@ -39,7 +40,7 @@ def test_its_chances_are_transformers_own_even_after_text_is_taken_back(unknown)
     steering = Steering(unknown, [], Tuning(), guarded=False)
     engine, seen = Engine(steering), []
     (draft,) = steering.drafts(Request("", "ab cd " * 80, method="plain", **EXACT))
-    advance = draft.advance
+    advance, draft.reply.rules = draft.advance, Rules  # with no penalty on repeats
 
     def spy(tokens, chances, *rest):
         text = torch.tensor([draft.reply.prompt + draft.reply.tokens])
@@ -72,7 +73,8 @@ def test_it_gets_heads_and_is_steered(unknown, tmp_path):
 def test_a_real_model_is_steered_on_the_stock_path(forced, tmp_path):
     fit_missing(forced, [tmp_path])
     steering = Steering(forced, [tmp_path], Tuning(), guarded=True)
-    assert bag_words(texts(steering, topic="cooking", max_tokens=25), "cooking") > 5
+    plain, steered = (texts(steering, topic="cooking", strength=s, max_tokens=25) for s in (0, 8))
+    assert bag_words(steered, "cooking") > bag_words(plain, "cooking") + 3
     positive, negative = (
         texts(steering, sentiment=s, max_tokens=20) for s in ("positive", "negative")
     )

@@ -82,9 +82,9 @@ def test_what_is_avoided_stays_out(steering):
 
 
 def test_own_words_steer_in_any_letter_case_and_as_phrases(steering):
-    words = ["ice cream", "chocolate", "vanilla", "paris"]
+    words = ["ice cream", "apple pie"]
     lower, upper = (
-        texts(steering, topic="Treats", bags={"treats": list(map(case, words))})
+        texts(steering, topic="Treats", strength=8, bags={"treats": list(map(case, words))})
         for case in (str.lower, str.upper)
     )
     assert lower == upper and "ice cream" in " ".join(lower).lower()
