@@ -39,6 +39,8 @@ def find_columns(rows: list[Row], text: str | None, label: str | None, ask: Ask)
     start = next(named, next((at for at, row in top if len(row.cells) >= width), 0))
     header, body = rows[start].cells, rows[start + 1 :]
     body = [row for row in body if list(map(_plain, row.cells)) != list(map(_plain, header))]
+    if not body:
+        raise InputError("it has no rows below its header.")
     width = max(width, len(header))
     names = [_plain(cell) for cell in header] + [""] * (width - len(header))
     columns = [

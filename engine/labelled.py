@@ -1,8 +1,8 @@
 """Reads labelled texts for `steerbot train`."""
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 
@@ -80,14 +80,18 @@ def with_telling_names(texts: Texts, head: str) -> Texts:
     }
 
 
+def _label(cell: str) -> str:
+    """A spreadsheet may save the number 1 as 1.0 or 1,00."""
+    with suppress(ValueError):
+        return f"{float(cell.replace(',', '.')):.15g}"
+    return tidy(cell)
+
+
 def _pairs(path: Path, table: Table) -> Iterator[tuple[str, str, str]]:
     """Each row's place, text and label."""
     for line, cells in table.rows:
         where, padded = f"{path}, line {line}", cells + [""] * len(table.names)
-        content, name = (
-            padded[table.text],
-            re.sub(r"^(-?\d+)[.,]0+$", r"\1", tidy(padded[table.label])),
-        )
+        content, name = padded[table.text], _label(padded[table.label])
         if len(cells) > len(table.names):
             raise InputError(
                 f"{where}: more cells than the other rows have. "

@@ -18,6 +18,7 @@ class Language:
     openings: list[str]  # on no topic, to be read after such a list
     others: list[list[str]]  # lists on many topics, to compare one with. Else the built-in bags.
     listings: list[str]  # prompts that a model follows with words on the subject {}
+    fillers: list[str]  # what turns up in such lists, and says nothing of the subject
     about: str  # a subject's name follows this
     examples: list[str]  # openings to show steering on
     last_words: str  # lead a story's last passage

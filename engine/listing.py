@@ -108,7 +108,7 @@ class Lister:
         """Not a word such as “which”, nor a phrase with one."""
         words = map(self._model.vocabulary.encode_inside, entry.split())
         everyday = any(len(tokens) == 1 and tokens[0] < _EVERYDAY for tokens in words)
-        scrap = len(entry) < 3 and entry.isascii()
+        scrap = (len(entry) < 3 and entry.isascii()) or entry in self._model.language.fillers
         return not (everyday or scrap) and "\ufffd" not in entry and prose.is_decent(entry)
 
     def _surprises(self, names: list[str]) -> list[_Surprise]:

@@ -14,7 +14,15 @@ from engine.reading import Predictor
 
 REFERENCE_KL = 0.1  # from the plain model, per token, at a gain of 1
 _KEYWORDS = 8
+_FEWEST_KEYWORDS = 4
 _AT_ONCE = 2  # lists read in one piece of work
+
+
+def _keywords(words: Sequence[str], start: int, stride: int) -> list[str]:
+    """Every so many words. A small bag's lists overlap, since one word alone says little."""
+    share, at = words[start::stride][:_KEYWORDS], start % len(words)
+    topped_up = dict.fromkeys([*share, *words[at:], *words[:at]])
+    return list(topped_up)[: max(len(share), _FEWEST_KEYWORDS)]
 
 
 class Offsets:
@@ -41,7 +49,7 @@ class Offsets:
         while self.prepare():
             yield
         count = len(self._openings)
-        framed = self._in_frames([words[at::count][:_KEYWORDS] or words for at in range(count)])
+        framed = self._in_frames([_keywords(words, start, count) for start in range(count)])
         means = []
         for start in range(0, count, _AT_ONCE):
             means.append(self._after_keywords(framed[start : start + _AT_ONCE]))

@@ -27,6 +27,7 @@ from engine.subject import Subject, subject_words
 from engine.topics import Words, bags, parse_choice, parse_topic, share_out, spell
 from engine.tuning import Tuning, dial
 
+_FEW = 12  # words, too few to be the list for a subject
 _REMEMBERED = 128  # bags, each with its offset
 
 
@@ -156,7 +157,11 @@ class Steering:
         for name, words in wanted.items():
             offset = at_once(self._offset(words)) if fast else None
             attribute: Attribute = BagOfWords(self._bag(words), prompt)
-            steers.append(Steer(attribute, offset, tuning.topic, push, name, len(wanted) > 1))
+            themed = name not in (request.bags or ()) or (
+                words[0].lower() == name and len(words) > _FEW
+            )
+            drive = tuning.topic if themed else tuning.picked
+            steers.append(Steer(attribute, offset, drive, push, name, len(wanted) > 1))
         if avoided:
             offset = -at_once(self._offset(avoided)) if fast else None
             steers.append(Steer(Avoidance(self._bag(avoided)), offset, tuning.avoided, push, "-"))

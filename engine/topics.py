@@ -56,7 +56,7 @@ def parse_choice(kind: str, typed: str | None, names: list[str]) -> str | None:
 
 def tidy(typed: str) -> str:
     """A name or a bag's word in the one form that it is kept in."""
-    text = unicodedata.normalize("NFC", typed).lower()
+    text = unicodedata.normalize("NFKC", typed).lower()
     return " ".join(text.split()).strip("\"'“”‘’«».!?… ")
 
 

@@ -20,6 +20,8 @@ class Drive:
 @dataclass(frozen=True)
 class Tuning:
     topic: Drive = Drive(0.4, 1.3, 0.1, trigger=0.75, patience=12)
+    # Words that someone picked may have no theme in common for an offset to catch.
+    picked: Drive = Drive(0.4, 1.3, 0.1, trigger=0.75, patience=12, weight=0.07)
     sentiment: Drive = Drive(0.85, 1.4, 0.04, trigger=0.8, patience=8)
     style: Drive = Drive(1.15, 1.9, 0.07, trigger=0.8, patience=8)  # any class but the three moods
     avoided: Drive = Drive(0.4, 0.4, 0.0)
