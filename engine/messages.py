@@ -91,7 +91,7 @@ class Done:
     pieces: list[str] = field(default_factory=list)
     lifts: list[float] = field(default_factory=list)
     scores: dict[str, list[float]] = field(default_factory=dict)
-    # To define a topic: the words of each new subject, or none for one that the model does not know.
+    # To define a topic: the words of each new subject, or none if the model does not know it.
     bags: dict[str, list[str]] = field(default_factory=dict)
 
 

@@ -26,7 +26,8 @@ _TITLES = {
 }
 _HINTS = {
     "topic": N_(
-        "Pick one, or type any subject: /topic volcanoes\nBlend: /topic space, cooking\nAvoid: /topic space, -war"
+        "Pick one, or type any subject: /topic volcanoes\n"
+        "Blend: /topic space, cooking\nAvoid: /topic space, -war"
     ),
     "sentiment": N_("Pick one, or type it: /sentiment positive"),
     "strength": N_("0 is unsteered, and 10 is the most."),

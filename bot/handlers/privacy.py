@@ -9,9 +9,9 @@ from bot.storage.database import wipe_log
 
 async def forget(call: Call) -> None:
     text = _(
-        "This deletes your settings, your bags, your texts and your private stories, and takes your name "
-        "off group "
-        "stories. It cannot be undone. Messages already in Telegram stay there."
+        "This deletes your settings, your bags, your texts and your private stories, and takes "
+        "your name off group stories. It cannot be undone. Messages already "
+        "in Telegram stay there."
     )
     choices = [
         (_("Forget me"), f"forget:{call.sender}:yes"),
