@@ -42,6 +42,7 @@ def train_head(
         print(f"{label}: {used:,} texts{rest}", flush=True)
 
     # Imported once the files are known to be good, since torch takes seconds to load.
+    from engine.heads import find_heads
     from engine.model import Model
     from engine.scheduler import Engine
     from engine.steering import Steering
@@ -58,6 +59,9 @@ def train_head(
     print(f"Saved {path}", flush=True)
     if name == GUARD_HEAD:
         return
+    others = find_heads(head.fingerprint, [path.parent]).values()
+    if taken := {c for other in others if other.name != name for c in other.classes if c in texts}:
+        print(f"It takes over {', '.join(sorted(taken))}. Delete the file to undo that.")
     steering = Steering(model, [path.parent], Tuning(), guarded=settings.guard)
     prompt = model.language.examples[-1]
     requests = [

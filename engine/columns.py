@@ -33,7 +33,7 @@ def find_columns(rows: list[Row], text: str | None, label: str | None, ask: Ask)
     width = max(Counter(len(row.cells) for row in rows).most_common(1), default=(0, 0))[0]
     if width < 2:
         raise InputError("it needs a column of texts and a column of labels.")
-    known = {*_TEXT.split(), *_LABEL.split(), text, label}
+    known = {*_TEXT.split(), *_LABEL.split(), *map(_plain, filter(None, (text, label)))}
     top = list(enumerate(rows[:_TITLE_ROWS]))
     named = (at for at, row in top if sum(_plain(cell) in known for cell in row.cells) > 1)
     start = next(named, next((at for at, row in top if len(row.cells) >= width), 0))

@@ -15,7 +15,7 @@ from engine.messages import Request
 from engine.model import Model
 from engine.pieces import Memo, Pieces
 from engine.reply import Reply
-from engine.topics import bags, lookalikes, tidy
+from engine.topics import LONGEST_WORD, bags, lookalikes, tidy
 from engine.vocabulary import Vocabulary
 
 _TOKENS = 20  # of each list
@@ -81,7 +81,7 @@ class Lister:
         self.known = Memo[list[str]](2000)
 
     def words(self, subject: str) -> Pieces[list[str]]:
-        """The subject's words, the most central first. None if the model does not know it."""
+        """The subject's words, the most central first. Empty if the model does not know it."""
         return self.known.recall(subject, self._build(subject))
 
     def _build(self, subject: str) -> Pieces[list[str]]:
@@ -109,7 +109,7 @@ class Lister:
         words = map(self._model.vocabulary.encode_inside, entry.split())
         everyday = any(len(tokens) == 1 and tokens[0] < _EVERYDAY for tokens in words)
         scrap = (len(entry) < 3 and entry.isascii()) or entry in self._model.language.fillers
-        return not (everyday or scrap) and "\ufffd" not in entry and prose.is_decent(entry)
+        return not (everyday or scrap or len(entry) > LONGEST_WORD) and prose.is_decent(entry)
 
     def _surprises(self, names: list[str]) -> list[_Surprise]:
         model = self._model

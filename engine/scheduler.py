@@ -103,23 +103,25 @@ class Engine:
     def _schedule(self) -> None:
         """Start waiting jobs in order of arrival, while their decoder has room.
 
-        Of those that need a topic built first, only the oldest gets on, by one piece of work.
+        One job at a time has its topic built, by a piece of work at each step.
         """
-        full, building = set(), False
-        for index, job in enumerate(list(self._jobs.values())):
+        full, jobs = set(), list(self._jobs.values())
+        building = any(job.preparing and not job.drafts for job in jobs)
+        for index, job in enumerate(jobs):
             if job.request.alone and index > 0:
                 break
-            if job.started is None and job.decoder not in full:
-                now = time.monotonic()
-                try:
-                    if not job.drafts and (not building or self._is_quick(job.request)):
-                        job.preparing = job.preparing or self._prepare(job)
-                        building |= next(job.preparing, False) is None
-                except InputError as error:
-                    self._end(Failed(job.request.id, str(error)))
-                if job.drafts and job.decoder.admit(job.drafts):
+            now, has_room = time.monotonic(), job.decoder not in full
+            try:
+                if not job.preparing and has_room and (not building or self._is_quick(job.request)):
+                    job.preparing = self._prepare(job)
+                if job.preparing and not job.drafts:
+                    building |= next(job.preparing, False) is None
+            except InputError as error:
+                self._end(Failed(job.request.id, str(error)))
+            if job.drafts and job.started is None and has_room:
+                if job.decoder.admit(job.drafts):
                     job.started = now
-                elif job.drafts:
+                else:
                     full.add(job.decoder)
             if job.request.alone:
                 break

@@ -1,7 +1,7 @@
 """Brings the heads in the bot's data folder to its workers, through the broker.
 
 Each bot has a hash for each model's fingerprint. A field is a file's version and name, so both
-sides only compare lists of fields.
+sides only compare lists of fields. One more field tells a bot with no heads from an empty broker.
 """
 
 import os
@@ -12,14 +12,15 @@ from typing import Any
 from engine.catalog import head_files, write_whole
 
 _HEADS = "steerbot:heads:{fingerprint}:{bot}"
+_PRESENT = "present"
 _KEPT_SECONDS = 3600  # after their bot was last seen
 
 
 async def publish(redis: Any, bot_id: int, fingerprint: str, folder: Path) -> None:
     key = _HEADS.format(fingerprint=fingerprint, bot=bot_id)
     ours = {f"{written}/{p.name}": p for p, written in head_files(fingerprint, [folder]).items()}
-    there = {field.decode() for field in await redis.hkeys(key)}
-    changes = redis.pipeline()
+    there = {field.decode() for field in await redis.hkeys(key)} - {_PRESENT}
+    changes = redis.pipeline().hset(key, _PRESENT, "")
     for field in ours.keys() - there:
         with suppress(FileNotFoundError):
             changes.hset(key, field, ours[field].read_bytes())
@@ -30,14 +31,16 @@ async def publish(redis: Any, bot_id: int, fingerprint: str, folder: Path) -> No
 
 async def receive(redis: Any, fingerprint: str, folder: Path) -> None:
     """Make `folder` hold what is published. Each file keeps its time, which ranks the heads."""
-    offered = {}
+    offered, present = {}, False
     async for key in redis.scan_iter(_HEADS.format(fingerprint=fingerprint, bot="*"), 1000):
         for field in await redis.hkeys(key):
             written, _, name = field.decode().partition("/")
-            offered[folder / Path(name).name] = (int(written), key, field)
+            present = True
+            if name:
+                offered[folder / Path(name).name] = (int(written), key, field)
     held = head_files(fingerprint, [folder])
     for path, (written, key, field) in offered.items():
         if held.get(path) != written and (content := await redis.hget(key, field)):
             os.utime(write_whole(path, content), ns=(written, written))
-    for path in held.keys() - offered.keys():
+    for path in held.keys() - offered.keys() if present else ():
         path.unlink()

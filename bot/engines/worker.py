@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _BEAT_SECONDS = 0.5
 _DEAD_SECONDS = 6  # without a beat, after which a worker's jobs are claimed by others
+_HEAD_SECONDS = 10
 _MOST_DELIVERIES = 4
 
 
@@ -98,11 +99,19 @@ class Worker:
             if deliveries > _MOST_DELIVERIES:
                 log.error("Request %s keeps taking workers down, and is set aside.", request.id)
                 return await publish(Failed(request.id, CRASHED))
+            await self._until_offered(request.sentiment)
             # Under its entry's name, since the bot may send a request twice.
             own = replace(request, id=entry.decode(), alone=deliveries > 2)
             async with aclosing(self._engine.generate(own)) as events:
                 async for event in events:
                     await publish(replace(event, id=request.id))
+
+    async def _until_offered(self, sentiment: str | None) -> None:
+        """A worker that has just started may get a job before the head that it needs."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_HEAD_SECONDS):
+                while sentiment and sentiment not in self._engine.sentiments:
+                    await asyncio.sleep(0.1)
 
     async def _receive_heads(self) -> None:
         if ready := self._engine.description:

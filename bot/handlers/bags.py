@@ -141,7 +141,7 @@ async def _delete(call: Call, own: dict[str, Bag], name: str) -> None:
         if name not in topics.bags() and any(part.name == name for part in parts):
             left = spell(part for part in parts if part.name != name)
             await preferences.change(session, call.sender, "topic", left)
-    await _say(call, _("Deleted {name}: {words}", name=name, words=word_list(own[name].words)))
+    await _say(call, _("Deleted {name}: {words}", name=name, words=", ".join(own[name].words)))
 
 
 async def _say(call: Call, text: str) -> None:

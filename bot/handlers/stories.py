@@ -4,7 +4,7 @@ import textwrap
 from typing import Any
 
 from bot.call import Call
-from bot.delivery.rendering import Text, describe, keyboard
+from bot.delivery.rendering import Text, describe, inert, keyboard
 from bot.i18n import _
 from bot.jobs.votes import Voting
 from bot.storage import stories
@@ -118,11 +118,8 @@ async def fix(call: Call) -> None:
     async with call.services.database.begin() as session:
         (await session.get_one(Story, story.id)).steering = steering
     if steering:
-        await announce(
-            call,
-            story,
-            _("Every passage is now: {steering}. /unfix ends that.", steering=describe(steering)),
-        )
+        text = _("Every passage is now: {steering}. /unfix ends that.", steering=describe(steering))
+        await announce(call, story, inert(text, commands=True))
     else:
         await announce(call, story, _("Each passage follows its author's steering again."))
 

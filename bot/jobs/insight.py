@@ -79,4 +79,4 @@ class Explaining(Work):
         )
         await self.place.file("why.png", picture, caption)
         if self.stream.message_id:  # it had to wait, and said so
-            await self.stream.finish(title)
+            await self.stream.finish(inert(title))

@@ -8,10 +8,12 @@ from typing import Any
 
 import torch
 
+from engine.architectures import is_tuned
 from engine.bench import llama_cpp, machine
 from engine.bench.random_model import save_random_model
 from engine.bench.trial import Timing, Trial
 from engine.checkpoint import Checkpoint
+from engine.errors import InputError
 from engine.first_start import shipped_texts
 from engine.heads import find_heads
 from engine.labelled import sampled
@@ -39,6 +41,8 @@ def prepare(
         save_random_model(name, scratch)
         name = str(scratch)
     checkpoint = Checkpoint(name)
+    if not is_tuned(checkpoint):
+        raise InputError(f"The benchmark times the fast path, and {name} is on the stock one.")
     if "sentiment" not in find_heads(checkpoint.fingerprint, heads):
         model = Model.load(name, device_name)
         texts = sampled(shipped_texts(model, "sentiment"), 10)

@@ -1,6 +1,9 @@
 import asyncio
+import shutil
 import signal
+from dataclasses import replace
 
+from engine.heads import load_head
 from tests.conftest import steerbot
 from tests.engine.conftest import save_random_model
 from tests.telegram_server.server import until
@@ -65,6 +68,16 @@ async def test_a_file_makes_a_topic_and_no_word_is_dropped_in_silence(start, tel
     assert "Topic: off" in await telegram.ask(1, "/settings")
 
 
+async def test_a_topics_name_never_pings_or_links(start, telegram):
+    await start()
+    await telegram.ask(1, "/bag @someone cake, tea")
+    await telegram.ask(1, "/length 10")
+    for line in ("/settings", "/topic", "/story Once", "/fix"):
+        message = await telegram.post(1, line, -5)
+        at = len(message["text"].partition("@someone")[0].encode("utf-16-le")) // 2
+        assert {"type": "code", "offset": at, "length": 8} in message["entities"], line
+
+
 async def test_forget_leaves_no_word_of_a_bag_even_in_a_group_story(start, telegram, data_dir):
     await start()
     await telegram.ask(1, "/bag mine zanzibarish, cake")
@@ -100,6 +113,19 @@ async def test_a_trained_class_reaches_the_running_bot(anywhere, telegram, data_
     (data_dir / "voices.csv").write_text("\n".join(["said;voice", *rows, "Hello there;"]))
     result = await asyncio.to_thread(steerbot, data_dir, "train", "voices", "voices.csv")
     assert "line 26: no label" in result.stderr and head.read_bytes() == before
+
+
+async def test_a_new_worker_serves_a_trained_class_from_its_first_job(processes, telegram, broker):
+    processes.settings["queue_url"] = broker.url
+    folder = processes.data_dir / "heads"
+    (moods,) = map(load_head, folder.glob("sentiment-*"))
+    path = replace(moods, name="own", classes=["grim", "flat", "glad"]).save(folder)
+    await processes.bot()
+    await telegram.ask(1, "/sentiment glad")
+    waiting = telegram.send(1, "The kitten")
+    shutil.copytree(folder, processes.data_dir / "workers/heads", ignore=lambda *_: [path.name])
+    await processes.worker()
+    assert (await telegram.answer(1, waiting))["text"].startswith("The kitten")
 
 
 async def test_a_new_architecture_is_fitted_at_its_first_start_and_named(start, telegram, tmp_path):
