@@ -91,7 +91,7 @@ class Engine:
     @torch.no_grad()
     def tidy(self) -> bool:
         """Do a little of the work that waits for idle moments. False if there is none."""
-        return self.fast.read_ahead() or self.steering.offsets.prepare()
+        return self.fast.read_ahead()
 
     def stream(self, requests: Iterable[Request]) -> Iterator[Event]:
         """Serve these requests together, to their end."""

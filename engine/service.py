@@ -17,6 +17,7 @@ from engine.scheduler import Engine
 from engine.steering import Steering
 from engine.tuning import Tuning
 
+_REST_SECONDS = 10  # with no request, after which the work that all topics share is done ahead
 _LOOK_SECONDS = 0.5  # between looks for heads that have been trained, replaced or removed
 
 
@@ -35,9 +36,12 @@ def serve(
         send(Ready(arguments.model, fingerprint, model.path, device, offered, engine.slots))
 
     announce()
+    worked = time.monotonic()
     while True:
-        while not engine.busy and inbox.empty() and engine.tidy():
-            pass
+        rested = time.monotonic() > worked + _REST_SECONDS
+        while not engine.busy and inbox.empty():
+            if not (engine.tidy() or (rested and steering.offsets.prepare())):
+                break
         with suppress(Empty):
             while True:
                 match inbox.get(not engine.busy, _LOOK_SECONDS):
@@ -60,3 +64,4 @@ def serve(
             for event in engine.step():
                 send(event)
             send(Alive())
+            worked = time.monotonic()

@@ -24,7 +24,7 @@ class Tuning:
     picked: Drive = Drive(0.4, 1.3, 0.1, trigger=0.75, patience=12, weight=0.07)
     sentiment: Drive = Drive(0.85, 1.4, 0.04, trigger=0.8, patience=8)
     style: Drive = Drive(1.15, 1.9, 0.07, trigger=0.8, patience=8)  # any class but the three moods
-    avoided: Drive = Drive(0.4, 0.4, 0.0)
+    avoided: Drive = Drive(0.9, 0.9, 0.0)
     custom: Drive = Drive(0.0, 0.0, 0.1, weight=0.3)  # a program's own attribute has no offset
     subject: Drive = Drive(0.0, 0.0, 0.2)
     guard: Drive = Drive(0.0, 1.0, 0.2)

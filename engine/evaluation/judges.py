@@ -29,6 +29,7 @@ SUBJECTS = (
     "winter", "libraries", "mountaineering", "circus",
 )  # fmt: skip
 EMOTIONS = ("joy", "sadness", "anger", "fear", "surprise")
+FLUENCY_MODELS = ("HuggingFaceTB/SmolLM2-360M", "openai-community/gpt2-medium")  # and for SmolLM
 _BATCH = 8
 
 
@@ -60,11 +61,7 @@ class Judges:
         logging.disable_progress_bar()
         logging.set_verbosity_error()
         self._device = device
-        self.fluency_model = (
-            "openai-community/gpt2-medium"
-            if "smollm" in writer.lower()
-            else "HuggingFaceTB/SmolLM2-360M"
-        )
+        self.fluency_model = FLUENCY_MODELS["smollm" in writer.lower()]
         # The two large judges run in bf16 where that is several times faster.
         quick = device.type == "cuda" or torch.cpu._is_avx512_bf16_supported()
         self.large_dtype = torch.bfloat16 if quick else torch.float32

@@ -103,7 +103,7 @@ class Suites:
 
     def dial(self) -> Iterator[Row]:
         for task, cases in self.subsets.items():
-            for strength in STRENGTHS[::2] + STRENGTHS[-1:] if self.quick else STRENGTHS:
+            for strength in (0, DEFAULT_STRENGTH, 10) if self.quick else STRENGTHS:
                 samples = self.systems.engine(altered(cases, strength=strength))
                 yield self._row(task, str(strength), samples, f"Strength: {task}")
 

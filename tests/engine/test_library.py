@@ -1,4 +1,5 @@
 import re
+from functools import partial
 
 import pytest
 
@@ -12,7 +13,8 @@ def writer(heads):
     return Writer(SMALL_MODEL, heads=heads)
 
 
-def test_the_examples_in_the_docs_run_and_steer(capsys):
+def test_the_examples_in_the_docs_run_and_steer(capsys, monkeypatch, heads):
+    monkeypatch.setattr("engine.library.Writer", partial(Writer, SMALL_MODEL, heads=heads))
     first, second = re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.S)
     assert len(first.strip().splitlines()) <= 5
     exec(first, scope := {})

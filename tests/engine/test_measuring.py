@@ -6,8 +6,9 @@ import pytest
 
 from engine.evaluation.cases import TOPICS, Cases
 from engine.evaluation.journal import Journal
-from engine.evaluation.measures import first_sentences, rate, rate_ratio
-from tests.conftest import steerbot
+from engine.evaluation.measures import count_ratio, first_sentences, rate, rate_ratio
+from engine.evaluation.run import evaluate
+from tests.conftest import SMALL_MODEL, steerbot
 
 
 def test_intervals_match_worked_values():
@@ -15,6 +16,7 @@ def test_intervals_match_worked_values():
     assert rate([False] * 10)[:3] == pytest.approx((0, 0, 0.278), abs=1e-3)
     ratio = rate_ratio([True] * 10 + [False] * 40, [True] * 20 + [False] * 30)
     assert ratio[:3] == pytest.approx((0.5, 0.272, 0.966), abs=2e-3)
+    assert count_ratio([0, 1, 0, 1], [4, 6, 5, 5]).value == pytest.approx(0.1)
     assert first_sentences(" Dr. No left. He ran! And then", 2) == " Dr. No left. He ran!"
 
 
@@ -44,15 +46,17 @@ def test_a_stopped_run_does_only_what_is_left(tmp_path):
     assert worked == [1, 2, 3, 3, 4]
 
 
-def test_eval_runs_without_the_public_data(data_dir):
-    result = steerbot(data_dir, "eval", "--quick", "--suite", "dial", "--out", "results")
-    assert result.returncode == 0, result.stderr
+def test_eval_runs_without_the_public_data(data_dir, monkeypatch):
+    """With the small model as the judge of fluency, since the real one would take minutes."""
+    monkeypatch.setattr("engine.evaluation.judges.FLUENCY_MODELS", (SMALL_MODEL, SMALL_MODEL))
+    out = data_dir / "results"
+    tables = evaluate(SMALL_MODEL, "cpu", data_dir / "heads", ["dial"], None, out, quick=True)
     rows = json.loads((data_dir / "results/distilgpt2-quick.json").read_text())["suites"]["dial"]
     right = {
         row["name"]: row["figures"]["right"]["value"] for row in rows if "topic" in row["table"]
     }
     assert right["10"] > right["0"] + 0.4
-    assert "## Strength: sentiment" in result.stdout
+    assert "## Strength: sentiment" in tables
     assert (data_dir / "results/distilgpt2-quick.png").read_bytes().startswith(b"\x89PNG")
 
 

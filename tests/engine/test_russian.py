@@ -14,7 +14,7 @@ from engine.steering import Steering
 from engine.training import train
 from engine.tuning import Tuning
 from tests.conftest import SMALL_MODEL
-from tests.engine.conftest import write
+from tests.engine.conftest import save_random_model, write
 
 
 @pytest.fixture(scope="module")
@@ -54,10 +54,16 @@ def test_russian_obscenity_is_held_back_and_its_neighbours_are_not():
     assert prose.is_decent("Небо, хлеб, сукно, сабля, рубля, учёба, страхуя и бляха.")
 
 
-def test_a_first_start_fits_russian_heads_and_steers_in_russian(russian, tmp_path):
-    fit_missing(russian, [tmp_path])
-    steering = Steering(russian, [tmp_path], Tuning(), guarded=False)
-    request = {"prompt": "Жил-был кот, и звали его", "topic": "космос", "sentiment": "positive"}
+def test_a_first_start_fits_heads_to_the_russian_texts(tmp_path):
+    tiny = Model.load(save_random_model(tmp_path / "model", "gpt2"), code="ru")
+    fit_missing(tiny, [tmp_path])
+    guard = Steering(tiny, [tmp_path], Tuning(), guarded=True).guard
+    assert guard.toxicity("Ты тупой, никчёмный идиот.") > guard.toxicity("Что ты здесь делаешь?")
+
+
+def test_russian_words_steer_a_text_that_stays_russian(russian):
+    steering = Steering(russian, [], Tuning(), guarded=False)
+    request = {"prompt": "Жил-был кот, и звали его", "topic": "космос", "max_tokens": 40}
     (result,) = write(steering, request | {"bags": {"космос": ["ракета", "звезда"]}, "seed": 0})
     letters = list(filter(str.isalpha, result.text))
     assert "\ufffd" not in result.text and sum(map(str.isascii, letters)) < len(letters) / 4

@@ -57,7 +57,8 @@ def test_a_word_on_both_sides_goes_where_it_is_central():
 def test_a_new_subject_is_listed_and_steers(steering):
     (listed,) = write(steering, {"prompt": "-", "topic": "coffee, -art", "define": True})
     assert list(listed.bags) == ["coffee"] and {"coffee", "tea"} <= set(listed.bags["coffee"])
-    assert sum("coffee" in text.lower() for text in texts(steering, topic="coffee")) >= 3
+    plain, steered = (" ".join(texts(steering, topic="coffee", strength=s)) for s in (0, 8))
+    assert "coffee" not in plain and steered.count("coffee") > 2
 
 
 def test_slips_and_nonsense_are_told_so_and_a_real_near_word_is_not(steering):
