@@ -152,11 +152,11 @@ def bench(
     setup = (settings.model, settings.device, [settings.heads_dir])
     if fitting and (random or out):
         raise InputError("--fitting needs the real model, and writes no JSON.")
-    print(
-        time_fitting(*setup, quick=quick)
-        if fitting
-        else benchmark(*setup, random=random, quick=quick, out=out)
-    )
+    if fitting:
+        for finding in time_fitting(*setup, quick=quick):
+            print(finding, flush=True)
+    else:
+        print(benchmark(*setup, random=random, quick=quick, out=out))
 
 
 @app.command()

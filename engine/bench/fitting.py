@@ -1,7 +1,9 @@
 """What it costs to plug something in: a new subject's first text, and training a head."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from random import Random
 from statistics import median
@@ -9,12 +11,14 @@ from statistics import median
 import torch
 
 from engine.bench.machine import reset_peak, resident
+from engine.checkpoint import Checkpoint
 from engine.first_start import shipped_texts
 from engine.labelled import Texts
 from engine.messages import Chunk, Failed, Request
 from engine.model import Model
 from engine.scheduler import Engine
 from engine.steering import Steering
+from engine.threads import limit_threads
 from engine.training import train
 from engine.tuning import Tuning
 
@@ -22,13 +26,14 @@ _SUBJECTS = ("lighthouses", "the moon landing", "tea", "wolves", "castles", "box
 _BATCH = 32
 
 
-def time_fitting(name: str, device: str, heads: list[Path], *, quick: bool) -> str:
+def time_fitting(name: str, device: str, heads: list[Path], *, quick: bool) -> Iterator[str]:
+    """Each finding as soon as it is known, since the last takes long."""
     model = Model.load(name, device)
-    lines = _new_subjects(Engine(Steering(model, heads, Tuning(), guarded=True)))
-    return "\n".join(f"- {line}" for line in lines + _training(model, 100 if quick else 3000))
+    yield _new_subjects(Engine(Steering(model, heads, Tuning(), guarded=True)))
+    yield from _training(model, 100 if quick else 3000)
 
 
-def _new_subjects(engine: Engine) -> list[str]:
+def _new_subjects(engine: Engine) -> str:
     def seconds(topic: str, seed: int) -> tuple[float, float]:
         """To the first sentence, and to the end."""
         start, times = time.perf_counter(), []
@@ -46,13 +51,13 @@ def _new_subjects(engine: Engine) -> list[str]:
         delays.append(new[0] - known[0])
         replies.append(known[1])
     delay, reply = median(delays), median(replies)
-    return [
+    return (
         f"A new subject delays its first text by {delay:.2f} s, and a reply takes {reply:.2f} s: "
         f"{delay / reply:.2f}×."
-    ]
+    )
 
 
-def _training(model: Model, count: int) -> list[str]:
+def _training(model: Model, count: int) -> Iterator[str]:
     shipped, random = shipped_texts(model, "sentiment"), Random(0)
 
     def texts(size: int) -> Texts:
@@ -61,34 +66,35 @@ def _training(model: Model, count: int) -> list[str]:
 
     def trained(some: Texts) -> tuple[float, float]:
         reset_peak()
-        return _seconds(lambda: train(model, "bench", some, lambda _: None)), resident("VmHWM")
+        start = time.perf_counter()
+        train(model, "bench", some, lambda _: None)
+        return time.perf_counter() - start, resident("VmHWM")
 
     some = texts(count)
-    (ours, peak), (_, later_peak) = trained(some), trained(texts(10 * count))
-    device = model.network.device
-    stock = model.checkpoint.stock(
+    ours, peak = trained(some)
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:  # its memory is then its own
+        rows = [model.vocabulary.opening(text, 256) for (part,) in some.values() for text in part]
+        theirs = pool.submit(
+            _stock_pass, model.checkpoint.name, model.network.device, rows
+        ).result()
+    yield (
+        f"Training on {count:,} sentences takes {ours:.0f} s with its calibration, and one batched "
+        f"transformers pass {theirs:.0f} s: {ours / theirs:.2f}×."
+    )
+    _, later_peak = trained(texts(10 * count))
+    yield f"Its peak memory is {peak:.0f} MB, and {later_peak:.0f} MB on ten times as many."
+
+
+@torch.no_grad()
+def _stock_pass(name: str, device: torch.device, rows: list[list[int]]) -> float:
+    """Seconds, with the texts sorted by length and without the output layer."""
+    limit_threads()
+    stock = Checkpoint(name).stock(
         device, torch.bfloat16 if device.type == "cuda" else torch.float32
     )
-    rows = [model.vocabulary.opening(text, 256) for parts in some.values() for text in parts[0]]
-    rows.sort(key=len)
-
-    @torch.no_grad()
-    def one_pass() -> None:
-        """Sorted by length, and without the output layer."""
-        for start in range(0, len(rows), _BATCH):
-            batch = [torch.tensor(row, device=device) for row in rows[start : start + _BATCH]]
-            tokens = torch.nn.utils.rnn.pad_sequence(batch, batch_first=True)
-            stock.base_model(tokens, use_cache=False).last_hidden_state.cpu()
-
-    theirs = _seconds(one_pass)
-    return [
-        f"Training on {count:,} sentences takes {ours:.0f} s with its calibration, and one batched "
-        f"transformers pass {theirs:.0f} s: {ours / theirs:.2f}×.",
-        f"Its peak memory is {peak:.0f} MB, and {later_peak:.0f} MB on ten times as many.",
-    ]
-
-
-def _seconds(action: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
+    rows, began = sorted(rows, key=len), time.perf_counter()
+    for start in range(0, len(rows), _BATCH):
+        batch = [torch.tensor(row, device=device) for row in rows[start : start + _BATCH]]
+        tokens = torch.nn.utils.rnn.pad_sequence(batch, batch_first=True)
+        stock.base_model(tokens, use_cache=False).last_hidden_state.cpu()
+    return time.perf_counter() - began
