@@ -20,7 +20,7 @@ test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses 3 $(if $(DATA),--data=$(DATA))
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(if $(DATA),--data=$(DATA))
 
 # Needs only torch, transformers and pytest, and downloads nothing.
 gpu:
