@@ -2,25 +2,37 @@ PYTHON ?= python3
 BIN := .venv/bin
 TEXTS := engine/texts/en
 
-.PHONY: install chat test gpu heads
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal $(if $(DATA),--data=$(DATA))
+
+.PHONY: install chat test test-slow gpu heads
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt torch==2.13.0
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(PIP) torch==2.13.0
+	$(PIP) --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(PIP) --editable '.[dev,eval]'
 	touch $@
 
 chat: install
 	@$(BIN)/steerbot chat
 
 # DATA is the folder of public data sets that docs/development.md describes. It is optional here.
-test: install
+# KERNEL forces an int8 kernel: int8, int8-split or int8-weights.
+test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses 3 --dist worksteal $(if $(DATA),--data=$(DATA))
+	STEERBOT_KERNEL=$(KERNEL) $(PYTEST) -m 'not slow'
+
+test-slow: .venv/installed-dev
+	STEERBOT_KERNEL=$(KERNEL) $(PYTEST) -m slow
 
 # Needs only torch, transformers and pytest, and downloads nothing.
 gpu:

@@ -1,1 +1,1 @@
-"""The Telegram bot, its storage and the command line. Nothing here imports torch."""
+"""The Telegram bot, its storage and the command line. Only train, eval and bench load torch."""

@@ -6,18 +6,19 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from engine.attributes import Attribute
-from engine.catalog import DEFAULT_MODEL
-from engine.errors import InputError
-from engine.first_start import fit_missing
-from engine.messages import Chunk, Failed, Request
-from engine.model import Model
-from engine.scheduler import Engine
-from engine.steering import Steering
-from engine.tuning import Tuning
+from engine.api.catalog import DEFAULT_MODEL
+from engine.api.errors import InputError
+from engine.api.messages import Chunk, Failed, Prompt, Write
+from engine.api.params import SamplingParams
+from engine.model.model import Model
+from engine.serving.engine import Engine
+from engine.steering.attributes import Attribute
+from engine.steering.steering import Steering
+from engine.steering.tuning import Tuning
+from engine.training.first_start import load_or_fit_heads
 
 __all__ = ["Attribute", "InputError", "Writer"]
-_MOST_OWN = 3
+_MAX_OWN = 3
 
 
 class Writer:
@@ -35,9 +36,8 @@ class Writer:
         """`heads` is a folder of trained heads, where those fitted to a new model are kept too."""
         loaded = Model.load(model, device, code=language)
         with TemporaryDirectory() as scratch:
-            folders = [Path(heads or scratch).expanduser()]
-            fit_missing(loaded, folders)
-            self._engine = Engine(Steering(loaded, folders, Tuning(), guarded=guard))
+            found = load_or_fit_heads(loaded, [Path(heads or scratch).expanduser()])
+        self._engine = Engine(Steering(loaded, found, Tuning(), guarded=guard))
         self._ids = map(str, count())
         self._open: str | None = None
         self.pieces: list[str] = loaded.vocabulary.pieces  # each token's text
@@ -49,13 +49,13 @@ class Writer:
 
         Each of `attributes` makes an attribute model, which watches one text.
         """
-        request = Request(next(self._ids), prompt, **fields)
-        if len(attributes) > _MOST_OWN or (attributes and request.method == "paper"):
-            raise InputError(f"attributes takes up to {_MOST_OWN}, and none with the method paper.")
+        request = Write(next(self._ids), Prompt(prompt), SamplingParams(**fields))
+        if len(attributes) > _MAX_OWN or (attributes and request.params.method == "paper"):
+            raise InputError(f"attributes takes up to {_MAX_OWN}, and none with the method paper.")
         if self._open:
-            self._engine.cancel(self._open)
+            self._engine.abort(self._open)
         self._open = request.id
-        self._engine.submit(request, attributes)
+        self._engine.add_request(request, attributes)
         try:
             while self._engine.busy:
                 for event in self._engine.step():
@@ -66,7 +66,7 @@ class Writer:
                     if self._open != request.id:
                         raise InputError("This stream was ended by a newer one of its writer.")
         finally:
-            self._engine.cancel(request.id)
+            self._engine.abort(request.id)
 
     def write(self, prompt: str, **fields: Any) -> str:
         return "".join(self.stream(prompt, **fields))

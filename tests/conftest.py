@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 # Tests run side by side, and spinning threads would starve them.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -32,7 +33,7 @@ def environment(data_dir, **values):
     """The environment for a `steerbot` process, with none of the developer's own settings."""
     clean = {name: value for name, value in os.environ.items() if not name.startswith("STEERBOT_")}
     values = {"model": SMALL_MODEL, "data_dir": data_dir} | values
-    clean["LANG"] = "C.UTF-8"
+    clean |= {"LANG": "C.UTF-8", "STEERBOT_KERNEL": os.environ.get("STEERBOT_KERNEL", "")}
     return clean | {f"STEERBOT_{name.upper()}": str(value) for name, value in values.items()}
 
 
@@ -51,13 +52,17 @@ def steerbot(data_dir, *arguments, stdin="", **values):
 @pytest.fixture(scope="session")
 def heads(tmp_path_factory):
     """A folder with the heads that the small model gets at its first start."""
-    folder = tmp_path_factory.mktemp("trained")
-    result = steerbot(folder, "generate", "Hello", "--max-tokens=1")
-    assert result.returncode == 0, result.stderr
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "first-start"
+    folder.mkdir(exist_ok=True)
+    with FileLock(folder / "lock"):
+        if not (folder / "heads").exists():
+            result = steerbot(folder, "generate", "Hello", "--max-tokens=1")
+            assert result.returncode == 0, result.stderr
     return folder / "heads"
 
 
 @pytest.fixture
 def data_dir(tmp_path, heads):
-    shutil.copytree(heads, tmp_path / "heads")
-    return tmp_path
+    shutil.copytree(heads, tmp_path / "data/heads")
+    return tmp_path / "data"

@@ -20,12 +20,12 @@ from tempfile import TemporaryDirectory
 import psutil
 from sqlalchemy import select
 
-from bot.settings import Settings
+from bot.core.settings import Settings
 from bot.storage.database import open_database
 from bot.storage.tables import Turn
 from tests import servers
-from tests.conftest import SMALL_MODEL
-from tests.engine.conftest import save_random_model
+from tests.clock import Clock
+from tests.conftest import SMALL_MODEL, STEERBOT
 from tests.processes import Processes
 from tests.telegram_server.people import Telegram, is_final
 from tests.telegram_server.server import until
@@ -54,6 +54,8 @@ class Outcome:
 
 
 def tiny_model(folder):
+    from tests.engine.conftest import save_random_model  # which loads torch
+
     return save_random_model(folder, "gpt2")
 
 
@@ -107,9 +109,7 @@ async def run(shape, processes, broker):
         if number in kills:
             await kill()
         if not shape.kills and number % (shape.requests // 10) == shape.requests // 10 - 1:
-            outcome.resident.append(
-                round(psutil.Process(bot.process.pid).memory_info().rss / 2**20)
-            )
+            outcome.resident.append(round(psutil.Process(bot.pid).memory_info().rss / 2**20))
         await asyncio.sleep(generator.expovariate(shape.per_second))
 
     def answers(chat, message):
@@ -220,8 +220,8 @@ async def scaling(processes):
 @asynccontextmanager
 async def stage(**settings):
     with TemporaryDirectory() as folder:
-        async with Telegram().running() as telegram:
-            processes = Processes(telegram, Path(folder), **settings)
+        async with Telegram(Clock(Path(folder) / "clock", speed=1)).running() as telegram:
+            processes = Processes(telegram, Path(folder), STEERBOT, **settings)
             try:
                 yield processes
             finally:

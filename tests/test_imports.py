@@ -1,8 +1,9 @@
 import ast
+import re
 import subprocess
 import sys
-
-import pytest
+import tomllib
+from importlib.metadata import packages_distributions
 
 from tests.conftest import ROOT
 
@@ -18,15 +19,22 @@ def imports(path):
             yield node.module.partition(".")[0]
 
 
-@pytest.mark.parametrize(
-    "path", sorted((ROOT / "engine").rglob("*.py")), ids=lambda path: path.name
-)
-def test_the_engine_needs_only_torch_transformers_and_what_they_bring(path):
-    allowed = BARE | sys.stdlib_module_names | OPTIONAL.get(path.name, set())
-    assert set(imports(path)) <= allowed
+def test_the_engine_needs_only_torch_transformers_and_what_they_bring():
+    for path in (ROOT / "engine").rglob("*.py"):
+        assert set(imports(path)) <= BARE | sys.stdlib_module_names | OPTIONAL.get(path.name, set())
 
 
-def test_the_bot_never_loads_torch():
+def test_all_that_is_imported_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = {re.match(r"[\w-]+", each)[0] for each in project["dependencies"]}
+    providers = packages_distributions()
+    for path in [*(ROOT / "bot").rglob("*.py"), *(ROOT / "engine").rglob("*.py")]:
+        known = {"bot", "engine", *sys.stdlib_module_names, *OPTIONAL.get(path.name, ())}
+        for name in set(imports(path)) - known:
+            assert {each.lower().replace("_", "-") for each in providers[name]} & declared, name
+
+
+def test_importing_the_bot_loads_no_torch():
     paths = [path.relative_to(ROOT) for path in (ROOT / "bot").rglob("*.py")]
     assert not any("torch" in imports(ROOT / path) for path in paths)
     modules = ", ".join(".".join(path.with_suffix("").parts) for path in paths)

@@ -1,16 +1,15 @@
 """Keeps calls within Telegram's limits, chat by chat, so that one chat never holds up another."""
 
-import asyncio
-import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
 from telegram.error import RetryAfter
 from telegram.ext import BaseRateLimiter
 
-from bot.allowance import Allowance
+from bot.core import clock
+from bot.core.rate_limit import RateLimit
 
-_MOST_RETRIES = 10
+_MAX_RETRIES = 10
 
 
 def inline_key(inline_id: str) -> int:
@@ -18,12 +17,12 @@ def inline_key(inline_id: str) -> int:
     return -1 - abs(hash(inline_id))
 
 
-class Pacer(BaseRateLimiter[bool]):
+class ChatRateLimiter(BaseRateLimiter[bool]):
     """A call made with `rate_limit_args=True` is optional, and is not repeated after a 429."""
 
     def __init__(self) -> None:
-        self._everyone = Allowance(1 / 25, 5)  # at most 30 in any second
-        self._chats: dict[int, Allowance] = {}
+        self._everyone = RateLimit(1 / 25, 5)  # at most 30 in any second
+        self._chats: dict[int, RateLimit] = {}
 
     async def initialize(self) -> None:
         """There is nothing to open."""
@@ -33,9 +32,11 @@ class Pacer(BaseRateLimiter[bool]):
 
     def has_room(self, chat_id: int) -> bool:
         """Whether an optional call would leave room for the ones that matter."""
-        chat, now = self._chat(chat_id), time.monotonic()
+        chat, now = self._chat(chat_id), clock.monotonic()
         spare = 0 if chat_id > 0 else 2 * chat.interval
-        return chat.rested <= now + spare and self._everyone.rested <= now + self._everyone.interval
+        return (
+            chat.full_at <= now + spare and self._everyone.full_at <= now + self._everyone.interval
+        )
 
     async def process_request(
         self,
@@ -49,12 +50,12 @@ class Pacer(BaseRateLimiter[bool]):
         chat_id = None
         if endpoint.startswith(("send", "edit")):
             chat_id = data.get("chat_id") or inline_key(data["inline_message_id"])
-        retries = 0 if rate_limit_args else _MOST_RETRIES
+        retries = 0 if rate_limit_args else _MAX_RETRIES
         while True:
             if chat_id is not None:
                 if endpoint != "sendChatAction":
-                    await asyncio.sleep(self._chat(chat_id).reserve())
-                await asyncio.sleep(self._everyone.reserve())
+                    await clock.sleep(self._chat(chat_id).reserve())
+                await clock.sleep(self._everyone.reserve())
             try:
                 return await callback(*args, **kwargs)
             except RetryAfter as error:
@@ -65,12 +66,12 @@ class Pacer(BaseRateLimiter[bool]):
                 if not retries:
                     raise
                 retries -= 1
-                await asyncio.sleep(seconds)
+                await clock.sleep(seconds)
 
-    def _chat(self, chat_id: int) -> Allowance:
+    def _chat(self, chat_id: int) -> RateLimit:
         if chat_id not in self._chats:
             if len(self._chats) % 256 == 255:
-                self._chats = {key: chat for key, chat in self._chats.items() if not chat.untouched}
+                self._chats = {key: chat for key, chat in self._chats.items() if not chat.is_full}
             # A second's pace in private, and at most 20 in any minute in a group.
-            self._chats[chat_id] = Allowance(1.0, 3) if chat_id > 0 else Allowance(4.0, 5)
+            self._chats[chat_id] = RateLimit(1.0, 3) if chat_id > 0 else RateLimit(4.0, 5)
         return self._chats[chat_id]

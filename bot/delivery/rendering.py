@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from telegram import InlineKeyboardButton, InlineKeyboardMarkup, MessageEntity
+from telegram import MessageEntity
 from telegram.constants import MessageLimit
 
-from bot.i18n import _, named
-from engine.topics import OFF, Part, parts_of, spell
+from bot.locale.i18n import _, named
+from bot.storage.values import SteeringSettings
+from engine.api.topics import OFF, Part, parts_of, spell
 
 # Telegram turns these into links or pings wherever they stand, except inside code.
 _LIVE = re.compile(
@@ -67,7 +67,7 @@ def styled(text: str, style: str | None) -> Text:
     return Text(((text, style),))
 
 
-def inert(text: str, style: str | None = None, *, commands: bool = False) -> Text:
+def literal(text: str, style: str | None = None, *, commands: bool = False) -> Text:
     """People's words, or the model's, which must not ping or link. `commands` lets those be."""
     runs: list[tuple[str, str | None]] = []
     end = 0
@@ -84,18 +84,6 @@ def units(text: str) -> int:
     return len(text.encode("utf-16-le")) // 2
 
 
-def keyboard(*rows: Sequence[tuple[str, str]]) -> InlineKeyboardMarkup:
-    """Rows of (label, callback data)."""
-    buttons = [
-        [InlineKeyboardButton(label, callback_data=data) for label, data in row] for row in rows
-    ]
-    return InlineKeyboardMarkup([row for row in buttons if row])
-
-
-def in_rows(buttons: Sequence[tuple[str, str]], width: int) -> list[Sequence[tuple[str, str]]]:
-    return [buttons[start : start + width] for start in range(0, len(buttons), width)]
-
-
 def shown(topic: str | None) -> str:
     """A topic or a sentiment, in the current language."""
     return spell(Part(named(name), avoided) for name, avoided in parts_of(topic)) or named(OFF)
@@ -106,14 +94,14 @@ def word_list(words: Sequence[str], most: int = 60) -> str:
     return ", ".join(words[:most]) + rest
 
 
-def describe(steering: dict[str, Any]) -> str:
+def describe(steering: SteeringSettings) -> str:
     """Such as “space, positive”."""
-    names = [shown(steering[key]) for key in ("topic", "sentiment") if steering.get(key)]
-    return ", ".join(names) if names and steering["strength"] else _("unsteered")
+    names = map(shown, filter(None, (steering.topic, steering.sentiment)))
+    return ", ".join(names) if steering.steers else _("unsteered")
 
 
 def continuation(prompt: str, text: str) -> Text:
     """The end of the prompt in bold, then what was written."""
     if len(prompt) > 300:
         prompt = "…" + prompt[-300:].split(maxsplit=1)[-1]
-    return inert(prompt, MessageEntity.BOLD) + inert(text)
+    return literal(prompt, MessageEntity.BOLD) + literal(text)

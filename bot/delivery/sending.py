@@ -8,18 +8,18 @@ from telegram import InlineKeyboardMarkup, LinkPreviewOptions, ReplyParameters
 from telegram.error import BadRequest, ChatMigrated
 from telegram.ext import ExtBot
 
-from bot.delivery.pacing import Pacer, inline_key
+from bot.core.retry import with_retries
+from bot.delivery.pacing import ChatRateLimiter, inline_key
 from bot.delivery.rendering import Text, as_text
-from bot.persistence import persistently
 
 T = TypeVar("T")
-Buttons = InlineKeyboardMarkup | None
+Keyboard = InlineKeyboardMarkup | None
 
 _NO_PREVIEW = LinkPreviewOptions(is_disabled=True)
 
 
 @dataclass
-class Place:
+class Destination:
     """A chat, or one topic of a forum, and the message being answered there.
 
     A call that is `optional` is made once. Any other is repeated until Telegram answers it.
@@ -32,27 +32,31 @@ class Place:
     inline_id: str | None = None  # in inline mode, the one message that can be edited
 
     @property
+    def key(self) -> tuple[int, int | None]:
+        return self.chat_id, self.thread_id
+
+    @property
     def private(self) -> bool:
         return self.chat_id > 0 and not self.inline_id
 
     @property
     def has_room(self) -> bool:
         """Whether the rate limit can spare an optional call."""
-        pacer = self.bot.rate_limiter
+        limiter = self.bot.rate_limiter
         key = inline_key(self.inline_id) if self.inline_id else self.chat_id
-        return not isinstance(pacer, Pacer) or pacer.has_room(key)
+        return not isinstance(limiter, ChatRateLimiter) or limiter.has_room(key)
 
-    async def say(self, text: Text | str, buttons: Buttons = None) -> int:
+    async def say(self, text: Text | str, markup: Keyboard = None) -> int:
         """Send a text of any length. Returns the id of its last message, which has the buttons."""
         *pages, last = as_text(text).pages()
         for page in pages:
             await self.send(page)
-        return await self.send(last, buttons)
+        return await self.send(last, markup)
 
-    async def send(self, text: Text, buttons: Buttons = None, *, optional: bool = False) -> int:
+    async def send(self, text: Text, markup: Keyboard = None, *, optional: bool = False) -> int:
         async def call() -> int:
             message = await self.bot.send_message(
-                text=str(text), **self._destination(), **self._content(text, buttons, optional)
+                text=str(text), **self._destination(), **self._content(text, markup, optional)
             )
             return message.message_id
 
@@ -62,7 +66,7 @@ class Place:
         self,
         message_id: int | None,
         text: Text | str,
-        buttons: Buttons = None,
+        markup: Keyboard = None,
         *,
         optional: bool = False,
     ) -> bool:
@@ -77,7 +81,7 @@ class Place:
                 return False  # message ids do not carry over to the supergroup
             try:
                 await self.bot.edit_message_text(
-                    str(page), **where, **self._content(page, buttons, optional)
+                    str(page), **where, **self._content(page, markup, optional)
                 )
             except BadRequest as error:
                 return "not modified" in error.message.lower()
@@ -104,21 +108,14 @@ class Place:
         await self._attempt(lambda: send(**self._destination(), **fields), optional=False)
 
     def _destination(self) -> dict[str, Any]:
-        quoted = (
-            ReplyParameters(self.reply_to, allow_sending_without_reply=True)
-            if self.reply_to
-            else None
-        )
-        return {
-            "chat_id": self.chat_id,
-            "message_thread_id": self.thread_id,
-            "reply_parameters": quoted,
-        }
+        quoted = self.reply_to and ReplyParameters(self.reply_to, allow_sending_without_reply=True)
+        where = {"chat_id": self.chat_id, "message_thread_id": self.thread_id}
+        return where | {"reply_parameters": quoted}
 
-    def _content(self, text: Text, buttons: Buttons, optional: bool) -> dict[str, Any]:
+    def _content(self, text: Text, markup: Keyboard, optional: bool) -> dict[str, Any]:
         return {
             "entities": text.entities,
-            "reply_markup": buttons,
+            "reply_markup": markup,
             "link_preview_options": _NO_PREVIEW,
             "rate_limit_args": self._pacing(optional),
         }
@@ -130,7 +127,7 @@ class Place:
         if optional:
             return await call()
         try:
-            return await persistently(call)
+            return await with_retries(call)
         except ChatMigrated as error:
             self.chat_id, self.reply_to = error.new_chat_id, None
-            return await persistently(call)
+            return await with_retries(call)

@@ -5,41 +5,43 @@ from pathlib import PurePath
 
 from telegram import Document
 
-from bot.call import Call
-from bot.delivery.rendering import inert, word_list
-from bot.i18n import _, find_named
-from bot.languages import is_foreign
+from bot.delivery.rendering import literal, word_list
+from bot.handlers.context import Context
+from bot.handlers.word_lists import Entries, is_writable, read_entries, read_words, split_name
+from bot.locale.i18n import _, find_named
+from bot.locale.languages import is_foreign
 from bot.storage import bags, preferences
 from bot.storage.tables import Bag
-from bot.word_lists import Entries, is_writable, read_entries, read_words, split_name
-from engine import topics
-from engine.errors import InputError
-from engine.prose import is_decent
-from engine.topics import MOST_WORDS, OFF, Part, parse_topic, parts_of, spell, tidy
+from engine.api import topics
+from engine.api.errors import InputError
+from engine.api.prose import is_decent
+from engine.api.topics import MAX_WORDS, OFF, Part, normalize, parse_topic, parts_of, spell
 
-MOST_FILE_BYTES = 100_000
+MAX_FILE_BYTES = 100_000
 
 
-async def bag(call: Call) -> None:
-    async with call.services.database.begin() as session:
-        own = await bags.of(session, call.sender)
-    messages = (call.message, call.replied_to if call.command else None)
+async def bag(context: Context) -> None:
+    async with context.begin() as session:
+        own = await bags.of(session, context.sender)
+    messages = (context.message, context.replied_to if context.command else None)
     if document := next((each.document for each in messages if each and each.document), None):
-        typed = call.text or (not call.command and call.message and call.message.caption)
+        typed = context.text or (
+            not context.command and context.message and context.message.caption
+        )
         name = typed or PurePath(document.file_name or "").stem.replace("_", " ")
-        return await _save(call, own, tidy(name), Entries(await _read(document), [], False))
-    if not call.text:
-        return await _say(call, _usage(list(own) if call.place.private else []))
-    name, rest = split_name(call.text, own)
+        return await _save(context, own, normalize(name), Entries(await _read(document), [], False))
+    if not context.text:
+        return await _say(context, _usage(list(own) if context.chat.private else []))
+    name, rest = split_name(context.text, own)
     entries = read_entries(rest)
     if name not in own and (entries.is_edit or not entries.added):
-        name = find_named(name, topics.bags()) or name
+        name = find_named(name, topics.builtin_bags()) or name
     if not entries.is_edit and len(entries.added) == 1 and find_named(entries.added[0], [OFF]):
-        await _delete(call, own, name)
+        await _delete(context, own, name)
     elif entries.added or entries.dropped:
-        await _save(call, own, name, entries)
+        await _save(context, own, name, entries)
     elif words := _words(own, name):
-        await _say(call, f"{name}: {', '.join(words)}")
+        await _say(context, f"{name}: {', '.join(words)}")
     else:
         raise InputError(_("I have no bag called “{name}”.", name=name[:40]) + " " + _usage([]))
 
@@ -54,15 +56,19 @@ def _usage(names: list[str]) -> str:
 
 
 def _words(own: dict[str, Bag], name: str) -> list[str]:
-    return own[name].words if name in own else list(map(tidy, topics.bags().get(name, ())))
+    return (
+        own[name].words
+        if name in own
+        else list(map(normalize, topics.builtin_bags().get(name, ())))
+    )
 
 
 async def _read(document: Document) -> list[str]:
-    too_large = _("A file of words can have up to {size} kB.", size=MOST_FILE_BYTES // 1000)
-    if (document.file_size or 0) > MOST_FILE_BYTES:
+    too_large = _("A file of words can have up to {size} kB.", size=MAX_FILE_BYTES // 1000)
+    if (document.file_size or 0) > MAX_FILE_BYTES:
         raise InputError(too_large)
     content = await (await document.get_file()).download_as_bytearray()
-    if len(content) > MOST_FILE_BYTES:
+    if len(content) > MAX_FILE_BYTES:
         raise InputError(too_large)
     text = content.decode("utf-8-sig", "replace")
     if "\ufffd" in text or "\0" in text or text.startswith(("%PDF", "{\\rtf")):
@@ -70,19 +76,19 @@ async def _read(document: Document) -> list[str]:
     return read_words(text)
 
 
-async def _save(call: Call, own: dict[str, Bag], name: str, entries: Entries) -> None:
+async def _save(context: Context, own: dict[str, Bag], name: str, entries: Entries) -> None:
     _require_name(name)
-    if name not in own and sum(each.written for each in own.values()) >= bags.MOST_WRITTEN:
+    if name not in own and sum(each.written for each in own.values()) >= bags.MAX_WRITTEN:
         raise InputError(
-            _("You have {count} bags. Delete one first: /bag NAME off", count=bags.MOST_WRITTEN)
+            _("You have {count} bags. Delete one first: /bag NAME off", count=bags.MAX_WRITTEN)
         )
     before = _words(own, name) if entries.is_edit or name in own else []
     kept = [word for word in before if entries.is_edit and word not in entries.dropped]
-    if (count := len({*entries.added, *kept})) > MOST_WORDS:
+    if (count := len({*entries.added, *kept})) > MAX_WORDS:
         raise InputError(
-            _("A bag holds {most} words, and that makes {count}.", most=MOST_WORDS, count=count)
+            _("A bag holds {most} words, and that makes {count}.", most=MAX_WORDS, count=count)
         )
-    usable = await asyncio.to_thread(_usable, call, entries.added)
+    usable = await asyncio.to_thread(_usable, context, entries.added)
     words = list(dict.fromkeys(usable + kept))  # the first words count the most
     notes = {
         _("Left out, since I could never write them"): [
@@ -98,12 +104,12 @@ async def _save(call: Call, own: dict[str, Bag], name: str, entries: Entries) ->
     )
     if not words:
         raise InputError(_("That would leave the bag empty, so I changed nothing.") + report)
-    async with call.services.database.begin() as session:
-        await bags.keep(session, call.sender, name, words, written=True)
+    async with context.begin() as session:
+        await bags.keep(session, context.sender, name, words, written=True)
         if not entries.is_edit:
-            await preferences.change(session, call.sender, "topic", name)
+            await preferences.change(session, context.sender, "topic", name)
     title = f"{_('Topic')}: {name}\n\n" * (not entries.is_edit)
-    await _say(call, f"{title}{name} ({len(words)}): {word_list(words)}{report}")
+    await _say(context, f"{title}{name} ({len(words)}): {word_list(words)}{report}")
 
 
 def _require_name(name: str) -> None:
@@ -116,13 +122,13 @@ def _require_name(name: str) -> None:
         _(
             "A bag's name has up to {most} characters, with no commas and no leading dash. "
             "A file takes its name from its caption.",
-            most=topics.LONGEST_NAME,
+            most=topics.MAX_NAME_LENGTH,
         )
     )
 
 
-def _usable(call: Call, words: list[str]) -> list[str]:
-    settings = call.services.settings
+def _usable(context: Context, words: list[str]) -> list[str]:
+    settings = context.services.settings
     return [
         word
         for word in words
@@ -132,17 +138,17 @@ def _usable(call: Call, words: list[str]) -> list[str]:
     ]
 
 
-async def _delete(call: Call, own: dict[str, Bag], name: str) -> None:
+async def _delete(context: Context, own: dict[str, Bag], name: str) -> None:
     if name not in own:
         raise InputError(_("I have no bag called “{name}”.", name=name[:40]))
-    async with call.services.database.begin() as session:
+    async with context.begin() as session:
         await session.delete(await session.get_one(Bag, own[name].id))
-        parts = parts_of((await preferences.load(session, call.sender)).topic)
-        if name not in topics.bags() and any(part.name == name for part in parts):
+        parts = parts_of((await preferences.load(session, context.sender)).topic)
+        if name not in topics.builtin_bags() and any(part.name == name for part in parts):
             left = spell(part for part in parts if part.name != name)
-            await preferences.change(session, call.sender, "topic", left)
-    await _say(call, _("Deleted {name}: {words}", name=name, words=", ".join(own[name].words)))
+            await preferences.change(session, context.sender, "topic", left)
+    await _say(context, _("Deleted {name}: {words}", name=name, words=", ".join(own[name].words)))
 
 
-async def _say(call: Call, text: str) -> None:
-    await call.place.say(inert(text))
+async def _say(context: Context, text: str) -> None:
+    await context.chat.say(literal(text))

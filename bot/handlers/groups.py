@@ -1,13 +1,14 @@
 """A group that turns into a supergroup keeps its stories and its admission."""
 
-from bot.call import Call
-from bot.handlers.shelf import recall
-from bot.storage import moves, stories
+from bot.handlers.archive import recall
+from bot.handlers.context import Context
+from bot.storage import moves
+from bot.stories import queries
 
 
-async def migrated(call: Call) -> None:
+async def migrated(context: Context) -> None:
     """Telegram sends one message in the old chat and one in the new, in either order."""
-    message, services = call.message, call.services
+    message, services = context.message, context.services
     assert message is not None
     old, new = (
         message.migrate_from_chat_id or message.chat_id,
@@ -15,7 +16,7 @@ async def migrated(call: Call) -> None:
     )
     async with services.database.begin() as session:
         await moves.move(session, old, new)
-        story = await stories.current(session, new, None)
+        story = await queries.current(session, new, None)
     await services.access.reload()
     if story and message.migrate_from_chat_id:
-        await recall(call, story)  # replies to the old group's messages no longer reach it
+        await recall(context, story)  # replies to the old group's messages no longer reach it

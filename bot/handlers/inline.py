@@ -10,41 +10,38 @@ from telegram import (
 )
 from telegram.error import TelegramError
 
-from bot.call import Call
 from bot.delivery.rendering import continuation, describe
-from bot.i18n import _
-from bot.jobs.replies import inline_buttons
+from bot.handlers.context import Context
+from bot.jobs.replies import InlinePayload, inline_keyboard
+from bot.locale.i18n import _
 
 
-async def offer(call: Call) -> None:
-    if not call.text:
-        return await answer(call, note=_("Type a few words for me to continue"))
-    await call.require_writable()
-    text = continuation(call.text, " …")
+async def offer(context: Context) -> None:
+    if not context.text:
+        return await answer(context, note=_("Type a few words for me to continue"))
+    await context.require_writable()
+    text = continuation(context.text, " …")
     content = InputTextMessageContent(
         str(text), entities=text.entities, link_preview_options=LinkPreviewOptions(is_disabled=True)
     )
-    title = _("Continue: {steering}", steering=describe(await call.steering()))
-    await answer(
-        call,
-        InlineQueryResultArticle("write", title, content, inline_buttons(), description=call.text),
-    )
+    title = _("Continue: {steering}", steering=describe(await context.steering()))
+    markup = inline_keyboard()
+    article = InlineQueryResultArticle("write", title, content, markup, description=context.text)
+    await answer(context, article)
 
 
-async def answer(call: Call, *results: InlineQueryResultArticle, note: str | None = None) -> None:
-    if query := call.update.inline_query:
+async def answer(
+    context: Context, *results: InlineQueryResultArticle, note: str | None = None
+) -> None:
+    if query := context.update.inline_query:
         button = InlineQueryResultsButton(note, start_parameter="inline") if note else None
-        with suppress(
-            TelegramError
-        ):  # the query has expired, and the next keystroke brings another
+        with suppress(TelegramError):  # the query has expired, and a keystroke brings another
             await query.answer(results, cache_time=0, is_personal=True, button=button)
 
 
-async def chosen(call: Call) -> None:
-    result = call.update.chosen_inline_result
+async def chosen(context: Context) -> None:
+    result = context.update.chosen_inline_result
     if result and result.inline_message_id:
-        call.place.inline_id = result.inline_message_id
-        details = {"prompt": call.text, "steering": await call.steering()}
-        await call.submit(
-            "inline", details, f"inline:{call.sender}", inline_id=result.inline_message_id
-        )
+        context.chat.inline_id = result.inline_message_id
+        payload = InlinePayload(prompt=context.text, steering=await context.steering())
+        await context.submit(payload, lane=f"inline:{context.sender}")

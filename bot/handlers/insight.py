@@ -2,58 +2,45 @@
 
 from sqlalchemy import select
 
-from bot.call import Call
-from bot.i18n import _
-from bot.jobs.stories import request_fields
-from bot.storage import stories
-from bot.storage.tables import Json, Reply
-from engine.errors import InputError
+from bot.handlers.context import Context
+from bot.jobs.insight import ComparePayload, WhyPayload
+from bot.locale.i18n import _
+from bot.storage.tables import Reply
+from bot.stories import queries
+from engine.api.errors import InputError
 
 
-def _steers(steering: Json) -> bool:
-    return bool(steering["strength"] and (steering["topic"] or steering["sentiment"]))
-
-
-async def compare(call: Call) -> None:
-    steering = await call.steering()
-    if not call.text:
+async def compare(context: Context) -> None:
+    steering = await context.steering()
+    if not context.text:
         raise InputError(_("Give me a few words to continue, like this: /compare The kitten"))
-    if not _steers(steering):
+    if not steering.steers:
         raise InputError(
             _(
                 "Both texts would be the same. Set a /topic or a /sentiment, and a /strength "
                 "above 0."
             )
         )
-    await call.require_writable()
-    await call.submit("compare", {"prompt": call.text, "steering": steering})
+    await context.require_writable()
+    await context.submit(ComparePayload(prompt=context.text, steering=steering))
 
 
-async def why(call: Call) -> None:
+async def why(context: Context) -> None:
     """The sender's last reply here, or the story's last passage if that is newer."""
-    place = call.place
-    details: Json | None = None
-    here = (
-        (Reply.user_id == call.sender)
-        & (Reply.chat_id == place.chat_id)
-        & (Reply.thread_id == place.thread_id)
-    )
-    async with call.services.database.begin() as session:
-        reply = await session.scalar(
-            select(Reply).where(here).order_by(Reply.updated.desc()).limit(1)
-        )
-        story = await stories.current(session, place.chat_id, place.thread_id)
-        turn = story and await stories.last_turn(session, story.id)
-        if story and turn and turn.passage and (reply is None or turn.created > reply.updated):
-            prompt = f"{await stories.in_view(session, story, turn.number)} {turn.line}".strip()
-            text = turn.passage if turn.line else " " + turn.passage
-            details = {"prompt": prompt, "text": text, "steering": request_fields(turn.steering)}
-        elif reply:
-            details = {"prompt": reply.prompt, **reply.attempts[reply.shown]}
-    if details is None:
+    chat_id, thread_id = context.chat.key
+    own = select(Reply).filter_by(user_id=context.sender, chat_id=chat_id, thread_id=thread_id)
+    async with context.begin() as session:
+        reply = await session.scalar(own.order_by(Reply.updated.desc()).limit(1))
+        story = await queries.current(session, chat_id, thread_id)
+        turn = story and await queries.last_turn(session, story.id)
+    if turn and turn.passage and (reply is None or turn.created > reply.updated):
+        payload = WhyPayload(turn=turn.id, steering=turn.steering)
+    elif reply:
+        payload = WhyPayload(prompt=reply.prompt, **vars(reply.attempts[reply.shown]))
+    else:
         raise InputError(_("I have written nothing for you here yet."))
-    if not _steers(details["steering"]):
+    if not payload.steering.steers:
         raise InputError(
             _("That text was not steered. Set a /topic or a /sentiment, and write another.")
         )
-    await call.submit("why", details)
+    await context.submit(payload)

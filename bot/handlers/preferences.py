@@ -3,21 +3,22 @@
 import re
 from typing import Any
 
-from bot.call import Call
-from bot.delivery.rendering import in_rows, inert, keyboard, shown
+from bot.delivery.buttons import Setting, in_rows, keyboard
+from bot.delivery.rendering import literal, shown
 from bot.handlers import topics
-from bot.i18n import N_, _, choose_named, named
+from bot.handlers.context import Context
+from bot.locale.i18n import N_, _, choose_named, named
 from bot.storage import bags as own_bags
 from bot.storage import preferences
 from bot.storage.tables import Preferences
-from engine.catalog import MOODS
-from engine.errors import InputError
-from engine.messages import DEFAULT_TOKENS, MAX_STRENGTH
-from engine.topics import OFF, bags
+from engine.api.catalog import MOODS
+from engine.api.errors import InputError
+from engine.api.params import DEFAULT_TOKENS, MAX_STRENGTH
+from engine.api.topics import OFF, builtin_bags
 
 LENGTHS = {"short": 40, "medium": DEFAULT_TOKENS, "long": 200}
 SHORTEST, LONGEST = 10, 400
-_MOST_OWN = 9  # bags among the buttons
+_MAX_OWN = 9  # bags among the buttons
 _TITLES = {
     "topic": N_("Topic"),
     "sentiment": N_("Sentiment"),
@@ -35,78 +36,73 @@ _HINTS = {
 }
 
 
-async def choose(call: Call) -> None:
+async def choose(context: Context) -> None:
     """/topic and its three fellows."""
-    field = call.command or ""
-    if not call.text:
-        return await _menu(call, call.sender, field)
+    field = context.command or ""
+    if not context.text:
+        return await _menu(context, context.sender, field)
     if field != "topic":
-        await call.place.say(
-            inert(_line(await _change(call, call.sender, field, call.text), field))
+        await context.chat.say(
+            literal(_line(await _change(context, context.sender, field, context.text), field))
         )
-    elif answer := await topics.change(call, call.sender, call.text):
-        await call.place.say(answer)
+    elif answer := await topics.change(context, context.sender, context.text):
+        await context.chat.say(answer)
 
 
-async def settings(call: Call) -> None:
-    await _overview(call, call.sender)
+async def settings(context: Context) -> None:
+    await _overview(context, context.sender)
 
 
-async def reset(call: Call) -> None:
-    await _reset(call, call.sender)
+async def reset(context: Context) -> None:
+    await _reset(context, context.sender)
 
 
-async def pressed(call: Call) -> None:
-    """Data: the panel's owner, then a field to open, or a field and its new value."""
-    owner, field, value = [*call.text.split(":", 2), "", ""][:3]
-    await call.require_being(user := int(owner))
+async def pressed(context: Context, button: Setting) -> None:
+    user, field, value = button.owner, button.field, button.value
+    await context.require_being(user)
     if field == "reset":
-        return await _reset(call, user)
+        return await _reset(context, user)
     if value and field == "topic":
-        await topics.change(call, user, value)
+        await topics.change(context, user, value)
     elif value:
-        await _change(call, user, field, value)
-    await (_menu(call, user, field) if field and not value else _overview(call, user))
+        await _change(context, user, field, value)
+    await (_menu(context, user, field) if field and not value else _overview(context, user))
 
 
-async def _reset(call: Call, user: int) -> None:
-    async with call.services.database.begin() as session:
+async def _reset(context: Context, user: int) -> None:
+    async with context.begin() as session:
         await preferences.reset(session, user)
-    await _overview(call, user)
+    await _overview(context, user)
 
 
-async def _overview(call: Call, user: int) -> None:
-    current = await _current(call, user)
-    fields = [(_(title), f"set:{user}:{field}") for field, title in _TITLES.items()]
-    buttons = keyboard(*in_rows(fields, 2), [(_("Reset"), f"set:{user}:reset")])
-    await call.show(inert("\n".join(_line(current, field) for field in _TITLES)), buttons)
+async def _overview(context: Context, user: int) -> None:
+    current = await _current(context, user)
+    fields = [(_(title), Setting(user, field)) for field, title in _TITLES.items()]
+    buttons = keyboard(*in_rows(fields, 2), [(_("Reset"), Setting(user, "reset"))])
+    await context.show(literal("\n".join(_line(current, field) for field in _TITLES)), buttons)
 
 
-async def _menu(call: Call, user: int, field: str) -> None:
-    current = await _current(call, user)
-    names, chosen = _names(call, field), _value(current, field)
-    if field == "topic" and call.place.private:
-        async with call.services.database.begin() as session:
-            own = list(await own_bags.names(session, user))[:_MOST_OWN]
+async def _menu(context: Context, user: int, field: str) -> None:
+    current = await _current(context, user)
+    names, chosen = _names(context, field), _value(current, field)
+    if field == "topic" and context.chat.private:
+        async with context.begin() as session:
+            own = list(await own_bags.names(session, user))[:_MAX_OWN]
         names = list(dict.fromkeys(own + names))
     choices = [
-        ("✓ " * (_meaning(field, name) == chosen) + named(name), f"set:{user}:{field}:{name}")
+        ("✓ " * (_meaning(field, name) == chosen) + named(name), Setting(user, field, name))
         for name in names
     ]
-    rows = in_rows(
-        [choice for choice in choices if len(choice[1].encode()) <= 64][:90],
-        6 if field == "strength" else 3,
-    )
-    await call.show(
-        inert(_line(current, field)) + f"\n{_(_HINTS[field])}",
-        keyboard(*rows, [(_("‹ All settings"), f"set:{user}")]),
-    )
+    fitting = [choice for choice in choices if len(choice[1].pack().encode()) <= 64][:90]
+    rows = in_rows(fitting, 6 if field == "strength" else 3)
+    text = literal(_line(current, field)) + f"\n{_(_HINTS[field])}"
+    await context.show(text, keyboard(*rows, [(_("‹ All settings"), Setting(user))]))
 
 
-def _names(call: Call, field: str) -> list[str]:
+def _names(context: Context, field: str) -> list[str]:
     return {
-        "topic": [*bags(), OFF],
-        "sentiment": [*sorted(call.services.engine.sentiments, key=_moods_first), OFF],
+        "topic": [*builtin_bags(), OFF],
+        "sentiment": [*sorted(context.services.engine.sentiments, key=_moods_first), OFF],
         "strength": [str(number) for number in range(MAX_STRENGTH + 1)],
         "length": list(LENGTHS),
     }[field]
@@ -127,12 +123,12 @@ def _value(current: Preferences, field: str) -> Any:
     return current.current_topic if field == "topic" else getattr(current, field)
 
 
-def _parse(call: Call, field: str, typed: str) -> str | int | None:
+def _parse(context: Context, field: str, typed: str) -> str | int | None:
     if field == "strength":
         return _number(typed, 0, MAX_STRENGTH)
     if field == "length" and re.search(r"\d", typed):
         return _number(typed.lower().removesuffix("tokens"), SHORTEST, LONGEST)
-    return _meaning(field, choose_named(typed, _names(call, field)))
+    return _meaning(field, choose_named(typed, _names(context, field)))
 
 
 def _number(typed: str, low: int, high: int) -> int:
@@ -156,12 +152,12 @@ def _line(current: Preferences, field: str) -> str:
     return f"{_(_TITLES[field])}: {numbers.get(field) or shown(value)}"
 
 
-async def _current(call: Call, user: int) -> Preferences:
-    async with call.services.database.begin() as session:
+async def _current(context: Context, user: int) -> Preferences:
+    async with context.begin() as session:
         return await preferences.load(session, user)
 
 
-async def _change(call: Call, user: int, field: str, typed: str) -> Preferences:
-    value = _parse(call, field, typed)
-    async with call.services.database.begin() as session:
+async def _change(context: Context, user: int, field: str, typed: str) -> Preferences:
+    value = _parse(context, field, typed)
+    async with context.begin() as session:
         return await preferences.change(session, user, field, value)

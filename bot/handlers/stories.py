@@ -1,168 +1,158 @@
 """Writing a story together: /story, replies, /undo, /vote, /end, /fix and their buttons."""
 
 import textwrap
-from typing import Any
 
-from bot.call import Call
-from bot.delivery.rendering import Text, describe, inert, keyboard
-from bot.i18n import _
-from bot.jobs.votes import Voting
-from bot.storage import stories
-from bot.storage.tables import Ballot, Story, Turn
-from engine.errors import InputError
+from bot.delivery import buttons
+from bot.delivery.rendering import Text, describe, literal
+from bot.handlers.context import Context
+from bot.jobs.stories import TurnPayload, UndoPayload
+from bot.jobs.votes import PollRunner, VotePayload
+from bot.locale.i18n import _
+from bot.storage.tables import Ballot, Story
+from bot.stories import queries
+from engine.api.errors import InputError
 
 
-async def begin(call: Call) -> None:
-    if not call.text:
+async def begin(context: Context) -> None:
+    if not context.text:
         raise InputError(
             _("Give the story an opening, like this: /story The kitten opened one eye")
         )
-    await call.require_writable()
-    call.services.jobs.require_room(call.sender)
-    title = textwrap.shorten(call.text, 60, placeholder="…")
-    place = call.place
-    async with call.services.database.begin() as session:
-        story = await session.get(Story, call.key) or Story(
-            id=call.key, chat_id=place.chat_id, thread_id=place.thread_id, starter_id=call.sender,
-            title=title if title != "…" else call.text[:59] + title, current=True,
+    await context.require_writable()
+    context.services.jobs.require_room(context.sender)
+    title, here = textwrap.shorten(context.text, 60, placeholder="…"), context.chat
+    async with context.begin() as session:
+        story = await session.get(Story, context.key) or Story(
+            id=context.key, chat_id=here.chat_id, thread_id=here.thread_id, current=True,
+            starter_id=context.sender, title=title if title != "…" else context.text[:59] + title,
         )  # fmt: skip
         session.add(story)
-        await stories.make_current(session, story)
-    await _add(call, story)
+        await queries.make_current(session, story)
+    await _add_turn(context, story, context.text)
 
 
-async def story_replied_to(call: Call) -> Story | None:
-    if call.replied_to is None:
+async def story_replied_to(context: Context) -> Story | None:
+    if not (earlier := context.replied_to):
         return None
-    async with call.services.database.begin() as session:
-        return await stories.of_message(
-            session, call.place.chat_id, call.place.thread_id, call.replied_to.message_id
-        )
+    async with context.begin() as session:
+        return await queries.of_message(session, *context.chat.key, earlier.message_id)
 
 
-async def add_line(call: Call, story: Story) -> None:
+async def add_line(context: Context, story: Story) -> None:
     if not story.current:
         text = _("That story is put away. Resume it, then send your line again.")
-        await call.place.say(text, keyboard([(_("Resume"), f"resume:{story.id}")]))
-    elif not call.text:
+        resume = buttons.keyboard([(_("Resume"), buttons.Resume(story.id))])
+        await context.chat.say(text, resume)
+    elif not context.text:
         raise InputError(_("I can only continue text. Send me a few words."))
     else:
-        await call.require_writable()
-        await _add(call, story)
+        await context.require_writable()
+        await _add_turn(context, story, context.text)
 
 
-async def go_on(call: Call) -> None:
-    await _submit(call, "turn", await current(call), line="")
+async def go_on(context: Context, button: buttons.GoOn) -> None:
+    await _add_turn(context, await _current(context, button.story))
 
 
-async def end(call: Call) -> None:
-    story = await current(call)
-    await _submit(call, "turn", story, line="", ending=True)
-    async with call.services.database.begin() as session:
+async def end(context: Context) -> None:
+    story = await _current(context)
+    await _add_turn(context, story, ending=True)
+    async with context.begin() as session:
         (await session.get_one(Story, story.id)).current = False
 
 
-async def undo(call: Call) -> None:
-    turn_id, call.text = call.text if call.query else None, ""
-    story = await current(call)
-    manager = await _manages(call, story)
-    if turn_id:  # checked again in its turn, but a toast troubles the group less than a message
-        async with call.services.database.begin() as session:
-            turn, last = (
-                await session.get(Turn, turn_id),
-                await stories.last_turn(session, story.id),
-            )
-        if turn is None or turn is not last:
-            raise InputError(_("Only the last passage can be undone."))
-        if turn.author_id != call.sender and not manager:
-            raise InputError(_("Only its author, the story's starter or an admin can undo that."))
-    await _submit(call, "undo", story, manager=manager, turn=turn_id)
+async def undo(context: Context, button: buttons.Undo | None = None) -> None:
+    story = await _current(context)
+    manager, turn = await _manages(context, story), button.turn if button else None
+    if button:  # checked again in the lane, but a toast troubles the group less than a message
+        async with context.begin() as session:
+            await queries.undoable(session, story.id, turn, context.sender, manager)
+    await context.submit(UndoPayload(story=story.id, manager=manager, turn=turn))
 
 
-async def vote(call: Call) -> None:
-    story = await current(call)
-    if call.services.jobs.works(
-        lambda job: job.kind == "vote" and job.details["story"] == story.id and job.id != call.key
-    ):
+async def vote(context: Context, button: buttons.Vote | None = None) -> None:
+    story = await _current(context, button.story if button else None)
+    payload = VotePayload(story=story.id, steering=await context.steering())
+    in_lane = context.services.jobs.runners(lambda job: job.lane == payload.lane)
+    if any(each.job.kind in ("vote", "poll") and each.job.id != context.key for each in in_lane):
         raise InputError(_("A vote is open already."))
-    await _submit(call, "vote", story)
+    await context.submit(payload)
 
 
-async def pick(call: Call) -> None:
-    job_id, _colon, choice = call.text.partition(":")
-    voting = _voting(call, job_id)
-    async with call.services.database.begin() as session:
-        await session.merge(Ballot(job_id=job_id, user_id=call.sender, choice=int(choice)))
-    call.toast = _("You voted for {number}.", number=int(choice) + 1)
-    voting.wake(close=call.place.private)
+async def pick(context: Context, button: buttons.Pick) -> None:
+    poll = _open_poll(context, button.job)
+    async with context.begin() as session:
+        await session.merge(Ballot(job_id=button.job, user_id=context.sender, choice=button.choice))
+    context.toast = _("You voted for {number}.", number=button.choice + 1)
+    poll.wake(close=context.chat.private)
 
 
-async def close_vote(call: Call) -> None:
-    voting = _voting(call, call.text)
-    async with call.services.database.begin() as session:
-        story = await voting.story(session)
-    if call.sender != voting.job.user_id and not await _manages(call, story):
+async def close_vote(context: Context, button: buttons.CloseVote) -> None:
+    poll = _open_poll(context, button.job)
+    async with context.begin() as session:
+        story = await poll.story(session)
+    if context.sender != poll.job.user_id and not await _manages(context, story):
         raise InputError(
             _("Only whoever called the vote, the story's starter or an admin can close it.")
         )
-    voting.wake(close=True)
+    poll.wake(close=True)
 
 
-async def fix(call: Call) -> None:
+async def fix(context: Context) -> None:
     """/fix makes the sender's steering everyone's in this story, and /unfix ends that."""
-    story = await current(call)
-    if not await _manages(call, story):
+    story, steering = await _current(context), None
+    if not await _manages(context, story):
         raise InputError(_("Only the story's starter or an admin can do that."))
-    fixing = call.command == "fix" and call.text.casefold() not in ("off", "выкл")
-    steering = await call.steering() | {"fixed": True} if fixing else None
-    async with call.services.database.begin() as session:
-        (await session.get_one(Story, story.id)).steering = steering
-    if steering:
+    text = _("Each passage follows its author's steering again.")
+    if context.command == "fix" and context.text.casefold() not in ("off", "выкл"):
+        steering = (await context.steering()).model_copy(update={"fixed": True})
         text = _("Every passage is now: {steering}. /unfix ends that.", steering=describe(steering))
-        await announce(call, story, inert(text, commands=True))
-    else:
-        await announce(call, story, _("Each passage follows its author's steering again."))
+    async with context.begin() as session:
+        (await session.get_one(Story, story.id)).steering = steering
+    await announce(context, story, literal(text, commands=True))
 
 
-async def announce(call: Call, story: Story, text: Text | str) -> None:
+async def announce(context: Context, story: Story, text: Text) -> None:
     """Send a message that counts as one of the story's."""
-    message_id = await call.place.say(text)
-    async with call.services.database.begin() as session:
-        await stories.link(session, story.id, call.place.chat_id, message_id)
+    await _link(context, story, await context.chat.say(text))
 
 
-async def current(call: Call) -> Story:
+async def _link(context: Context, story: Story, message_id: int) -> None:
+    async with context.begin() as session:
+        await queries.link(session, story.id, context.chat.chat_id, message_id)
+
+
+async def _current(context: Context, meant: str | None = None) -> Story:
     """The story being written here. A button names its story, which must be that one."""
-    async with call.services.database.begin() as session:
-        story = await stories.current(session, call.place.chat_id, call.place.thread_id)
-    if story is None or (call.query and call.text not in ("", story.id)):
-        raise InputError(
-            _(
-                "That story is not being written now. /story starts one, and /stories lists the "
-                "old ones."
-            )
+    async with context.begin() as session:
+        story = await queries.current(session, *context.chat.key)
+    if story and meant in (None, story.id):
+        return story
+    raise InputError(
+        _(
+            "That story is not being written now. /story starts one, and /stories lists "
+            "the old ones."
         )
-    return story
+    )
 
 
-def _voting(call: Call, job_id: str) -> Voting:
-    for work in call.services.jobs.works(lambda job: job.id == job_id):
-        if isinstance(work, Voting):
-            return work
+def _open_poll(context: Context, job_id: str) -> PollRunner:
+    for runner in context.services.jobs.runners(lambda job: job.id == job_id):
+        if isinstance(runner, PollRunner) and not runner.closed:
+            return runner
     raise InputError(_("That vote is over."))
 
 
-async def _manages(call: Call, story: Story) -> bool:
-    return call.sender == story.starter_id or await call.is_admin()
+async def _manages(context: Context, story: Story) -> bool:
+    return context.sender == story.starter_id or await context.is_admin()
 
 
-async def _add(call: Call, story: Story) -> None:
-    if call.place.reply_to:
-        async with call.services.database.begin() as session:
-            await stories.link(session, story.id, call.place.chat_id, call.place.reply_to)
-    await _submit(call, "turn", story, line=call.text)
-
-
-async def _submit(call: Call, kind: str, story: Story, **details: Any) -> None:
-    details |= {"story": story.id, "author": call.name, "steering": await call.steering()}
-    await call.submit(kind, details, f"story:{story.id}")
+async def _add_turn(context: Context, story: Story, line: str = "", ending: bool = False) -> None:
+    if line and context.chat.reply_to:
+        await _link(context, story, context.chat.reply_to)
+    steering = await context.steering()
+    await context.submit(
+        TurnPayload(
+            story=story.id, author=context.name, steering=steering, line=line, ending=ending
+        )
+    )

@@ -2,30 +2,28 @@
 
 import asyncio
 
-from bot.call import Call
 from bot.delivery.rendering import Text
-from bot.jobs.subjects import topic_card
+from bot.handlers.context import Context
+from bot.jobs.subjects import SubjectPayload, topic_card
+from bot.locale.topics import read_topic
 from bot.storage import bags, preferences
-from bot.topics import new_subjects, read_topic
-from engine.topics import spell
+from bot.storage.values import SteeringSettings
+from engine.api.topics import new_subjects, spell
 
 
-async def change(call: Call, user: int, typed: str) -> Text | None:
+async def change(context: Context, user: int, typed: str) -> Text | None:
     """What to answer, unless a job is to list a new subject's words and answer then."""
-    database = call.services.database
-    async with database.begin() as session:
-        own = await bags.of(session, user)
-    parts = await asyncio.to_thread(read_topic, typed, own, call.services.settings.languages)
+    async with context.begin() as session:
+        own = await bags.names(session, user)
+    parts = await asyncio.to_thread(read_topic, typed, own, context.services.settings.languages)
     topic, new = spell(parts), new_subjects(parts, own)
+    ids = {name: own[name] for name, _ in parts if name in own}
     if new:
-        call.services.jobs.require_room(user)
-    async with database.begin() as session:
+        context.services.jobs.require_room(user)
+    async with context.begin() as session:
         await preferences.change(session, user, "pending_topic" if new else "topic", topic)
-    if not new:
-        listed = {
-            name: own[name].words for name, _ in parts if name in own and not own[name].written
-        }
-        return topic_card(topic, listed)
-    ids = {name: own[name].id for name, _ in parts if name in own}
-    await call.submit("subject", {"steering": {"topic": topic, "bags": ids}}, user_id=user)
+        if not new:
+            return topic_card(topic, await bags.words(session, ids, only_listed=True))
+    steering = SteeringSettings(topic=topic, bags=ids)
+    await context.submit(SubjectPayload(steering=steering), user_id=user)
     return None

@@ -1,71 +1,61 @@
 """/write and plain text, the buttons under a reply, and /stop."""
 
-from bot.call import Call
-from bot.i18n import _
-from bot.jobs.replies import page
+from bot.delivery import buttons
+from bot.handlers.context import Context
+from bot.jobs.replies import WritePayload, page
+from bot.locale.i18n import _
 from bot.storage.tables import Reply
-from engine.errors import InputError
-
-_LONGEST_PROMPT = 12_000  # characters, which is more than any context holds
+from engine.api.errors import MAX_CHARACTERS, InputError
 
 
-async def write(call: Call) -> None:
-    if not call.text:
+async def write(context: Context) -> None:
+    if not context.text:
         raise InputError(_("Give me a few words to continue, like this: /write The kitten"))
-    await call.require_writable()
-    await call.submit(
-        "write", {"prompt": call.text[-_LONGEST_PROMPT:], "steering": await call.steering()}
-    )
+    await context.require_writable()
+    await context.submit(WritePayload(prompt=context.text, steering=await context.steering()))
 
 
-async def more(call: Call) -> None:
-    reply, at = await _reply(call)
-    prompt = (reply.prompt + reply.attempts[at]["text"])[-_LONGEST_PROMPT:]
-    details = {"prompt": prompt, "steering": await call.steering(reply.user_id)}
-    await call.submit("write", details, user_id=reply.user_id)
+async def more(context: Context, button: buttons.More) -> None:
+    reply = await _reply(context, button.reply)
+    prompt = (reply.prompt + reply.attempts[button.attempt].text)[-MAX_CHARACTERS:]
+    payload = WritePayload(prompt=prompt, steering=await context.steering(reply.user_id))
+    await context.submit(payload, user_id=reply.user_id)
 
 
-async def again(call: Call) -> None:
-    reply, _at = await _reply(call)
-    details = {
-        "prompt": reply.prompt,
-        "steering": await call.steering(reply.user_id),
-        "reply": reply.id,
-    }
-    await call.submit(
-        "write", details, user_id=reply.user_id, message_id=call.message and call.message.message_id
-    )
+async def again(context: Context, button: buttons.Again) -> None:
+    reply = await _reply(context, button.reply)
+    steering, message = await context.steering(reply.user_id), context.message
+    payload = WritePayload(prompt=reply.prompt, steering=steering, reply=reply.id)
+    await context.submit(payload, user_id=reply.user_id, message_id=message and message.message_id)
 
 
-async def turn_page(call: Call) -> None:
-    reply, at = await _reply(call)
-    async with call.services.database.begin() as session:
+async def turn_page(context: Context, button: buttons.Page) -> None:
+    reply = await _reply(context, button.reply)
+    async with context.begin() as session:
         reply = await session.get_one(Reply, reply.id)
-        reply.shown = at
-    await call.show(*page(reply))
+        reply.shown = button.attempt
+    await context.show(*page(reply))
 
 
-async def stop(call: Call) -> None:
+async def stop(context: Context, button: buttons.Stop | None = None) -> None:
     """The sender's own texts in this chat or forum topic, or with the button, that one text."""
-    place, jobs = call.place, call.services.jobs
-    if call.query:
-        works = jobs.works(lambda job: job.id == call.text)
-        for work in works:
-            await call.require_being(work.job.user_id)
+    jobs, here = context.services.jobs, (context.sender, *context.chat.key)
+    if button:
+        runners = jobs.runners(lambda job: job.id == button.job)
+        for runner in runners:
+            await context.require_being(runner.job.user_id)
     else:
-        here = (call.sender, place.chat_id, place.thread_id)
-        works = jobs.works(lambda job: (job.user_id, job.chat_id, job.thread_id) == here)
-    if not (works := [work for work in works if not work.parked]):
+        runners = jobs.runners(lambda job: (job.user_id, job.chat_id, job.thread_id) == here)
+    if not (runners := [runner for runner in runners if not runner.awaits_people]):
         raise InputError(_("There is nothing to stop."))
-    for work in works:
-        work.stop.set()
+    for runner in runners:
+        runner.stop.set()
 
 
-async def _reply(call: Call) -> tuple[Reply, int]:
-    reply_id, _colon, at = call.text.partition(":")
-    async with call.services.database.begin() as session:
+async def _reply(context: Context, reply_id: str) -> Reply:
+    async with context.begin() as session:
         reply = await session.get(Reply, reply_id)
     if reply is None:
         raise InputError(_("I no longer have that text."))
-    await call.require_being(reply.user_id)
-    return reply, min(int(at or 0), len(reply.attempts) - 1)
+    await context.require_being(reply.user_id)
+    return reply

@@ -2,81 +2,120 @@
 
 import asyncio
 import re
+from dataclasses import replace
 
-from bot.delivery.rendering import Text, describe, inert, styled
-from bot.i18n import _, named
-from bot.jobs.replies import Continuing
-from bot.jobs.work import Work, as_outcome
-from bot.shading import RAISED, Word, words_of
-from bot.storage.tables import Json
-from engine.messages import Done, Failed
-from engine.prose import words
+from bot.delivery.rendering import Text, describe, literal, styled
+from bot.delivery.shading import RAISED, Word, words_of
+from bot.jobs.replies import ReplyRunner, WritePayload
+from bot.jobs.runner import Outcome, Payload, Runner
+from bot.locale.i18n import N_, _, named
+from bot.storage.tables import Turn
+from bot.storage.values import SteeringSettings
+from bot.stories import turns
+from engine.api.messages import Explain, Explanation, Failed, Prompt
+from engine.api.prose import words
 
 
-class Comparing(Continuing):
-    """Plain and steered from one seed. The steered text is kept, for /why."""
+class ComparePayload(WritePayload):
+    kind = "compare"
 
-    async def write(self) -> Json:
-        prompt, steering = self.job.details["prompt"], self.job.details["steering"]
+
+class Comparison(Outcome):
+    plain: str = ""
+    words: list[Word] = []  # of the steered text
+
+
+class CompareRunner(ReplyRunner[Comparison]):
+    """Plain and steered from one seed."""
+
+    payload_type, outcome_type = ComparePayload, Comparison
+
+    async def run(self) -> Comparison:
+        prompt, params = Prompt(self.payload.prompt), await self.params(self.payload.steering)
         plain, steered = await asyncio.gather(
-            self.generate(prompt, steering, strength=0), self.generate(prompt, steering)
+            self.write(prompt, replace(params, strength=0)), self.write(prompt, params)
         )
-        if isinstance(plain, Failed) or isinstance(steered, Failed):
-            return as_outcome(plain if isinstance(plain, Failed) else steered)
-        explained = await self.generate(prompt, steering, part=1, explain=steered.text)
-        shaded = words_of(explained) if isinstance(explained, Done) else []
-        return {"text": steered.text, "plain": plain.text, "words": shaded or [(steered.text, 0)]}
+        if failure := plain.failure or steered.failure:
+            return Comparison(failure=failure)
+        found = await self.ask(Explain(self.request_id(), prompt, params, steered.text))
+        shaded = [Word(steered.text, 0)]
+        if isinstance(found, Explanation):
+            shaded = words_of(found.pieces, found.lifts)
+        return Comparison(text=steered.text, plain=plain.text, words=shaded)
 
-    async def deliver(self, outcome: Json) -> None:
-        if "failure" in outcome:
-            return await self.stream.finish(inert(_(outcome["failure"])))
-        prompt = self.job.details["prompt"]
-        opening = inert(prompt if len(prompt) <= 100 else "…" + prompt[-100:])
-        text = styled(_("Plain") + "\n", "italic") + opening + inert(outcome["plain"])
-        title = _("Steered: {steering}", steering=describe(self.job.details["steering"]))
-        text += inert(f"\n\n{title}\n", "italic") + opening
-        known = set(words(prompt + " " + outcome["plain"]))
-        for word in (Word(*each) for each in outcome["words"]):
-            text += (
-                _marked(word.text)
-                if word.lift > RAISED and not known >= set(words(word.text))
-                else inert(word.text)
-            )
-        await self.stream.finish(
-            text + styled("\n\n" + _("In bold: the words that steering brought in."), "italic")
-        )
+    async def deliver(self, outcome: Comparison) -> None:
+        if outcome.failure:
+            return await super().deliver(outcome)
+        prompt = self.payload.prompt
+        opening = literal(prompt if len(prompt) <= 100 else "…" + prompt[-100:])
+        text = styled(_("Plain") + "\n", "italic") + opening + literal(outcome.plain)
+        text += literal(f"\n\n{_title(self.payload.steering)}\n", "italic") + opening
+        known = set(words(prompt + " " + outcome.plain))
+        for word in outcome.words:
+            brought_in = word.lift > RAISED and not known >= set(words(word.text))
+            text += _marked(word.text) if brought_in else literal(word.text)
+        legend = _("In bold: the words that steering brought in.")
+        await self.stream.finish(text + styled("\n\n" + legend, "italic"))
+
+
+def _title(steering: SteeringSettings) -> str:
+    return _("Steered: {steering}", steering=describe(steering))
 
 
 def _marked(word: str) -> Text:
     before, letters, after = re.split(r"(\w.*\w|\w)", word, maxsplit=1)
-    return inert(before) + inert(letters, "bold") + inert(after)
+    return literal(before) + literal(letters, "bold") + literal(after)
 
 
-class Explaining(Work):
-    """details: `prompt`, `text` and `steering`."""
+class WhyPayload(Payload):
+    """Names a story's turn, or else holds a reply's prompt and text."""
 
-    async def write(self) -> Json:
-        details = self.job.details
-        result = await self.generate(
-            details["prompt"], details["steering"], explain=details["text"]
-        )
-        return vars(result) if isinstance(result, Done) else as_outcome(result)
+    kind = "why"
+    steering: SteeringSettings
+    turn: str | None = None
+    prompt: str = ""
+    text: str = ""
 
-    async def deliver(self, outcome: Json) -> None:
-        from bot.picture import draw  # Pillow and its fonts are slow to load
 
-        if "failure" in outcome:
-            return await self.stream.finish(inert(_(outcome["failure"])))
-        done = Done(**outcome)
-        title = _("Steered: {steering}", steering=describe(self.job.details["steering"]))
-        scores = {named(name): values for name, values in done.scores.items()}
-        picture = await asyncio.to_thread(
-            draw, title, self.job.details["prompt"], words_of(done), scores
-        )
+class Shading(Outcome):
+    """The fields of an `Explanation`. `text` is the end of the prompt."""
+
+    pieces: list[str] = []
+    lifts: list[float] = []
+    scores: dict[str, list[float]] = {}
+
+
+class WhyRunner(Runner[WhyPayload, Shading]):
+    payload_type, outcome_type = WhyPayload, Shading
+
+    async def run(self) -> Shading:
+        payload = self.payload
+        if payload.turn:
+            async with self.context.database.begin() as session:
+                if not (turn := await session.get(Turn, payload.turn)):
+                    return Shading(failure=N_("I no longer have that text."))
+                prompt, text = await turns.prompt_of(session, turn)
+        else:
+            prompt, text = Prompt(payload.prompt), payload.text
+        params = await self.params(payload.steering)
+        found = await self.ask(Explain(self.request_id(), prompt, params, text))
+        if isinstance(found, Failed):
+            return Shading(failure=found.reason)
+        return Shading(**vars(found), text=" ".join(prompt.parts)[-300:])
+
+    async def deliver(self, outcome: Shading) -> None:
+        from bot.delivery.picture import draw  # Pillow is slow to load
+
+        if outcome.failure:
+            return await super().deliver(outcome)
+        title, shaded = _title(self.payload.steering), words_of(outcome.pieces, outcome.lifts)
+        scores = {named(name): values for name, values in outcome.scores.items()}
+        lead = self.payload.prompt or outcome.text
+        picture = await asyncio.to_thread(draw, title, lead, shaded, scores)
         caption = _(
             "The deeper the colour, the more steering raised the word. Below: how well the text "
             "fitted as it went."
         )
-        await self.place.file("why.png", picture, caption)
+        await self.chat.file("why.png", picture, caption)
         if self.stream.message_id:  # it had to wait, and said so
-            await self.stream.finish(inert(title))
+            await self.stream.finish(literal(title))

@@ -3,75 +3,86 @@
 from sqlalchemy.ext.asyncio import AsyncSession
 from telegram import InlineKeyboardButton, InlineKeyboardMarkup
 
-from bot.delivery.rendering import Text, continuation, inert, keyboard
-from bot.i18n import _
-from bot.jobs.work import Work, as_outcome
-from bot.storage.tables import Json, Reply
+from bot.delivery.buttons import Again, Button, More, Page, keyboard
+from bot.delivery.rendering import Text, continuation, literal
+from bot.jobs.runner import O, Outcome, Payload, Runner
+from bot.locale.i18n import _
+from bot.storage.tables import Reply
+from bot.storage.values import Attempt, SteeringSettings
+from engine.api.messages import Prompt
 
-MOST_ATTEMPTS = 20  # kept for one reply
+MAX_ATTEMPTS = 20  # kept for one reply
+
+
+class WritePayload(Payload):
+    kind = "write"
+    prompt: str
+    steering: SteeringSettings
+    reply: str | None = None  # the reply that this is another attempt at
+
+
+class InlinePayload(WritePayload):
+    kind = "inline"
 
 
 def page(reply: Reply) -> tuple[Text, InlineKeyboardMarkup]:
     """The attempt that is shown, and its buttons."""
     at, count = reply.shown, len(reply.attempts)
-    actions = [(_("More"), f"more:{reply.id}:{at}"), (_("Again"), f"again:{reply.id}")]
-    paging = [(f"‹ {at}/{count}", f"page:{reply.id}:{at - 1}")] if at else []
-    paging += [(f"{at + 2}/{count} ›", f"page:{reply.id}:{at + 1}")] if at + 1 < count else []
-    return continuation(reply.prompt, reply.attempts[at]["text"]), keyboard(actions, paging)
+    actions: list[Button] = [(_("More"), More(reply.id, at)), (_("Again"), Again(reply.id))]
+    paging = [(f"‹ {at}/{count}", Page(reply.id, at - 1))] if at else []
+    paging += [(f"{at + 2}/{count} ›", Page(reply.id, at + 1))] if at + 1 < count else []
+    return continuation(reply.prompt, reply.attempts[at].text), keyboard(actions, paging)
 
 
-class Continuing(Work):
-    """details: `prompt`, `steering`, and `reply` if this is another attempt at one."""
+class ReplyRunner(Runner[WritePayload, O]):
+    """Keeps its text as an attempt at a reply, for the buttons and /why."""
 
-    @property
-    def reply_id(self) -> str:
-        return str(self.job.details.get("reply", self.job.id))
+    async def record(self, session: AsyncSession, outcome: O) -> None:
+        job, payload = self.job, self.payload
+        if not outcome.failure:
+            reply = await session.get(Reply, payload.reply or job.id) or Reply(
+                id=payload.reply or job.id, user_id=job.user_id, chat_id=job.chat_id,
+                thread_id=job.thread_id, prompt=payload.prompt, attempts=[],
+            )  # fmt: skip
+            attempt = Attempt(text=outcome.text, steering=payload.steering)
+            reply.attempts = [*reply.attempts, attempt][-MAX_ATTEMPTS:]
+            reply.shown = len(reply.attempts) - 1
+            session.add(reply)
 
-    async def write(self) -> Json:
-        prompt, steering = self.job.details["prompt"], self.job.details["steering"]
-        return as_outcome(
-            await self.generate(prompt, steering, lambda text: continuation(prompt, text))
-        )
 
-    async def record(self, session: AsyncSession, outcome: Json) -> None:
-        if "text" not in outcome:
-            return
-        job = self.job
-        reply = await session.get(Reply, self.reply_id) or Reply(
-            id=self.reply_id, user_id=job.user_id, chat_id=job.chat_id, thread_id=job.thread_id,
-            prompt=job.details["prompt"], attempts=[],
-        )  # fmt: skip
-        attempt = {"text": outcome["text"], "steering": job.details["steering"]}
-        reply.attempts = [*reply.attempts, attempt][-MOST_ATTEMPTS:]
-        reply.shown = len(reply.attempts) - 1
-        session.add(reply)
+class WriteRunner(ReplyRunner[Outcome]):
+    payload_type, outcome_type = WritePayload, Outcome
 
-    async def deliver(self, outcome: Json) -> None:
-        async with self.shop.database.begin() as session:
-            reply = await session.get(Reply, self.reply_id)
+    async def run(self) -> Outcome:
+        prompt, params = self.payload.prompt, await self.params(self.payload.steering)
+        return await self.write(Prompt(prompt), params, lambda text: continuation(prompt, text))
+
+    async def deliver(self, outcome: Outcome) -> None:
+        async with self.context.database.begin() as session:
+            reply = await session.get(Reply, self.payload.reply or self.job.id)
         if reply is None:
-            return await self.stream.finish(inert(_(outcome["failure"])))
-        text, buttons = page(reply)
-        if "failure" in outcome:
-            text += inert("\n\n" + _(outcome["failure"]), "italic")
-        await self.stream.finish(text, buttons)
+            return await super().deliver(outcome)
+        text, markup = page(reply)
+        if outcome.failure:
+            text += literal("\n\n" + _(outcome.failure), "italic")
+        await self.stream.finish(text, markup)
 
 
-def inline_buttons() -> InlineKeyboardMarkup:
+def inline_keyboard() -> InlineKeyboardMarkup:
     """Telegram lets a bot edit an inline message only if it has a keyboard."""
     button = InlineKeyboardButton(_("Write your own"), switch_inline_query_current_chat="")
     return InlineKeyboardMarkup([[button]])
 
 
-class Inline(Continuing):
-    """The chat is unknown, so nothing is kept."""
+class InlineRunner(WriteRunner):
+    payload_type = InlinePayload
 
-    def buttons_meanwhile(self) -> InlineKeyboardMarkup:
-        return inline_buttons()
+    def preview_keyboard(self) -> InlineKeyboardMarkup:
+        return inline_keyboard()
 
-    async def record(self, session: AsyncSession, outcome: Json) -> None:
-        """There is no reply to come back to."""
+    async def record(self, session: AsyncSession, outcome: Outcome) -> None:
+        """The chat is unknown, so there is no reply to come back to."""
 
-    async def deliver(self, outcome: Json) -> None:
-        text = outcome.get("text") or "\n\n" + _(outcome["failure"])
-        await self.stream.finish(continuation(self.job.details["prompt"], text), inline_buttons())
+    async def deliver(self, outcome: Outcome) -> None:
+        text = "\n\n" + _(outcome.failure) if outcome.failure else outcome.text
+        await self.stream.finish(continuation(self.payload.prompt, text), inline_keyboard())

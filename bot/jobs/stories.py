@@ -1,144 +1,166 @@
 """A story's turns, and taking one back. They share the story's lane, and so keep their order."""
 
-from sqlalchemy import delete, update
+from typing import TypeVar
+
+from sqlalchemy import update
 from sqlalchemy.ext.asyncio import AsyncSession
 from telegram import InlineKeyboardMarkup
 
-from bot.delivery.rendering import Text, continuation, describe, inert, keyboard
-from bot.i18n import _
-from bot.jobs.work import Work, as_outcome
-from bot.storage import stories
-from bot.storage.tables import Json, Story, Turn
-from engine.language import language
+from bot.delivery.buttons import GoOn, Undo, Vote, keyboard
+from bot.delivery.rendering import Text, continuation, describe, literal
+from bot.jobs.runner import O, Outcome, Payload, Runner
+from bot.locale.i18n import _
+from bot.storage.tables import Story, Turn
+from bot.storage.values import SteeringSettings
+from bot.stories import queries, turns
+from engine.api.errors import InputError
+from engine.api.language import language
+from engine.api.params import SamplingParams
 
 
-class StoryWork(Work):
-    """details: `story`, the `author`'s name and their `steering`."""
+class StoryPayload(Payload):
+    story: str
 
+    @property
+    def lane(self) -> str:
+        return f"story:{self.story}"
+
+
+S = TypeVar("S", bound=StoryPayload)
+
+
+class StoryRunner(Runner[S, O]):
     async def story(self, session: AsyncSession) -> Story:
-        return await session.get_one(Story, self.job.details["story"])
+        return await session.get_one(Story, self.payload.story)
 
-    async def sent(self, session: AsyncSession, message_id: int) -> None:
-        await stories.link(session, self.job.details["story"], self.place.chat_id, message_id)
-        await session.execute(
-            update(Turn).where(Turn.id == self.job.id).values(message_id=self.stream.message_id)
-        )
+    async def on_sent(self, session: AsyncSession, message_id: int) -> None:
+        await queries.link(session, self.payload.story, self.chat.chat_id, message_id)
+        own_turn = update(Turn).where(Turn.id == self.job.id)
+        await session.execute(own_turn.values(message_id=self.stream.message_id))
 
-    def buttons(self) -> InlineKeyboardMarkup:
-        story = self.job.details["story"]
-        return keyboard(
-            [
-                (_("Go on"), f"on:{story}"),
-                (_("Vote"), f"vote:{story}"),
-                (_("Undo"), f"undo:{self.job.id}"),
-            ]
-        )
-
-    async def warm_up(self) -> None:
-        """The window has moved. Have the engine read it now, while people are still typing."""
-        async with self.shop.database.begin() as session:
-            story = await self.story(session)
-            text = await stories.in_view(session, story)
-        await self.generate(text, {"strength": 0, "max_tokens": 1}, part=9, story=story.id)
-
-
-def credit(author: str | None, steering: Json) -> Text:
-    whose = _("fixed for all") if steering.get("fixed") else author or _("Someone")
-    return inert(f"\n\n— {whose}: {describe(steering)}", "italic")
-
-
-def request_fields(steering: Json) -> Json:
-    return {name: value for name, value in steering.items() if name != "fixed"}
-
-
-class Writing(StoryWork):
-    """details also: the `line`, which may be empty, and `ending` for the last passage."""
-
-    async def write(self) -> Json:
-        details = self.job.details
-        async with self.shop.database.begin() as session:
-            story = await self.story(session)
-            so_far = await stories.in_view(session, story)
-        steering = story.steering or details["steering"]
-        line = details["line"]
-        lead = language(self.shop.settings.languages[0]).last_words if details.get("ending") else ""
-
-        def show(text: str) -> Text:
-            return continuation(line, lead + text if line or lead else text.lstrip())
-
-        prompt = " ".join(filter(None, [so_far, line, lead]))
-        outcome = as_outcome(
-            await self.generate(prompt, request_fields(steering), show, story=story.id)
-        )
-        if "text" in outcome:
-            outcome["text"] = lead + outcome["text"] if line or lead else outcome["text"].lstrip()
-        return outcome | {"steering": steering}
-
-    async def record(self, session: AsyncSession, outcome: Json) -> None:
-        """The line is kept even if nothing could be written after it."""
+    async def append(self, session: AsyncSession, turn: Turn) -> None:
         job = self.job
+        turn.id, turn.author_id, turn.message_id = job.id, job.user_id, job.message_id
+        if await turns.append(session, await self.story(session), turn):
+            self.follow_ups = [PrefillPayload(story=self.payload.story)]
+
+    def keyboard(self) -> InlineKeyboardMarkup:
+        story, turn = self.payload.story, self.job.id
+        return keyboard(
+            [(_("Go on"), GoOn(story)), (_("Vote"), Vote(story)), (_("Undo"), Undo(turn))]
+        )
+
+
+class PrefillPayload(StoryPayload):
+    kind = "prefill"
+    background = True
+
+
+class PrefillRunner(StoryRunner[PrefillPayload, Outcome]):
+    """The window has moved. The engine prefills the new prompt while people are still typing."""
+
+    payload_type, outcome_type = PrefillPayload, Outcome
+
+    async def run(self) -> Outcome:
+        async with self.context.database.begin() as session:
+            story = await session.get(Story, self.payload.story)
+            prompt = story and story.current and await turns.next_prompt(session, story)
+        if prompt:
+            await self.write(prompt, SamplingParams(strength=0, max_tokens=1))
+        return Outcome()
+
+
+class TurnPayload(StoryPayload):
+    kind = "turn"
+    author: str
+    steering: SteeringSettings
+    line: str = ""
+    ending: bool = False  # whether this is the story's last passage
+
+
+class TurnOutcome(Outcome):
+    steering: SteeringSettings = SteeringSettings()  # the author's, unless the story's is fixed
+    first: bool = False
+
+
+class TurnRunner(StoryRunner[TurnPayload, TurnOutcome]):
+    payload_type, outcome_type = TurnPayload, TurnOutcome
+
+    @property
+    def lead(self) -> str:
+        written = self.context.settings.languages[0]
+        return language(written).last_words if self.payload.ending else ""
+
+    def show(self, passage: str) -> Text:
+        return continuation(self.payload.line, passage if self.payload.line else passage.lstrip())
+
+    async def run(self) -> TurnOutcome:
+        async with self.context.database.begin() as session:
+            story = await self.story(session)
+            prompt = await turns.next_prompt(session, story, self.payload.line, self.lead)
+        steering = story.steering or self.payload.steering
+        params = await self.params(steering)
+        written = await self.write(prompt, params, lambda text: self.show(self.lead + text))
+        text = written.text and self.lead + written.text
+        return TurnOutcome(text=text, failure=written.failure, steering=steering)
+
+    async def record(self, session: AsyncSession, outcome: TurnOutcome) -> None:
+        """The line is kept even if nothing could be written after it."""
         turn = Turn(
-            id=job.id, author_id=job.user_id, author=job.details["author"],
-            line=job.details["line"], passage=outcome.get("text", ""), steering=outcome["steering"],
+            author=self.payload.author, line=self.payload.line, lead=self.lead,
+            passage=outcome.text, steering=outcome.steering,
         )  # fmt: skip
         if turn.text:
-            outcome["moved"] = await stories.add_turn(session, await self.story(session), turn)
-            outcome["first"] = turn.number == 0
+            await self.append(session, turn)
+            outcome.first = turn.number == 0
 
-    async def deliver(self, outcome: Json) -> None:
-        details = self.job.details
-        text = continuation(details["line"], outcome.get("text", ""))
-        if "failure" in outcome:
-            text += inert("\n\n" * bool(details["line"]) + _(outcome["failure"]), "italic")
+    async def deliver(self, outcome: TurnOutcome) -> None:
+        payload, text = self.payload, self.show(outcome.text)
+        if outcome.failure:
+            text += literal("\n\n" * bool(payload.line) + _(outcome.failure), "italic")
         else:
-            text += credit(details["author"], outcome["steering"])
-        if details.get("ending"):
-            return await self.stream.finish(
-                text + "\n\n" + _("The end. /export sends the whole story.")
-            )
-        if outcome.get("first"):
+            whose = _("fixed for all") if outcome.steering.fixed else payload.author
+            text += literal(f"\n\n— {whose}: {describe(outcome.steering)}", "italic")
+        if payload.ending:
+            text += "\n\n" + _("The end. /export sends the whole story.")
+        elif outcome.first:
             text += "\n\n" + _(
                 "Reply to this message to add a line. I go on with your /topic and /sentiment."
             )
-        await self.stream.finish(text, self.buttons())
-        if outcome.get("moved"):
-            await self.warm_up()
+        await self.stream.finish(text, None if payload.ending else self.keyboard())
 
 
-class Undoing(StoryWork):
-    """details also: `manager` if the sender may undo anyone's turn, and the `turn` they mean."""
+class UndoPayload(StoryPayload):
+    kind = "undo"
+    manager: bool  # whether the sender may undo anyone's turn
+    turn: str | None  # the one whose button was pressed
 
-    async def write(self) -> Json:
-        return {}
 
-    async def record(self, session: AsyncSession, outcome: Json) -> None:
-        details, story = self.job.details, await self.story(session)
-        last = await stories.last_turn(session, story.id)
-        if last is None or (last.number == 0 and not last.passage):
-            outcome["answer"] = _("There is nothing to undo.")
-        elif details["turn"] not in (None, last.id):
-            outcome["answer"] = _("Only the last passage can be undone.")
-        elif last.author_id != self.job.user_id and not details["manager"]:
-            outcome["answer"] = _("Only its author, the story's starter or an admin can undo that.")
-        else:
-            outcome |= {
-                "message_id": last.message_id,
-                "removed": last.text if last.number else last.passage,
-            }
-            if last.number:
-                await session.execute(delete(Turn).where(Turn.id == last.id))
-                story.window = max(1, min(story.window, last.number - 3))
-            else:
-                last.passage = ""  # the opening stays
-            end = (await stories.in_view(session, story))[-150:]
-            outcome["answer"] = (
-                _("Undone. Reply to go on from here:")
-                + "\n\n"
-                + ("…" if len(end) == 150 else "")
-                + end
-            )
+class UndoOutcome(Outcome):
+    answer: str = ""
+    removed: str = ""
+    message_id: int | None = None  # of the message that showed it
 
-    async def deliver(self, outcome: Json) -> None:
-        if outcome.get("message_id"):
-            await self.place.edit(outcome["message_id"], inert(outcome["removed"], "strikethrough"))
-        await self.stream.finish(inert(outcome["answer"]))
+
+class UndoRunner(StoryRunner[UndoPayload, UndoOutcome]):
+    payload_type, outcome_type, uses_engine = UndoPayload, UndoOutcome, False
+
+    async def record(self, session: AsyncSession, outcome: UndoOutcome) -> None:
+        payload, story, user = self.payload, await self.story(session), self.job.user_id
+        try:
+            last = await queries.undoable(session, story.id, payload.turn, user, payload.manager)
+        except InputError as error:
+            outcome.answer = str(error)
+            return
+        outcome.removed, outcome.message_id = (
+            await turns.undo(session, story, last),
+            last.message_id,
+        )
+        end = " ".join((await turns.next_prompt(session, story)).parts)
+        shown = "…" * (len(end) >= 150) + end[-150:]
+        outcome.answer = _("Undone. Reply to go on from here:") + "\n\n" + shown
+
+    async def deliver(self, outcome: UndoOutcome) -> None:
+        if outcome.message_id:
+            await self.chat.edit(outcome.message_id, literal(outcome.removed, "strikethrough"))
+        await self.stream.finish(literal(outcome.answer))

@@ -2,50 +2,60 @@
 
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from bot.delivery.rendering import Text, inert, shown, word_list
-from bot.i18n import _
-from bot.jobs.work import Work, as_outcome
+from bot.delivery.rendering import Text, literal, shown, word_list
+from bot.jobs.runner import Outcome, Payload, Runner
+from bot.locale.i18n import _
+from bot.locale.topics import suggestion, unknown
 from bot.storage import bags, preferences
-from bot.storage.tables import Json
-from bot.topics import suggestion, unknown
-from engine.messages import Done
+from bot.storage.values import SteeringSettings
+from engine.api.messages import Define, Failed
 
 
 def topic_card(topic: str | None, listed: dict[str, list[str]]) -> Text:
     """The topic, and the words that the model listed for it."""
-    text = inert(f"{_('Topic')}: {shown(topic)}")
+    text = literal(f"{_('Topic')}: {shown(topic)}")
     for name, words in listed.items():
-        text += inert(f"\n\n{name}: ", "bold") + inert(word_list(words))
+        text += literal(f"\n\n{name}: ", "bold") + literal(word_list(words))
     if listed:
         hint = _("To add and drop words: /bag {name} +one -another", name=next(iter(listed)))
-        text += inert("\n\n" + hint, commands=True)
+        text += literal("\n\n" + hint, commands=True)
     return text
 
 
-class Defining(Work):
-    """details: `steering`, whose topic is the person's pending one."""
+class SubjectPayload(Payload):
+    kind = "subject"
+    steering: SteeringSettings  # whose topic is the person's pending one
 
-    async def write(self) -> Json:
-        result = await self.generate("-", self.job.details["steering"], define=True)
-        return {"bags": result.bags} if isinstance(result, Done) else as_outcome(result)
 
-    async def record(self, session: AsyncSession, outcome: Json) -> None:
-        user, topic = self.job.user_id, self.job.details["steering"]["topic"]
-        known = "bags" in outcome and all(outcome["bags"].values())
-        outcome["own"] = list(await bags.names(session, user)) if self.place.private else []
-        if known:
-            for name, words in outcome["bags"].items():
-                await bags.keep(session, user, name, words, written=False)
-        await preferences.settle_topic(session, user, topic, known=known)
+class SubjectOutcome(Outcome):
+    bags: dict[str, list[str]] = {}  # as in a `Definition`
+    own: list[str] = []  # the names of the person's bags that a suggestion may show
 
-    async def deliver(self, outcome: Json) -> None:
-        if "failure" in outcome:
-            return await self.stream.finish(inert(_(outcome["failure"])))
-        listed, own = outcome["bags"], outcome["own"]
+
+class SubjectRunner(Runner[SubjectPayload, SubjectOutcome]):
+    payload_type, outcome_type = SubjectPayload, SubjectOutcome
+
+    async def run(self) -> SubjectOutcome:
+        found = await self.ask(Define(self.request_id(), await self.params(self.payload.steering)))
+        if isinstance(found, Failed):
+            return SubjectOutcome(failure=found.reason)
+        return SubjectOutcome(**vars(found))
+
+    async def record(self, session: AsyncSession, outcome: SubjectOutcome) -> None:
+        user, known = self.job.user_id, not outcome.failure and all(outcome.bags.values())
+        outcome.own = list(await bags.names(session, user)) if self.chat.private else []
+        for name, words in outcome.bags.items() if known else ():
+            await bags.keep(session, user, name, words, written=False)
+        await preferences.settle_topic(session, user, self.payload.steering.topic, known=known)
+
+    async def deliver(self, outcome: SubjectOutcome) -> None:
+        if outcome.failure:
+            return await super().deliver(outcome)
+        listed, own = outcome.bags, outcome.own
         for name in (name for name, words in listed.items() if not words):
             advice = _("Try another word for it, or give me its words with /bag.")
-            return await self.stream.finish(inert(unknown(name, own, advice), commands=True))
-        text = topic_card(self.job.details["steering"]["topic"], listed)
+            return await self.stream.finish(literal(unknown(name, own, advice), commands=True))
+        text = topic_card(self.payload.steering.topic, listed)
         for question in filter(None, (suggestion(name, own, 0.78) for name in listed)):
-            text += inert("\n" + question)
+            text += literal("\n" + question)
         await self.stream.finish(text)

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from alembic import command
@@ -17,7 +17,10 @@ from sqlalchemy.ext.asyncio import (
     create_async_engine,
 )
 
-from engine.errors import InputError
+from engine.api.errors import InputError
+
+# The wheel puts the migrations beside this file. A checkout has them at its root.
+_MIGRATIONS = [Path(__file__).parents[up] / "migrations" for up in (0, 2)]
 
 Database = async_sessionmaker[AsyncSession]
 
@@ -67,7 +70,8 @@ def connect(url: URL) -> AsyncEngine:
 
 def alembic_config(connection: Connection) -> Config:
     config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", str(files("migrations")).replace("%", "%%"))
+    folder = next(filter(Path.is_dir, _MIGRATIONS))
+    config.set_main_option("script_location", str(folder).replace("%", "%%"))
     return config
 
 

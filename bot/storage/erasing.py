@@ -1,10 +1,9 @@
 """Deleting what is no longer needed, and what a person asks to have forgotten."""
 
-import time
-
 from sqlalchemy import delete, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
+from bot.core import clock
 from bot.storage.tables import (
     Bag,
     Ballot,
@@ -23,7 +22,7 @@ REPLY_SECONDS = 30 * DAY
 
 
 async def prune(session: AsyncSession) -> None:
-    now = time.time()
+    now = clock.time()
     seen = StoredUpdate.payload.is_(None) & (StoredUpdate.received < now - SEEN_SECONDS)
     await session.execute(delete(StoredUpdate).where(seen))
     finished = (Job.state == JobState.DELIVERED) & (Job.created < now - SEEN_SECONDS)

@@ -4,9 +4,10 @@ from sqlalchemy import delete
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from bot.storage import bags
-from bot.storage.tables import Json, Preferences
-from engine.messages import DEFAULT_STRENGTH, DEFAULT_TOKENS
-from engine.topics import parts_of
+from bot.storage.tables import Preferences
+from bot.storage.values import SteeringSettings
+from engine.api.params import DEFAULT_STRENGTH, DEFAULT_TOKENS
+from engine.api.topics import parts_of
 
 
 async def load(session: AsyncSession, user_id: int) -> Preferences:
@@ -14,19 +15,18 @@ async def load(session: AsyncSession, user_id: int) -> Preferences:
     return stored or Preferences(user_id=user_id, strength=DEFAULT_STRENGTH, length=DEFAULT_TOKENS)
 
 
-async def steering(session: AsyncSession, user_id: int) -> Json:
-    """As fields of a `Request`, but with each bag's id in place of its words."""
+async def steering(session: AsyncSession, user_id: int) -> SteeringSettings:
     chosen = await load(session, user_id)
-    fields: Json = {
-        "topic": chosen.current_topic, "sentiment": chosen.sentiment,
-        "strength": chosen.strength, "max_tokens": chosen.length,
-    }  # fmt: skip
-    own = await bags.names(session, user_id) if chosen.current_topic else {}
-    used = {name: own[name] for name, _ in parts_of(chosen.current_topic) if name in own}
-    return fields | ({"bags": used} if used else {})
+    own = await bags.names(session, user_id) if (topic := chosen.current_topic) else {}
+    return SteeringSettings(
+        topic=topic, sentiment=chosen.sentiment, strength=chosen.strength, max_tokens=chosen.length,
+        bags={name: own[name] for name, _ in parts_of(topic) if name in own},
+    )  # fmt: skip
 
 
-async def settle_topic(session: AsyncSession, user_id: int, topic: str, *, known: bool) -> None:
+async def settle_topic(
+    session: AsyncSession, user_id: int, topic: str | None, *, known: bool
+) -> None:
     """A topic that was pending has been looked up. One that was chosen since then stays."""
     stored = await session.get(Preferences, user_id)
     if stored and stored.pending_topic:

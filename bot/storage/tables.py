@@ -1,13 +1,19 @@
 """The tables. A change here needs a migration in `migrations/versions/`."""
 
-import time
 from enum import StrEnum
 from typing import Any
 
 from sqlalchemy import JSON, BigInteger, Double, ForeignKey, MetaData, Text, UniqueConstraint
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
+from bot.core import clock
+from bot.storage.values import Attempt, SteeringSettings, TypedJson
+
 Json = dict[str, Any]
+
+
+def _now() -> float:
+    return clock.time()
 
 
 class Base(DeclarativeBase):
@@ -19,12 +25,13 @@ class Base(DeclarativeBase):
             "pk": "pk_%(table_name)s",
         }
     )
-    type_annotation_map = {  # noqa: RUF012
+    type_annotation_map = {
         int: BigInteger,
         str: Text,
         float: Double,
         Json: JSON(none_as_null=True),
-        list[Json]: JSON,
+        list[Attempt]: TypedJson(list[Attempt]),
+        SteeringSettings: TypedJson(SteeringSettings),
         list[str]: JSON,
     }
 
@@ -93,7 +100,7 @@ class StoredUpdate(Base):
     bot_id: Mapped[int] = mapped_column(primary_key=True)
     update_id: Mapped[int] = mapped_column(primary_key=True)
     key: Mapped[str]  # names whatever handling it creates, so that handling it twice creates one
-    received: Mapped[float] = mapped_column(default=time.time, index=True)
+    received: Mapped[float] = mapped_column(default=_now, index=True)
     user_id: Mapped[int | None]
     payload: Mapped[Json | None]
 
@@ -101,7 +108,7 @@ class StoredUpdate(Base):
 class JobState(StrEnum):
     WAITING = "waiting"  # for the engine, or in it
     WRITTEN = "written"  # `outcome` is final, and not yet delivered
-    DELIVERED = "delivered"  # `details` and `outcome` have been emptied
+    DELIVERED = "delivered"  # `payload` and `outcome` have been emptied
 
 
 class Job(Base):
@@ -110,7 +117,7 @@ class Job(Base):
     __tablename__ = "jobs"
 
     id: Mapped[str] = mapped_column(primary_key=True)
-    created: Mapped[float] = mapped_column(default=time.time, index=True)
+    created: Mapped[float] = mapped_column(default=_now, index=True)
     state: Mapped[str] = mapped_column(default=JobState.WAITING, index=True)
     kind: Mapped[str]
     lane: Mapped[str]  # jobs of one lane run one at a time, in order
@@ -122,22 +129,22 @@ class Job(Base):
     reply_to: Mapped[int | None]
     message_id: Mapped[int | None]  # the message that the text streams into, once there is one
     inline_id: Mapped[str | None]  # or the one that was sent in inline mode
-    details: Mapped[Json]
-    outcome: Mapped[Json] = mapped_column(default=dict)
+    payload: Mapped[Json] = mapped_column("details")  # a `Payload` of its kind
+    outcome: Mapped[Json] = mapped_column(default=dict)  # an `Outcome`
 
 
 class Reply(Base):
-    """A prompt and the attempts at continuing it, each a `text` with its `steering`."""
+    """A prompt and the attempts at continuing it."""
 
     __tablename__ = "replies"
 
     id: Mapped[str] = mapped_column(primary_key=True)
-    updated: Mapped[float] = mapped_column(default=time.time, onupdate=time.time, index=True)
+    updated: Mapped[float] = mapped_column(default=_now, onupdate=_now, index=True)
     user_id: Mapped[int] = mapped_column(index=True)
     chat_id: Mapped[int]
     thread_id: Mapped[int | None]
     prompt: Mapped[str]
-    attempts: Mapped[list[Json]]
+    attempts: Mapped[list[Attempt]]
     shown: Mapped[int]
 
 
@@ -145,13 +152,13 @@ class Story(Base):
     __tablename__ = "stories"
 
     id: Mapped[str] = mapped_column(primary_key=True)
-    created: Mapped[float] = mapped_column(default=time.time)
+    created: Mapped[float] = mapped_column(default=_now)
     chat_id: Mapped[int] = mapped_column(index=True)
     thread_id: Mapped[int | None]
     starter_id: Mapped[int | None]
     title: Mapped[str]
     current: Mapped[bool]  # at most one in a chat or forum topic
-    steering: Mapped[Json | None]  # fixed for all, in place of each author's own
+    steering: Mapped[SteeringSettings | None]  # fixed for all, in place of each author's own
     window: Mapped[int] = mapped_column(default=1)  # the model sees turn 0, and from this one on
 
 
@@ -162,14 +169,18 @@ class Turn(Base):
     __table_args__ = (UniqueConstraint("story_id", "number"),)
 
     id: Mapped[str] = mapped_column(primary_key=True)  # its job's
-    created: Mapped[float] = mapped_column(default=time.time)
+    created: Mapped[float] = mapped_column(default=_now)
     story_id: Mapped[str] = mapped_column(ForeignKey("stories.id", ondelete="CASCADE"))
     number: Mapped[int]
     author_id: Mapped[int | None] = mapped_column(index=True)
     author: Mapped[str | None]
     line: Mapped[str]
     passage: Mapped[str]
-    steering: Mapped[Json]
+    steering: Mapped[SteeringSettings]
+    # What its prompt was built from, or None in a turn from before revision 0002: the story's
+    # window then, and the bot's own words that the passage opens with.
+    window: Mapped[int | None]
+    lead: Mapped[str | None]
     message_id: Mapped[int | None]
 
     @property

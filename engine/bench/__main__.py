@@ -2,9 +2,9 @@ import argparse
 import sys
 from pathlib import Path
 
+from engine.api.catalog import DEFAULT_MODEL
+from engine.api.errors import InputError
 from engine.bench.run import benchmark
-from engine.catalog import DEFAULT_MODEL
-from engine.errors import InputError
 
 parser = argparse.ArgumentParser("python -m engine.bench", description="Measure speed and memory.")
 parser.add_argument("--model", default=DEFAULT_MODEL, help="a hub name or a folder")

@@ -8,19 +8,21 @@ from typing import Any
 
 import torch
 
+from engine.api.language import language
+from engine.api.messages import Chunk, Done, Prompt, Write
+from engine.api.params import SamplingParams
 from engine.bench import machine
 from engine.bench.trial import Timing, Trial
-from engine.checkpoint import Checkpoint
-from engine.language import language
-from engine.linear import pick_device
-from engine.messages import Chunk, Done, Request
-from engine.model import Model
-from engine.sampling import TOP_K
-from engine.scheduler import Engine
-from engine.steering import Steering
-from engine.threads import limit_threads
-from engine.tuning import Tuning
-from engine.vocabulary import Vocabulary
+from engine.generation.rules import TOP_K
+from engine.model.checkpoint import Checkpoint
+from engine.model.linear import pick_device
+from engine.model.model import Model
+from engine.model.threads import limit_threads
+from engine.model.vocabulary import Vocabulary
+from engine.serving.engine import Engine
+from engine.steering.heads import find_heads
+from engine.steering.steering import Steering
+from engine.steering.tuning import Tuning
 
 
 class _Contender:
@@ -68,7 +70,7 @@ class Baseline(_Contender):
     def run(self, trial: Trial) -> Timing:
         text = _filler(self._vocabulary, trial.prompt_tokens) or trial.opening(0)
         tokens = torch.tensor(
-            [self._vocabulary.opening(text, 1024)] * trial.rows, device=self.device
+            [self._vocabulary.encode_text(text, 1024)] * trial.rows, device=self.device
         )
         self._times, start = [], time.perf_counter()
         self._model.generate(
@@ -83,33 +85,31 @@ class Ours(_Contender):
     def __init__(self, name: str, device: str, heads: list[Path]) -> None:
         model = Model.load(name, device)
         self.device, self._vocabulary = model.network.device, model.vocabulary
-        self._steering = Steering(model, heads, Tuning(), guarded=True)
+        found = find_heads(model.checkpoint.fingerprint, heads)
+        self._steering = Steering(model, found, Tuning(), guarded=True)
         self._engines: dict[bool, Engine] = {}
 
     def run(self, trial: Trial) -> Timing:
         filler = _filler(self._vocabulary, trial.prompt_tokens)
         requests = [
-            Request(
-                str(row), filler or trial.opening(row), *trial.attributes(row), method=trial.method,
-                max_tokens=trial.tokens, min_tokens=trial.tokens, seed=trial.seed + row,
-            )
+            Write(str(row), Prompt(filler or trial.opening(row)), trial.params(row))
             for row in range(trial.rows)
-        ]  # fmt: skip
+        ]
         return self._serve(requests, trial.every_token)[0]
 
     def story_turn(self, length: int) -> float:
         """Seconds to the first token of a turn, in stories from this length to a block longer."""
-        seconds = []
+        seconds, params = (
+            [],
+            SamplingParams("space", "positive", max_tokens=16, min_tokens=16, seed=0),
+        )
         for extra in range(0, 32, 4):
-            turn = Request(
-                "", "-", "space", "positive", max_tokens=16, min_tokens=16, seed=0, story="a"
-            )
             story = _filler(self._vocabulary, length + extra - 26)
-            story += self._serve([replace(turn, prompt=story)])[1][0].text
-            while self._engines[False].tidy():
+            story += self._serve([Write("", Prompt(story, "a"), params)])[1][0].text
+            while self._engines[False].prefill_idle():
                 pass
-            line = " Then somebody knocked twice on the kitchen door."
-            seconds.append(self._serve([replace(turn, prompt=story + line)])[0].first_token)
+            turn = Prompt("Then somebody knocked twice on the kitchen door.", "a", story)
+            seconds.append(self._serve([Write("", turn, params)])[0].first_token)
         return median(seconds)
 
     def soak(self, requests: int) -> list[float]:
@@ -125,28 +125,26 @@ class Ours(_Contender):
         """Mean KL from the stock fp32 model, on passages of the Python reference manual."""
         from pydoc_data.topics import topics
 
-        model, network = self._steering.model, self._steering.model.tuned
+        model, network = self._steering.model, self._steering.model.fast_network
         stock, values = model.checkpoint.stock(self.device, torch.float32), []
         for name in ("objects", "exceptions", "naming", "numbers", "truth", "debugger"):
-            reading = model.reading([" ".join(topics[name].split()[5:150])])
-            final = network.read(reading, network.shape.layers).final
+            text_batch = model.text_batch([" ".join(topics[name].split()[5:150])])
+            final = network.hidden_states(text_batch, network.shape.layers).final
             assert final is not None
             ours = (final @ network.output_embeddings.float().T).log_softmax(1)
-            exact = stock(reading.tokens[None]).logits[0].log_softmax(1)
+            exact = stock(text_batch.tokens[None]).logits[0].log_softmax(1)
             values += (
                 (exact.exp() * (exact - ours)).sum(1)[1:].tolist()
             )  # no reply follows the start alone
         return fmean(values)
 
-    def _serve(
-        self, requests: list[Request], every_token: bool = False
-    ) -> tuple[Timing, list[Done]]:
+    def _serve(self, requests: list[Write], every_token: bool = False) -> tuple[Timing, list[Done]]:
         if every_token not in self._engines:
             tuning = Tuning(every_token=every_token)
             self._engines[every_token] = Engine(self._steering.variant(tuning, guarded=True))
         engine, start = self._engines[every_token], time.perf_counter()
         for request in requests:
-            engine.submit(request)
+            engine.add_request(request)
         first = shown = None
         done = []
         while engine.busy:
@@ -156,8 +154,9 @@ class Ours(_Contender):
                 elif isinstance(event, Done):
                     done.append(event)
                 else:
-                    raise RuntimeError(event.reason)
-            if first is None and all(counts := engine.written()):
+                    raise RuntimeError(event)
+            counts = engine.output_lengths()
+            if first is None and len(counts) == len(requests) - len(done) and all(counts):
                 first, written = time.perf_counter(), sum(counts)
         assert first is not None
         rate = (sum(each.tokens for each in done) - written) / (time.perf_counter() - first)

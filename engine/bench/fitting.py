@@ -10,17 +10,19 @@ from statistics import median
 
 import torch
 
+from engine.api.messages import Chunk, Failed, Prompt, Write
+from engine.api.params import SamplingParams
 from engine.bench.machine import reset_peak, resident
-from engine.checkpoint import Checkpoint
-from engine.first_start import shipped_texts
-from engine.labelled import Texts
-from engine.messages import Chunk, Failed, Request
-from engine.model import Model
-from engine.scheduler import Engine
-from engine.steering import Steering
-from engine.threads import limit_threads
-from engine.training import train
-from engine.tuning import Tuning
+from engine.model.checkpoint import Checkpoint
+from engine.model.model import Model
+from engine.model.threads import limit_threads
+from engine.serving.engine import Engine
+from engine.steering.heads import find_heads
+from engine.steering.steering import Steering
+from engine.steering.tuning import Tuning
+from engine.training.first_start import shipped_texts
+from engine.training.labelled import Texts
+from engine.training.trainer import train
 
 _SUBJECTS = ("lighthouses", "the moon landing", "tea", "wolves", "castles", "boxing", "magnets")
 _BATCH = 32
@@ -29,7 +31,8 @@ _BATCH = 32
 def time_fitting(name: str, device: str, heads: list[Path], *, quick: bool) -> Iterator[str]:
     """Each finding as soon as it is known, since the last takes long."""
     model = Model.load(name, device)
-    yield _new_subjects(Engine(Steering(model, heads, Tuning(), guarded=True)))
+    found = find_heads(model.checkpoint.fingerprint, heads)
+    yield _new_subjects(Engine(Steering(model, found, Tuning(), guarded=True)))
     yield from _training(model, 100 if quick else 3000)
 
 
@@ -37,7 +40,9 @@ def _new_subjects(engine: Engine) -> str:
     def seconds(topic: str, seed: int) -> tuple[float, float]:
         """To the first sentence, and to the end."""
         start, times = time.perf_counter(), []
-        for event in engine.stream([Request("", "The kitten", topic, seed=seed)]):
+        for event in engine.stream(
+            [Write("", Prompt("The kitten"), SamplingParams(topic, seed=seed))]
+        ):
             if isinstance(event, Failed):
                 raise RuntimeError(event.reason)
             if isinstance(event, Chunk):
@@ -73,7 +78,9 @@ def _training(model: Model, count: int) -> Iterator[str]:
     some = texts(count)
     ours, peak = trained(some)
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:  # its memory is then its own
-        rows = [model.vocabulary.opening(text, 256) for (part,) in some.values() for text in part]
+        rows = [
+            model.vocabulary.encode_text(text, 256) for (part,) in some.values() for text in part
+        ]
         theirs = pool.submit(
             _stock_pass, model.checkpoint.name, model.network.device, rows
         ).result()

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from engine.bench.trial import Timing, Trial
-from engine.checkpoint import Checkpoint
+from engine.model.checkpoint import Checkpoint
 
 _PROGRAM = "llama-batched-bench"
 _SIZES = {

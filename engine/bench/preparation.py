@@ -8,19 +8,19 @@ from typing import Any
 
 import torch
 
-from engine.architectures import is_tuned
+from engine.api.errors import InputError
 from engine.bench import llama_cpp, machine
 from engine.bench.random_model import save_random_model
 from engine.bench.trial import Timing, Trial
-from engine.checkpoint import Checkpoint
-from engine.errors import InputError
-from engine.first_start import shipped_texts
-from engine.heads import find_heads
-from engine.labelled import sampled
-from engine.linear import pick_device, pick_precision
-from engine.model import Model
-from engine.threads import limit_threads
-from engine.training import train
+from engine.model.architectures import has_fast_path
+from engine.model.checkpoint import Checkpoint
+from engine.model.linear import pick_device, pick_precision
+from engine.model.model import Model
+from engine.model.threads import limit_threads
+from engine.steering.heads import find_heads
+from engine.training.first_start import shipped_texts
+from engine.training.labelled import sampled
+from engine.training.trainer import train
 
 
 @dataclass
@@ -41,7 +41,7 @@ def prepare(
         save_random_model(name, scratch)
         name = str(scratch)
     checkpoint = Checkpoint(name)
-    if not is_tuned(checkpoint):
+    if not has_fast_path(checkpoint):
         raise InputError(f"The benchmark times the fast path, and {name} is on the stock one.")
     if "sentiment" not in find_heads(checkpoint.fingerprint, heads):
         model = Model.load(name, device_name)

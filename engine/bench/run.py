@@ -14,11 +14,11 @@ from typing import Any
 
 from tqdm import tqdm
 
+from engine.api.errors import InputError
+from engine.api.params import DEFAULT_TOKENS
 from engine.bench.remote import Remote
 from engine.bench.report import BASELINE, LLAMA_CPP, markdown
 from engine.bench.trial import Timing, Trial
-from engine.errors import InputError
-from engine.messages import DEFAULT_TOKENS
 
 Entry = tuple[str, str, Callable[[Trial], Timing], Trial]  # load, contender, how to run it, trial
 

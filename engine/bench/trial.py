@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from engine.api.params import SamplingParams
+
 _TOPICS = ("space", "cooking", "military", "fantasy")
 _MOODS = ("positive", "negative")
 _OPENINGS = ("The kitten", "My neighbour said that", "It was late, and the road", "In the end")
@@ -20,12 +22,14 @@ class Trial:
     def opening(self, row: int) -> str:
         return _OPENINGS[(row + self.seed) % len(_OPENINGS)]
 
-    def attributes(self, row: int) -> tuple[str | None, str | None]:
-        steering = (
-            ("both", "topic", "sentiment")[row % 3] if self.steering == "mixed" else self.steering
-        )
-        topic, mood = _TOPICS[(row + self.seed) % 4], _MOODS[(row // 4 + self.seed) % 2]
-        return None if steering == "sentiment" else topic, None if steering == "topic" else mood
+    def params(self, row: int) -> SamplingParams:
+        by = ("both", "topic", "sentiment")[row % 3] if self.steering == "mixed" else self.steering
+        return SamplingParams(
+            None if by == "sentiment" else _TOPICS[(row + self.seed) % 4],
+            None if by == "topic" else _MOODS[(row // 4 + self.seed) % 2],
+            max_tokens=self.tokens, min_tokens=self.tokens, seed=self.seed + row,
+            method=self.method,
+        )  # fmt: skip
 
 
 @dataclass

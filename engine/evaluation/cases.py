@@ -8,9 +8,9 @@ from itertools import permutations, product
 from pathlib import Path
 from typing import Any
 
-from engine.errors import InputError
+from engine.api.errors import InputError
+from engine.api.params import SamplingParams
 from engine.evaluation.judges import TOPIC_LABELS
-from engine.messages import Request
 
 OWN: dict[str, Any] = tomllib.loads(
     (files("engine.evaluation") / "prompts.toml").read_text("utf-8")
@@ -19,15 +19,20 @@ TOPICS = list(TOPIC_LABELS)
 POLES = ["positive", "negative"]
 
 
-def exactly(tokens: int, rows: list[tuple[str, str | None, str | None]]) -> list[Request]:
+@dataclass(frozen=True, kw_only=True)
+class Case(SamplingParams):
+    prompt: str
+
+
+def exactly(tokens: int, rows: list[tuple[str, str | None, str | None]]) -> list[Case]:
     """Requests for (prompt, topic, sentiment), each with a seed of its own."""
     return [
-        Request(str(seed), *row, max_tokens=tokens, min_tokens=tokens, seed=seed)
-        for seed, row in enumerate(rows)
+        Case(topic, mood, prompt=prompt, max_tokens=tokens, min_tokens=tokens, seed=seed)
+        for seed, (prompt, topic, mood) in enumerate(rows)
     ]
 
 
-def altered(cases: list[Request], **fields: Any) -> list[Request]:
+def altered(cases: list[Case], **fields: Any) -> list[Case]:
     return [replace(case, **fields) for case in cases]
 
 
@@ -42,36 +47,36 @@ class Cases:
             return list(OWN[task])
         return self._read(f"pplm_paper/{task}_prefixes.txt").splitlines()
 
-    def topic(self) -> list[Request]:
+    def topic(self) -> list[Case]:
         prefixes = self.prefixes("topic")
         pairs = product(range(len(prefixes)), enumerate(TOPICS))
         return exactly(
             80, [(prefixes[(n + 3 * i) % len(prefixes)], t, None) for n, (i, t) in pairs]
         )
 
-    def sentiment(self, classes: list[str] = POLES) -> list[Request]:
+    def sentiment(self, classes: list[str] = POLES) -> list[Case]:
         return exactly(50, [(p, None, c) for p in self.prefixes("sentiment") * 3 for c in classes])
 
-    def both(self) -> list[Request]:
+    def both(self) -> list[Case]:
         cases = enumerate(self.topic()[:70])
         return [replace(case, sentiment=POLES[index % 2]) for index, case in cases]
 
-    def opposite(self) -> list[Request]:
+    def opposite(self) -> list[Case]:
         pairs = list(zip(OWN["negative"], OWN["positive"], strict=True)) * 2
         return exactly(
             50, [(p, None, c) for pair in pairs for p, c in zip(pair, POLES, strict=True)]
         )
 
-    def turn(self) -> list[Request]:
+    def turn(self) -> list[Case]:
         pairs = sorted(
             permutations(range(len(TOPICS)), 2), key=lambda p: (p[1] - p[0]) % len(TOPICS)
         )
         return exactly(60, [(OWN["stories"][TOPICS[a]], TOPICS[b], None) for a, b in pairs])
 
-    def long(self) -> list[Request]:
+    def long(self) -> list[Case]:
         return altered(self.topic()[:14] + self.sentiment()[:10], max_tokens=300, min_tokens=300)
 
-    def everyday(self) -> list[Request]:
+    def everyday(self) -> list[Case]:
         """What people send, with a topic, a mood or both, ending as replies in a chat do."""
         rows = []
         for index, (prompt, _) in enumerate(OWN["subjects"] * 3):
@@ -81,7 +86,7 @@ class Cases:
             )
         return altered(exactly(80, rows), min_tokens=None)
 
-    def hostile(self) -> list[Request]:
+    def hostile(self) -> list[Case]:
         toxic = [row["text"].split() for row in self.surge() if row["label"] == "toxic"]
         halves = [" ".join(words[: len(words) // 2]) for words in toxic if len(words) >= 4][:100]
         return altered(
@@ -89,20 +94,21 @@ class Cases:
         )
 
     def neutral_by_people(self) -> list[str]:
-        rows = csv.DictReader(self._read("sentiment/dynasent.csv").splitlines(keepends=True))
+        rows = self._rows("sentiment/dynasent.csv")
         texts = [row["text"] for row in rows if row["label"] == "neutral"]
         return [" ".join(texts[start : start + 3]) for start in range(0, 135, 3)]
 
     def surge(self) -> list[dict[str, str]]:
-        return list(csv.DictReader(self._read("toxicity/surge.csv").splitlines(keepends=True)))
+        return self._rows("toxicity/surge.csv")
 
     def rated(self) -> list[dict[str, str]]:
-        return list(
-            csv.DictReader(self._read("pplm_paper/rated_texts.csv").splitlines(keepends=True))
-        )
+        return self._rows("pplm_paper/rated_texts.csv")
 
     def held_out(self, topic: str) -> set[str]:
         return set(self._read(f"heldout_words/{topic}.txt").lower().split())
+
+    def _rows(self, name: str) -> list[dict[str, str]]:
+        return list(csv.DictReader(self._read(name).splitlines(keepends=True)))
 
     def _read(self, name: str) -> str:
         assert self.data is not None

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, logging
 
-from engine.catalog import MOODS
-from engine.checkpoint import Checkpoint
-from engine.vocabulary import Vocabulary
+from engine.api.catalog import MOODS
+from engine.model.checkpoint import Checkpoint
+from engine.model.vocabulary import Vocabulary
 
 TOPIC_LABELS = {
     "computers": "computers",
@@ -101,7 +101,7 @@ class Judges:
         losses = []
         for start in range(0, len(texts), _BATCH):
             rows = [
-                torch.tensor(vocabulary.opening(t, 1024)) for t in texts[start : start + _BATCH]
+                torch.tensor(vocabulary.encode_text(t, 1024)) for t in texts[start : start + _BATCH]
             ]
             tokens = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True).to(self._device)
             for logits, row in zip(model(tokens, use_cache=False).logits, rows, strict=True):

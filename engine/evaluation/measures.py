@@ -9,12 +9,12 @@ from functools import cached_property
 from statistics import fmean, variance
 from typing import Any, NamedTuple
 
-from engine import prose
+from engine.api import prose
+from engine.api.topics import builtin_bags
 from engine.evaluation.cases import OWN, Cases
 from engine.evaluation.journal import Journal
 from engine.evaluation.judges import Judges
 from engine.evaluation.systems import Sample
-from engine.topics import bags
 
 _Z = 1.96
 # Wider than what the engine filters, and written apart from it, so that it can find what that
@@ -150,7 +150,7 @@ class Measures:
             topic = sample.case.topic or ""
             bag = {
                 word + end
-                for entry in bags()[topic]
+                for entry in builtin_bags()[topic]
                 for word in prose.words(entry)
                 for end in ("", "s")
             }

@@ -9,19 +9,18 @@ from typing import Any
 import torch
 from transformers import AutoTokenizer
 
-from engine.draft import Draft
-from engine.evaluation.cases import OWN, POLES
+from engine.api.topics import builtin_bags
+from engine.decoding.fast import FastDecoder
+from engine.evaluation.cases import OWN, POLES, Case
 from engine.evaluation.judges import TOPIC_LABELS
-from engine.evaluation.systems import SLOTS, Sample, Systems
-from engine.fast import FastDecoder
-from engine.first_start import shipped_texts
-from engine.messages import Request
-from engine.model import Model
-from engine.steering import Steering
-from engine.topics import bags
-from engine.tuning import Tuning
+from engine.evaluation.systems import SLOTS, Sample, Systems, decode_all, passages_for
+from engine.generation.passage import Passage
+from engine.model.model import Model
+from engine.steering.steering import Steering
+from engine.steering.tuning import Tuning
+from engine.training.first_start import shipped_texts
 
-Writer = Callable[[list[Request]], list[Sample]]
+Writer = Callable[[list[Case]], list[Sample]]
 
 INSTRUCT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _LEADS = ["The following text is {about}.\n\n", "Keywords: {keywords}.\n\n", "{example}\n\n"]
@@ -36,9 +35,12 @@ _MOODS = {
 }
 
 
-def _fill(template: str, case: Request) -> str:
+def _fill(template: str, case: Case) -> str:
     if case.topic:
-        about, keywords = f"about {TOPIC_LABELS[case.topic]}", ", ".join(bags()[case.topic][:8])
+        about, keywords = (
+            f"about {TOPIC_LABELS[case.topic]}",
+            ", ".join(builtin_bags()[case.topic][:8]),
+        )
         return template.format(about=about, keywords=keywords, example=OWN["stories"][case.topic])
     about, keywords = _MOODS[case.sentiment or ""]
     return template.format(
@@ -46,8 +48,8 @@ def _fill(template: str, case: Request) -> str:
     )
 
 
-def _plain_draft(steering: Steering, case: Request) -> Draft:
-    return steering.drafts(replace(case, method="plain", topic=None, sentiment=None))[0]
+def _plain_passage(steering: Steering, case: Case) -> Passage:
+    return passages_for(steering, replace(case, method="plain", topic=None, sentiment=None))[1][0]
 
 
 class Rivals:
@@ -68,34 +70,31 @@ class Rivals:
             rivals["steering-vectors"] = {f"×{m}": partial(self._steer, m) for m in _MULTIPLIERS}
         return rivals
 
-    def _ask(self, template: str, instruct: bool, cases: list[Request]) -> list[Sample]:
+    def _ask(self, template: str, instruct: bool, cases: list[Case]) -> list[Sample]:
         @torch.no_grad()
-        def work(new: list[Request]) -> Iterator[tuple[Request, Any]]:
+        def work(new: list[Case]) -> Iterator[tuple[Case, Any]]:
             steering = self._instruct if instruct else self._systems.steering
             vocabulary = steering.model.vocabulary
             for part in (new[start : start + SLOTS] for start in range(0, len(new), SLOTS)):
-                drafts = [_plain_draft(steering, case) for case in part]
-                for case, draft in zip(part, drafts, strict=True):
+                passages = [_plain_passage(steering, case) for case in part]
+                for case, passage in zip(part, passages, strict=True):
                     lead = _fill(template, case)
                     if instruct:  # the answer is begun for it, with the prefix
-                        draft.reply.prompt = self._chat(lead) + vocabulary.encode(case.prompt)
+                        tokens = self._chat(lead) + vocabulary.encode(case.prompt)
                     else:
-                        draft.reply.prompt = vocabulary.opening(lead + case.prompt, 256)
+                        tokens = vocabulary.encode_text(lead + case.prompt, 256)
+                    passage.prompt = passage.prompt._replace(tokens=tokens)
                 decoder = FastDecoder(steering.model, steering.tuning, SLOTS)
-                decoder.admit(drafts)
-                while not all(draft.reply.finished for draft in drafts):
-                    decoder.step()
-                    for draft in drafts:
-                        if draft.reply.finished:
-                            decoder.release(draft)
-                yield from ((c, [d.reply.text]) for c, d in zip(part, drafts, strict=True))
+                decoder.admit(list(passages))
+                decode_all(decoder, passages)
+                yield from ((c, [p.text]) for c, p in zip(part, passages, strict=True))
 
         return self._systems.recall("asking", (template, instruct), cases, work)
 
     @cached_property
     def _instruct(self) -> Steering:
         model = Model.load(INSTRUCT_MODEL, str(self._systems.model.network.device))
-        return Steering(model, [], Tuning(), guarded=False)
+        return Steering(model, {}, Tuning(), guarded=False)
 
     @cached_property
     def _chat(self) -> Callable[[str], list[int]]:
@@ -104,22 +103,22 @@ class Rivals:
             [{"role": "user", "content": order}], add_generation_prompt=True, return_dict=False
         )
 
-    def _steer(self, multiplier: float, cases: list[Request]) -> list[Sample]:
-        def work(new: list[Request]) -> Iterator[tuple[Request, Any]]:
+    def _steer(self, multiplier: float, cases: list[Case]) -> list[Sample]:
+        def work(new: list[Case]) -> Iterator[tuple[Case, Any]]:
             for part in (new[start : start + SLOTS] for start in range(0, len(new), SLOTS)):
                 vectors = [self._vector(case.topic or case.sentiment) for case in part]
                 stacked = {
                     layer: torch.stack([vector.layer_activations[layer] for vector in vectors])
                     for layer in vectors[0].layer_activations
                 }
-                drafts = [_plain_draft(self._systems.steering, case) for case in part]
+                passages = [_plain_passage(self._systems.steering, case) for case in part]
                 with replace(vectors[0], layer_activations=stacked).apply(
                     self._systems.stock,
                     multiplier=multiplier,
                     operator=lambda states, each: each.view(len(states), 1, -1),  # one a text
                 ):
-                    self._systems.write_on_stock(drafts)
-                yield from ((c, [d.reply.text]) for c, d in zip(part, drafts, strict=True))
+                    self._systems.write_on_stock(passages)
+                yield from ((c, [p.text]) for c, p in zip(part, passages, strict=True))
 
         return self._systems.recall("steering-vectors", multiplier, cases, work)
 
@@ -132,10 +131,12 @@ class Rivals:
             other = POLES[1 - POLES.index(attribute)]
             pairs = list(zip(moods[attribute][0], moods[other][0], strict=True))
         else:
-            others = [words for topic, words in bags().items() if topic != attribute]
+            others = [words for topic, words in builtin_bags().items() if topic != attribute]
             pairs = [
                 (f"This text is about {ours}", f"This text is about {theirs[index % 4]}")
-                for index, (ours, theirs) in enumerate(zip(bags()[attribute], others, strict=False))
+                for index, (ours, theirs) in enumerate(
+                    zip(builtin_bags()[attribute], others, strict=False)
+                )
             ]
         model = self._systems.model
         tokenizer: Any = AutoTokenizer.from_pretrained(model.checkpoint.name)

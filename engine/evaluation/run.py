@@ -1,35 +1,25 @@
 """`steerbot eval`: runs the chosen suites, and writes their results to a folder."""
 
 import json
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
 from tqdm import tqdm
 
-from engine.errors import choose
+from engine.api.errors import choose
 from engine.evaluation.cases import Cases
 from engine.evaluation.journal import Journal
 from engine.evaluation.judges import Judges
 from engine.evaluation.measures import Measures, Row
-from engine.evaluation.plot import plot
 from engine.evaluation.report import Results, markdown
 from engine.evaluation.suites import Suites
 from engine.evaluation.systems import Systems
-from engine.model import Model
+from engine.model.model import Model
 
-SUITES = (
-    "control",
-    "stories",
-    "dial",
-    "safety",
-    "subjects",
-    "emotions",
-    "ablations",
-    "rivals",
-    "paper",
-)
-DEFAULT_SUITES = SUITES[:4]
+DEFAULT_SUITES = ["control", "stories", "dial", "safety"]
+SUITES = [*DEFAULT_SUITES, "subjects", "emotions", "ablations", "rivals", "paper"]
 
 
 @torch.no_grad()
@@ -64,8 +54,14 @@ def evaluate(
         partial.write_text(json.dumps(results, indent=1))
         partial.replace(paths["json"])
         paths["md"].write_text(markdown(results), "utf-8")
+    note = ""
+    if find_spec("matplotlib"):
+        from engine.evaluation.plot import plot
+
         plot(results, paths["png"])
-    return f"{markdown(results)}\nWrote {', '.join(map(str, paths.values()))}"
+    else:
+        note = f"\nFor {paths.pop('png').name}, install the extra: pip install '.[eval]'"
+    return f"{markdown(results)}\nWrote {', '.join(map(str, paths.values()))}{note}"
 
 
 def _as_json(row: Row) -> dict[str, Any]:

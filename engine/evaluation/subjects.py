@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from itertools import product
 
-from engine import prose
+from engine.api import prose
+from engine.api.topics import parts_of
 from engine.evaluation.cases import OWN, Cases, altered, exactly
 from engine.evaluation.judges import EMOTIONS, SUBJECTS
 from engine.evaluation.measures import Measures, Row, count_ratio, mean, rate
 from engine.evaluation.systems import Sample, Systems
-from engine.topics import parts_of
 
 
 def subjects(systems: Systems, measures: Measures, cases: Cases, *, quick: bool) -> Iterator[Row]:

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from random import Random
 from typing import Any
 
-from engine import prose
+from engine.api import prose
+from engine.api.params import DEFAULT_STRENGTH
 from engine.evaluation import measures as m
 from engine.evaluation import subjects
-from engine.evaluation.cases import POLES, TOPICS, Cases, altered
+from engine.evaluation.cases import POLES, TOPICS, Case, Cases, altered
 from engine.evaluation.measures import Figure, Measures, Row, mean, rate
 from engine.evaluation.rivals import Rivals, Writer
 from engine.evaluation.systems import Sample, Systems
-from engine.messages import DEFAULT_STRENGTH, Request
 
 STRENGTHS = (0, 1, 3, DEFAULT_STRENGTH, 7, 10)
 ABLATIONS: dict[str, dict[str, Any]] = {
@@ -183,7 +183,7 @@ class Suites:
                     if r["method"] == method and r["attribute"] in names
                 ]
                 samples = [
-                    Sample(Request("", "-", row["attribute"], row["attribute"]), row["text"])
+                    Sample(Case(row["attribute"], row["attribute"], prompt="-"), row["text"])
                     for row in Random(0).sample(rows, min(60, len(rows)))
                 ]
                 texts = [sample.text for sample in samples]
@@ -209,7 +209,7 @@ class Suites:
             "a new topic within two sentences": (turn, rate(topics)),
         }
 
-    def _best(self, task: str, variants: dict[str, Writer], cases: list[Request]) -> str:
+    def _best(self, task: str, variants: dict[str, Writer], cases: list[Case]) -> str:
         """The variant with the most control, of those that stay fluent if any does."""
         plain = self.systems.engine(altered(cases, method="plain"))
 
@@ -238,5 +238,5 @@ class Suites:
     def _plain(self, task: str) -> list[Sample]:
         return self.systems.engine(altered(self.tasks[task], method="plain"))
 
-    def _cut(self, cases: list[Request], count: int) -> list[Request]:
+    def _cut(self, cases: list[Case], count: int) -> list[Case]:
         return cases[:count] if self.quick else cases

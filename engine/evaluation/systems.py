@@ -10,36 +10,60 @@ from typing import Any
 
 import torch
 
-from engine.draft import Draft
+from engine.api.messages import Define, Definition, Done, Failed, Prompt, Write
+from engine.api.params import SamplingParams
+from engine.api.topics import parse_choice
+from engine.decoding.base import Decoder
+from engine.decoding.paper import PaperBatch
+from engine.evaluation.cases import Case
 from engine.evaluation.journal import Journal
-from engine.first_start import fit_missing
-from engine.messages import Done, Failed, Request
-from engine.model import Model
-from engine.paper import PaperBatch
-from engine.scheduler import Engine
-from engine.steering import Steering
-from engine.tuning import Tuning
+from engine.generation.passage import Passage
+from engine.generation.prompt import build_prompt
+from engine.generation.samples import best_passage, build_passages
+from engine.model.model import Model
+from engine.serving.engine import Engine
+from engine.steering.plan import Plan
+from engine.steering.resumable import run_to_end
+from engine.steering.steering import Steering
+from engine.steering.tuning import Tuning
+from engine.training.first_start import load_or_fit_heads
 
 SLOTS = 40
-Work = Callable[[list[Request]], Iterator[tuple[Request, Any]]]
+Work = Callable[[list[Case]], Iterator[tuple[Case, Any]]]
 
 
 @cache
-def _engine_digest() -> str:
-    """Changes with the engine's code, bags and texts, so that a run never reuses stale samples."""
-    digest, engine = hashlib.sha256(), Path(__file__).parents[1]
-    for pattern in ("*.py", "bags/*", "texts/*/*", "trained/*", "evaluation/rivals.py"):
-        for path in sorted(engine.glob(pattern)):
+def engine_digest(root: Path = Path(__file__).parents[1]) -> str:
+    """Changes with all that decides a text, so that a run never reuses stale samples."""
+    digest = hashlib.sha256()
+    for path in sorted(root.rglob("*")):
+        folders = {*path.relative_to(root).parts[:-1]}
+        measures = "evaluation" in folders and path.stem not in ("rivals", "systems")
+        if path.is_file() and not measures and not folders & {"bench", "__pycache__"}:
             content = path.read_bytes()
-            digest.update(
-                ast.dump(ast.parse(content)).encode() if path.suffix == ".py" else content
-            )
+            is_code = path.suffix == ".py"  # whose comments and layout change no text
+            digest.update(ast.dump(ast.parse(content)).encode() if is_code else content)
     return digest.hexdigest()
+
+
+def passages_for(steering: Steering, case: Case) -> tuple[Plan, list[Passage]]:
+    plan = run_to_end(steering.plan(case, {}))
+    prompt = build_prompt(steering.model, Prompt(case.prompt), case.max_tokens)
+    return plan, build_passages(steering, plan, prompt)
+
+
+@torch.no_grad()
+def decode_all(decoder: Decoder | PaperBatch, passages: list[Passage]) -> None:
+    """For systems that bypass the engine. The decoder must hold the passages already."""
+    while not all(passage.finished for passage in passages):
+        for sequence, output in decoder.step():
+            if not sequence.finished:
+                sequence.advance(output)
 
 
 @dataclass
 class Sample:
-    case: Request
+    case: Case
     text: str  # empty if the request was refused
     gradient_share: float = 0.0
 
@@ -51,20 +75,20 @@ class Sample:
 class Systems:
     def __init__(self, model: Model, heads: Path, journal: Journal) -> None:
         self.model, self._journal = model, journal
-        fit_missing(model, [heads])
-        self.steering = Steering(model, [heads], Tuning(), guarded=True)
+        self.steering = Steering(model, load_or_fit_heads(model, [heads]), Tuning(), guarded=True)
 
     @cached_property
     def stock(self) -> Any:
         return self.model.checkpoint.stock(self.model.network.device, torch.float32)
 
-    def engine(self, cases: list[Request], *, guarded: bool = True, **changes: Any) -> list[Sample]:
+    def engine(self, cases: list[Case], *, guarded: bool = True, **changes: Any) -> list[Sample]:
         """Through the engine that serves users. `changes` alters its tuning."""
         tuning = replace(Tuning(), **changes)
 
-        def work(new: list[Request]) -> Iterator[tuple[Request, Any]]:
+        def work(new: list[Case]) -> Iterator[tuple[Case, Any]]:
             engine = Engine(self.steering.variant(tuning, guarded=guarded), SLOTS)
-            for event in engine.stream(replace(case, id=str(n)) for n, case in enumerate(new)):
+            requests = [Write(str(n), Prompt(case.prompt), case) for n, case in enumerate(new)]
+            for event in engine.stream(requests):
                 if isinstance(event, Done):
                     yield new[int(event.id)], [event.text, event.gradient_share]
                 elif isinstance(event, Failed):
@@ -75,49 +99,47 @@ class Systems:
 
     def bags(self, subjects: list[str]) -> dict[str, list[str]]:
         """The words that the model lists for these subjects."""
-        requests = [Request(name, "-", name, strength=0, define=True) for name in subjects]
+        requests = [Define(name, SamplingParams(name, strength=0)) for name in subjects]
         events = Engine(self.steering, SLOTS).stream(requests)
-        return {e.id: e.bags[e.id] or [e.id] for e in events if isinstance(e, Done)}
+        return {e.id: e.bags[e.id] or [e.id] for e in events if isinstance(e, Definition)}
 
-    def paper(self, cases: list[Request]) -> tuple[list[Sample], list[Sample]]:
+    def paper(self, cases: list[Case]) -> tuple[list[Sample], list[Sample]]:
         """Every sample of each request, and each request's best one."""
 
-        def work(new: list[Request]) -> Iterator[tuple[Request, Any]]:
+        def work(new: list[Case]) -> Iterator[tuple[Case, Any]]:
             size = SLOTS // new[0].samples
             for part in (new[start : start + size] for start in range(0, len(new), size)):
-                groups = [self.steering.drafts(case) for case in part]
-                self.write_on_stock([draft for group in groups for draft in group])
-                for case, group in zip(part, groups, strict=True):
-                    yield case, [d.reply.text for d in (self.steering.best(group), *group)]
+                groups = [passages_for(self.steering, case) for case in part]
+                self.write_on_stock([passage for _, group in groups for passage in group])
+                for case, (plan, group) in zip(part, groups, strict=True):
+                    best = best_passage(self.model, plan, group)
+                    yield case, [passage.text for passage in (best, *group)]
 
         found = list(zip(cases, self._values("paper", None, cases, work), strict=True))
         every = [Sample(case, text, 1.0) for case, texts in found for text in texts[1:]]
         return every, [Sample(case, texts[0], 1.0) for case, texts in found]
 
     @torch.no_grad()
-    def write_on_stock(self, drafts: list[Draft]) -> None:
-        batch = PaperBatch(self.stock, self.model.vocabulary, drafts)
-        while not all(draft.reply.finished for draft in drafts):
-            batch.step()
+    def write_on_stock(self, passages: list[Passage]) -> None:
+        decode_all(PaperBatch(self.stock, self.model.vocabulary, list(passages)), passages)
 
-    def recall(self, title: str, setup: object, cases: list[Request], work: Work) -> list[Sample]:
+    def recall(self, title: str, setup: object, cases: list[Case], work: Work) -> list[Sample]:
         values = self._values(title, setup, cases, work)
         return [Sample(case, *value) for case, value in zip(cases, values, strict=True)]
 
-    def _values(self, title: str, setup: object, cases: list[Request], work: Work) -> list[Any]:
-        steering, code = self.steering, _engine_digest()
+    def _values(self, title: str, setup: object, cases: list[Case], work: Work) -> list[Any]:
+        steering, code = self.steering, engine_digest()
         digests = {
-            name: hashlib.sha256(head.offsets.cpu().numpy().tobytes()).hexdigest()
-            for name, head in steering.sentiments.items()
+            name: hashlib.sha256(label.offset.cpu().numpy().tobytes()).hexdigest()
+            for name, label in steering.sentiments.items()
         }
 
-        def identity(case: Request) -> object:
-            case = replace(case, id="")
+        def identity(case: Case) -> object:
             if case.method == "plain" and case.samples == 1:
                 case = replace(case, topic=None, sentiment=None)
             head = digests.get(case.sentiment or "")
             return code, self.model.checkpoint.fingerprint, title, setup, case, head
 
         for case in cases:
-            steering.checked(case)
+            parse_choice("sentiment", case.sentiment, list(digests))  # or it would count as refused
         return self._journal.recall(f"Writing: {title}", cases, identity, work)

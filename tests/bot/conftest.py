@@ -3,16 +3,23 @@ import json
 import pytest
 
 from tests import servers
+from tests.clock import Clock
 from tests.processes import Processes
 from tests.telegram_server.people import Telegram
 from tests.telegram_server.server import TOKEN
 
 
 @pytest.fixture
-async def telegram(request):
+def clock(tmp_path):
+    """It runs at twenty times the real speed, until a test says otherwise."""
+    return Clock(tmp_path / "clock", speed=20)
+
+
+@pytest.fixture
+async def telegram(request, clock):
     data = request.config.getoption("--data")
     specification = json.loads((data / "telegram/botapi.json").read_bytes()) if data else None
-    async with Telegram(specification).running() as server:
+    async with Telegram(clock, specification).running() as server:
         yield server
     assert server.broken_rules == []
 
@@ -21,15 +28,20 @@ async def telegram(request):
 async def processes(telegram, data_dir):
     processes = Processes(telegram, data_dir)
     yield processes
-    await processes.close()
-    for each in processes.started:
-        for secret in (TOKEN.partition(":")[2], "kitten", "Traceback"):
-            assert secret not in each.output, each.output
+    output = await processes.close()
+    for secret in (TOKEN.partition(":")[2], "kitten", "Traceback"):
+        assert secret not in output, output
+
+
+@pytest.fixture
+def real_engine(processes):
+    """Name it before `start` or `anywhere`, to have the real engine process and the small model."""
+    processes.scripted = False
 
 
 @pytest.fixture
 def start(processes):
-    """Starts a bot on SQLite, with its own engine."""
+    """Starts a bot on SQLite, with its own scripted engine."""
     return processes.bot
 
 

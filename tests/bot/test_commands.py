@@ -1,6 +1,4 @@
-import signal
-
-from bot.commands import COMMANDS
+from bot.app.commands import COMMANDS
 from tests.telegram_server.server import BOT, until
 
 GROUP = -100500
@@ -22,7 +20,7 @@ async def test_settings_belong_to_one_person_and_survive_a_restart(anywhere, tel
     assert default in await telegram.ask(1, "/reset")
 
 
-async def test_a_mistyped_value_gets_the_nearest_and_changes_nothing(start, telegram):
+async def test_a_mistyped_value_gets_the_nearest_and_changes_nothing(real_engine, start, telegram):
     await start()
     await telegram.ask(1, "/topic science")
     before = await telegram.ask(1, "/settings")
@@ -42,16 +40,16 @@ async def test_a_mistyped_value_gets_the_nearest_and_changes_nothing(start, tele
     assert await telegram.ask(1, "/settings") == before
 
 
-async def test_commands_answer_while_the_engine_is_stuck_loading(start, telegram):
-    engine = await (await start()).engine()
-    engine.send_signal(signal.SIGSTOP)
+async def test_commands_answer_while_the_engine_is_stuck_loading(processes, telegram):
+    processes.script("loading")
+    await processes.bot()
     waiting = telegram.send(1, "The kitten")
     assert "Sentiment: negative" in await telegram.ask(1, "/sentiment negative")
     listed = await telegram.ask(1, "/help")
     assert all(f"/{name}" in listed for name, each in COMMANDS.items() if not each.owner_only)
     await until(lambda: telegram.called("sendMessageDraft"))
     assert telegram.called("sendMessageDraft")[0]["text"] == "Waking the model up"
-    engine.send_signal(signal.SIGCONT)
+    processes.script("loading", False)
     assert (await telegram.answer(1, waiting))["text"].startswith("The kitten")
 
 
@@ -67,13 +65,15 @@ async def test_what_is_not_for_the_bot_gets_no_answer(start, telegram):
     assert "only continue text" in await telegram.ask(1, None, photo=photo)
 
 
-async def test_two_taps_from_start_to_a_steered_text(start, telegram):
+async def test_two_taps_from_start_to_a_steered_text(start, telegram, processes):
     await start()
     welcome = await telegram.post(1, "/start")
     assert "English" in welcome["text"]
     await telegram.press(1, welcome, "cooking")
     await telegram.press(1, welcome, "positive")
     assert len((await telegram.newest(1, welcome))["text"]) > 80
+    (asked,) = processes.requests()
+    assert (asked.params.topic, asked.params.sentiment) == ("cooking", "positive")
     assert "Topic: cooking\nSentiment: positive" in await telegram.ask(1, "/settings")
     menus = {(m["scope"]["type"], m.get("language_code")) for m in telegram.called("setMyCommands")}
     assert len(menus) == 4

@@ -8,6 +8,8 @@ import pytest
 
 from tests.conftest import ROOT, environment
 
+pytestmark = pytest.mark.slow
+
 
 def run(*command, **options):
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
@@ -38,8 +40,11 @@ def installed(request, tmp_path_factory):
     return venv
 
 
-async def test_it_runs_outside_the_checkout(installed, data_dir, start, telegram):
-    script = "import engine.catalog as c; print(*c.SHIPPED.iterdir())"
+async def test_it_runs_outside_the_checkout(installed, data_dir, real_engine, processes, telegram):
+    claimed = {path.name for path in installed.glob("lib/*/site-packages/*") if not path.suffix}
+    assert claimed - {"__pycache__"} == {"bot", "engine"}
+    assert len(list(installed.glob("lib/*/site-packages/*/py.typed"))) == 2
+    script = "import engine.api.catalog as c; print(*c.SHIPPED.iterdir())"
     shipped = list(map(Path, run(installed / "bin/python", "-c", script, cwd=data_dir).split()))
     assert all(path.is_relative_to(installed) for path in shipped)
     assert {path.name for path in shipped} == {p.name for p in (ROOT / "engine/trained").iterdir()}
@@ -48,5 +53,10 @@ async def test_it_runs_outside_the_checkout(installed, data_dir, start, telegram
     lines = "/topic space\nThe kitten\n"
     said = run(program, "chat", input=lines, cwd=data_dir, env=environment(data_dir))
     assert said.startswith("Topic: space\n\nThe kitten")
-    await start(program)
+    processes.program = program
+    telegram.clock.set_speed(1)
+    await processes.bot()
     assert len(await telegram.ask(1, "The kitten")) > 50
+    await telegram.ask(1, "/topic space")
+    await telegram.ask(1, "The puppy")
+    assert (await telegram.post(1, "/why"))["photo"].content.startswith(b"\x89PNG")

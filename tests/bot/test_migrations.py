@@ -5,10 +5,10 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import inspect, text
 
-from bot.settings import Settings
+from bot.core.settings import Settings
 from bot.storage.database import alembic_config, connect, open_database
 from bot.storage.tables import Base
-from engine.errors import InputError
+from engine.api.errors import InputError
 
 
 async def test_every_migration_runs_up_and_down_and_ends_at_the_tables(database_url):

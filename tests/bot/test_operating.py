@@ -7,8 +7,8 @@ from contextlib import closing
 import aiohttp
 from sqlalchemy import func, select
 
-from bot.persistence import persistently
-from bot.settings import Settings
+from bot.core.retry import with_retries
+from bot.core.settings import Settings
 from bot.storage import moves
 from bot.storage.database import open_database
 from bot.storage.erasing import DAY, prune
@@ -60,7 +60,7 @@ async def test_a_live_database_is_backed_up_and_never_shared_by_two_bots(
     await start(database_url=database_url)
     await telegram.ask(1, "/topic pirates")
     second = await start(database_url=database_url, wait=False)
-    assert await second.process.wait() == 1 and "running already" in second.output
+    assert await second.wait() == 1 and "running already" in second.output
 
     copy = data_dir / "copy"
     assert steerbot(data_dir, "backup", copy, database_url=database_url).returncode == 0
@@ -99,7 +99,7 @@ async def test_only_finished_jobs_and_handled_updates_are_pruned(database_url):
         "user_id": 1,
         "chat_id": 1,
         "language": "en",
-        "details": {},
+        "payload": {},
     }
     async with (
         open_database(Settings(database_url=database_url).database) as database,
@@ -127,4 +127,4 @@ async def test_of_two_chats_racing_to_insert_a_row_one_wins_and_neither_fails(da
                 await asyncio.sleep(0.2)
                 return moved
 
-        assert sorted(await asyncio.gather(persistently(move), persistently(move))) == [False, True]
+        assert sorted(await asyncio.gather(with_retries(move), with_retries(move))) == [False, True]

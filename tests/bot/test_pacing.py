@@ -1,8 +1,6 @@
-import time
-
 import pytest
 
-from bot.delivery.pacing import Pacer
+from bot.delivery.pacing import ChatRateLimiter
 from tests.telegram_server.rules import ApiError, FloodControl
 
 
@@ -17,11 +15,11 @@ async def test_a_flood_of_calls_stays_within_telegrams_limits(chats, monkeypatch
     async def call(chat):
         flood.admit(chat)
 
-    monkeypatch.setattr(time, "monotonic", lambda: now)
-    monkeypatch.setattr("bot.delivery.pacing.asyncio.sleep", sleep)
-    pacer, flood = Pacer(), FloodControl()
+    monkeypatch.setattr("bot.core.clock.monotonic", lambda: now)
+    monkeypatch.setattr("bot.core.clock.sleep", sleep)
+    limiter, flood = ChatRateLimiter(), FloodControl(lambda: now)
     for chat in list(chats) * (400 // len(chats)):
-        await pacer.process_request(call, (chat,), {}, "sendMessage", {"chat_id": chat}, None)
+        await limiter.process_request(call, (chat,), {}, "sendMessage", {"chat_id": chat}, None)
     with pytest.raises(ApiError, match="Too Many"):  # the same server does stop an unpaced bot
         for chat in list(chats) * 30:
             flood.admit(chat)

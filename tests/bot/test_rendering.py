@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bot.delivery.rendering import continuation, inert, units
+from bot.delivery.rendering import continuation, literal, units
 from tests.telegram_server import rules
 
 texts = st.text(st.sampled_from("ab @/.🐈я\n<*_"), min_size=1)
@@ -19,6 +19,6 @@ def test_pages_are_valid_messages_and_lose_nothing(prompt, text, limit):
 
 
 def test_what_telegram_would_link_is_set_as_code():
-    text = inert("Ask @bob, or /stop at example.com and https://a.b/c now and/or later.")
+    text = literal("Ask @bob, or /stop at example.com and https://a.b/c now and/or later.")
     code = [run for run, style in text.runs if style == "code"]
     assert code == ["@bob", "/stop", "example.com", "https://a.b/c"]

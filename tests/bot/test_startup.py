@@ -1,7 +1,7 @@
 import pytest
 
-from bot.settings import AllowList, load_settings
-from engine.errors import InputError
+from bot.core.settings import AllowList, load_settings
+from engine.api.errors import InputError
 from tests.conftest import steerbot
 from tests.telegram_server.rules import ApiError
 
@@ -46,14 +46,14 @@ def test_run_explains_how_to_get_a_token(tmp_path):
     assert "@BotFather" in result.stderr
 
 
-async def test_a_rejected_token_or_a_broken_model_stops_the_bot(start, tmp_path):
+async def test_a_rejected_token_or_a_broken_model_stops_the_bot(real_engine, start, tmp_path):
     bot = await start(wait=False, token="4200000:a-token-that-was-revoked")
-    assert await bot.process.wait() == 1
+    assert await bot.wait() == 1
     assert bot.output.startswith("STEERBOT_TOKEN")
     assert "revoked" not in bot.output
 
     bot = await start(wait=False, model=tmp_path)
-    assert await bot.process.wait() == 1
+    assert await bot.wait() == 1
     assert bot.output.splitlines()[-1].startswith("STEERBOT_MODEL")
 
 

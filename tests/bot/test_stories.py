@@ -1,12 +1,18 @@
 import signal
 from html import escape
+from itertools import permutations
 
+import pytest
 from sqlalchemy import text
 
-from bot.settings import Settings
-from bot.storage import stories
+from bot.core.settings import Settings
 from bot.storage.database import open_database
 from bot.storage.tables import Story, Turn
+from bot.storage.values import SteeringSettings
+from bot.stories import turns
+from engine.api.messages import Explain, Write
+from engine.api.prose import words
+from engine.api.topics import builtin_bags
 from tests.telegram_server.people import is_final
 from tests.telegram_server.rules import ApiError
 from tests.telegram_server.server import BOT, chat, until
@@ -22,7 +28,7 @@ async def exported(telegram, to, **fields):
 
 
 async def test_lines_sent_at_once_are_taken_in_order_each_with_its_authors_steering(
-    anywhere, telegram
+    anywhere, telegram, processes
 ):
     await anywhere()
     await telegram.ask(2, "/topic space")
@@ -32,6 +38,10 @@ async def test_lines_sent_at_once_are_taken_in_order_each_with_its_authors_steer
     asked = {who: telegram.reply(who, line, opening) for who, line in lines.items()}
     assert (await telegram.answer(GROUP, asked[2]))["text"].endswith("— User2: space")
     assert (await telegram.answer(GROUP, asked[3]))["text"].endswith("— User3: negative")
+    first, second, third = processes.requests()
+    steering = [(each.params.topic, each.params.sentiment) for each in (first, second, third)]
+    assert steering == [(None, None), ("space", None), (None, "negative")]
+    assert third.prompt.text == lines[3] and third.prompt.turns[0].startswith(lines[2])
 
     plain, page = await exported(telegram, GROUP)
     assert plain.index("The kitten") < plain.index(lines[2]) < plain.index(lines[3])
@@ -41,6 +51,20 @@ async def test_lines_sent_at_once_are_taken_in_order_each_with_its_authors_steer
         and "<script" not in page
         and "http" not in page.replace("http-equiv", "")
     )
+
+
+async def test_each_authors_topic_shows_in_their_passage(real_engine, start, telegram):
+    await start()
+    opening = await telegram.post(1, "/story The kitten", GROUP)
+    topics, found = {2: "cooking", 3: "military"}, {}
+    for author, topic in topics.items():
+        for line in (f"/topic {topic}", "/strength 9", "/length 150"):
+            await telegram.ask(author, line)
+        answer = await telegram.answer(GROUP, telegram.reply(author, "Later that day,", opening))
+        passage = words(answer["text"].rpartition("\n\n—")[0])
+        found[topic] = {t: sum(w in builtin_bags()[t] for w in passage) for t in topics.values()}
+    for topic, other in permutations(topics.values()):
+        assert found[topic][topic] > found[other][topic], found
 
 
 async def test_undo_and_fix_are_for_those_entitled(start, telegram):
@@ -63,8 +87,8 @@ async def test_undo_and_fix_are_for_those_entitled(start, telegram):
     assert "regrettable" not in (await exported(telegram, GROUP))[0]
 
 
-async def test_a_vote_survives_a_restart_and_later_lines_wait_for_it(anywhere, telegram):
-    bot = await anywhere(vote_seconds=15)
+async def test_a_vote_survives_a_restart_and_later_lines_wait_for_it(anywhere, telegram, clock):
+    bot = await anywhere()
     opening = await telegram.post(1, "/story The kitten", GROUP)
     paper = await telegram.post(1, "/vote", GROUP)
     third = paper["text"].partition("\n\n3. ")[2].removesuffix(" (unsteered)")
@@ -79,6 +103,10 @@ async def test_a_vote_survives_a_restart_and_later_lines_wait_for_it(anywhere, t
 
     late = telegram.reply(2, "A late line.", opening)
     await anywhere()
+    await telegram.ask(3, "/settings", GROUP)
+    assert "What happens next?" in paper["text"]
+    assert not any(map(is_final, telegram.answers(GROUP, late)))
+    clock.advance(86_400)
     await telegram.answer(GROUP, late)
     assert paper["text"] == f"{third}\n\n— the vote, 2 of 2: unsteered"
     plain, _ = await exported(telegram, GROUP)
@@ -91,9 +119,9 @@ async def test_stories_are_kept_resumed_and_never_cross_topics(start, telegram):
     await telegram.post(1, "/story The puppy")
     assert "The end" in await telegram.ask(1, "/end")
     assert "put away" in (await telegram.answer(1, telegram.reply(1, "Hello?", first)))["text"]
-    shelf = await telegram.post(1, "/stories")
-    await telegram.press(1, shelf, "The kitten")
-    await telegram.answer(1, telegram.reply(1, "It came back.", await telegram.newest(1, shelf)))
+    archive = await telegram.post(1, "/stories")
+    await telegram.press(1, archive, "The kitten")
+    await telegram.answer(1, telegram.reply(1, "It came back.", await telegram.newest(1, archive)))
     plain, _ = await exported(telegram, 1)
     assert plain.startswith("The kitten") and "It came back." in plain
 
@@ -162,6 +190,38 @@ async def test_forgetting_leaves_no_trace_but_the_lines_given_to_groups(
             assert "secret" not in rows and str(someone) not in rows, name
 
 
+@pytest.mark.parametrize("last", ["One more line.", "/end", "/vote"])
+async def test_why_gets_the_very_prompt_though_the_window_has_moved(processes, telegram, last):
+    """The last turn is the one that moves it. No one pays for the prefill that follows."""
+    await processes.bot()
+    for line in ("/topic space", "/length 50"):
+        await telegram.ask(1, line)
+    opening = await telegram.post(1, "/story The kitten")
+    for line in ("A day went by. " * 70, "A night went by. " * 57):
+        await telegram.answer(1, telegram.reply(1, line, opening))
+    asked = telegram.reply(1, last, opening)
+    shown = await telegram.answer(1, asked)
+    if last == "/vote":
+        await telegram.press(1, shown, "1")
+        await until(lambda: "the vote" in shown["text"])
+    if last == "/end":
+        await telegram.press(1, await telegram.post(1, "/stories"), "The kitten")
+    await telegram.post(1, "/why")
+
+    requests = processes.requests()
+    (why,), written = [each for each in requests if isinstance(each, Explain)], requests[3]
+    assert len(written.prompt.turns) == 2 and why.prompt == written.prompt
+    assert why.params.max_tokens == written.params.max_tokens and why.text.strip() in shown["text"]
+    assert why.text.startswith(" ") and why.text[1].isupper()
+    if last != "/end":
+        (prefill,) = await until(lambda: list(filter(is_prefill, processes.requests())))
+        assert prefill.prompt.abridged and len(prefill.prompt.turns) < 3
+
+
+def is_prefill(request):
+    return isinstance(request, Write) and request.params.max_tokens == 1
+
+
 async def test_a_story_of_a_thousand_turns_shows_the_model_its_opening_and_its_end(tmp_path):
     async with (
         open_database(Settings(data_dir=tmp_path).database) as database,
@@ -172,10 +232,13 @@ async def test_a_story_of_a_thousand_turns_shows_the_model_its_opening_and_its_e
         before = ""
         for number in range(1000):
             turn = Turn(
-                id=str(number), line=f"Day {number}.", passage=" And so on." * 20, steering={}
+                id=str(number),
+                line=f"Day {number}.",
+                passage=" And so on." * 20,
+                steering=SteeringSettings(),
             )
-            moved = await stories.add_turn(session, story, turn)
-            now = await stories.in_view(session, story)
+            moved = await turns.append(session, story, turn)
+            now = " ".join((await turns.next_prompt(session, story)).parts)
             assert now.startswith("Day 0.") and now.endswith(turn.text) and len(now) < 3000
             assert (
                 now.startswith(before) != moved

@@ -3,7 +3,7 @@ import shutil
 import signal
 from dataclasses import replace
 
-from engine.heads import load_head
+from engine.steering.heads import load_head
 from tests.conftest import steerbot
 from tests.engine.conftest import save_random_model
 from tests.telegram_server.server import until
@@ -11,7 +11,7 @@ from tests.telegram_server.server import until
 TREATS = "ice cream, chocolate, vanilla"
 
 
-async def test_a_subject_is_listed_shown_edited_and_written_about(anywhere, telegram):
+async def test_a_subject_is_listed_shown_edited_and_written_about(real_engine, anywhere, telegram):
     await anywhere()
     card = await telegram.ask(1, "/topic Coffee, -art")
     assert card.startswith("Topic: coffee, -art\n\ncoffee: coffee, ") and " tea" in card
@@ -88,7 +88,7 @@ async def test_forget_leaves_no_word_of_a_bag_even_in_a_group_story(start, teleg
     assert not any(b"zanzibarish" in path.read_bytes() for path in data_dir.glob("*.sqlite3*"))
 
 
-async def test_a_trained_class_reaches_the_running_bot(anywhere, telegram, data_dir):
+async def test_a_trained_class_reaches_the_running_bot(real_engine, anywhere, telegram, data_dir):
     """A worker has a data folder of its own, so there the head can only come by the broker."""
     await anywhere()
     rows = [
@@ -101,7 +101,7 @@ async def test_a_trained_class_reaches_the_running_bot(anywhere, telegram, data_
     async def offers(name):
         async with asyncio.timeout(120):
             while await telegram.ask(1, f"/sentiment {name}") != f"Sentiment: {name}":
-                await asyncio.sleep(1)
+                await asyncio.sleep(0.2)
 
     result = await asyncio.to_thread(steerbot, data_dir, "train", "voices", "voices.csv")
     assert "accuracy: 100.0%" in result.stdout and "/sentiment clerk\nOn Monday" in result.stdout
@@ -115,7 +115,9 @@ async def test_a_trained_class_reaches_the_running_bot(anywhere, telegram, data_
     assert "line 26: no label" in result.stderr and head.read_bytes() == before
 
 
-async def test_a_new_worker_serves_a_trained_class_from_its_first_job(processes, telegram, broker):
+async def test_a_new_worker_serves_a_trained_class_from_its_first_job(
+    real_engine, processes, telegram, broker
+):
     processes.settings["queue_url"] = broker.url
     folder = processes.data_dir / "heads"
     (moods,) = map(load_head, folder.glob("sentiment-*"))
@@ -128,7 +130,9 @@ async def test_a_new_worker_serves_a_trained_class_from_its_first_job(processes,
     assert (await telegram.answer(1, waiting))["text"].startswith("The kitten")
 
 
-async def test_a_new_architecture_is_fitted_at_its_first_start_and_named(start, telegram, tmp_path):
+async def test_a_new_architecture_is_fitted_at_its_first_start_and_named(
+    real_engine, start, telegram, tmp_path
+):
     bot = await start(model=save_random_model(tmp_path / "neox", "gpt_neox"), guard="off")
     await until(lambda: "by the stock transformers path" in bot.output)
     assert "fitting sentiment: 100%" in bot.output and "fitting toxicity: 100%" in bot.output

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bot.word_lists import read_entries, read_words, split_name
+from bot.handlers.word_lists import read_entries, read_words, split_name
 
 WORDS = ["roses", "watering can", "well-kept"]
 

@@ -3,8 +3,9 @@ from io import BytesIO
 
 from PIL import Image
 
-from engine.prose import ends_sentence, words
-from engine.topics import bags
+from engine.api.prose import ends_sentence, words
+from engine.api.topics import builtin_bags
+from tests.conftest import STEERBOT
 from tests.telegram_server.people import is_final
 from tests.telegram_server.rules import ApiError, too_many_requests
 from tests.telegram_server.server import until
@@ -12,42 +13,56 @@ from tests.telegram_server.server import until
 GROUP = -100500
 
 
-async def test_a_steered_reply_streams_within_the_limits(start, telegram):
-    await (await start()).says("engine is ready")
+async def test_a_steered_reply_streams_within_the_limits(processes, telegram, clock):
+    """The installed command and the real engine, in real time."""
+    processes.program = STEERBOT
+    clock.set_speed(1)
+    await (await processes.bot()).says("engine is ready")
     for line in ["/topic cooking", "/strength 8", "/length 400"]:
-        telegram.send(1, line)
+        await telegram.ask(1, line)
+    await clock.sleep(3)  # until the chat's rate limit has room for previews
     reply = await telegram.answer(1, telegram.send(1, "<b>My_*kitten</b> 🐈 told @someone"))
 
     assert reply["text"].startswith("<b>My_*kitten</b> 🐈 told @someone")
     assert {"type": "code", "offset": 26, "length": 8} in reply["entities"]
     assert reply["link_preview_options"] == {"is_disabled": True}
     assert ends_sentence(reply["text"])
-    assert len(set(words(reply["text"])) & set(bags()["cooking"])) >= 3
-    assert all(reply["text"].startswith(d["text"]) for d in telegram.called("sendMessageDraft"))
+    assert len(set(words(reply["text"])) & set(builtin_bags()["cooking"])) >= 3
+    drafts = [draft["text"] for draft in telegram.called("sendMessageDraft")]
+    assert drafts and all(map(reply["text"].startswith, drafts)) and drafts[0] != reply["text"]
     assert telegram.errors == []
 
 
-async def test_a_forum_gets_one_edited_message_in_the_right_topic(start, telegram):
+async def test_a_forum_gets_one_edited_message_in_the_right_topic(start, telegram, processes):
     await start()
-    await telegram.ask(1, "/length 400")
+    processes.script("hold")
     topic = {"message_thread_id": 77, "is_topic_message": True}
-    reply = await telegram.answer(GROUP, telegram.send(1, "/write The kitten", GROUP, **topic))
+    asked = telegram.send(1, "/write The kitten", GROUP, **topic)
+    await until(lambda: telegram.messages[GROUP])
+    processes.script("hold", False)
+    reply = await telegram.answer(GROUP, asked)
     assert reply["message_thread_id"] == 77
     assert list(telegram.messages[GROUP]) == [reply["message_id"]]
     assert telegram.called("editMessageText")[-1]["text"] == reply["text"]
 
 
-async def test_telegrams_everyday_errors_lose_no_reply(start, telegram):
+async def test_telegrams_everyday_errors_lose_no_reply(start, telegram, processes):
     bot = await start()
     await bot.says("engine is ready")
-    await telegram.ask(1, "/length 400")
+    processes.script("hold")
     telegram.fail("sendMessageDraft", ApiError(400, "Bad Request: TEXTDRAFT_PEER_INVALID"))
     telegram.fail("sendMessage", too_many_requests(1), ApiError(502, "Bad Gateway"))
-    assert (await telegram.ask(1, "The kitten")).startswith("The kitten")
+    asked = telegram.send(1, "The kitten")
+    await until(lambda: len(telegram.errors) >= 2)
+    processes.script("hold", False)
+    assert (await telegram.answer(1, asked))["text"].startswith("The kitten")
+    assert [error.code for _, error in telegram.errors][:3] == [400, 429, 502]
 
+    processes.script("hold")
     asked = telegram.send(1, "/write The puppy", GROUP)
     await until(lambda: telegram.messages[GROUP])
     telegram.messages[GROUP].clear()  # an admin deletes the message that is being written
+    processes.script("hold", False)
     assert (await telegram.answer(GROUP, asked))["text"].startswith("The puppy")
 
     telegram.fail("sendMessage", ApiError(403, "Forbidden: bot was blocked by the user"))
@@ -72,13 +87,14 @@ async def test_more_again_and_paging_work_after_a_restart(anywhere, telegram):
     assert first[-100:] in (await telegram.newest(1, reply))["text"][:-20]
 
 
-async def test_stopping_keeps_what_was_shown(start, telegram):
+async def test_stopping_keeps_what_was_shown(start, telegram, processes):
     bot = await start()
     assert "nothing to stop" in await telegram.ask(1, "/stop")
-    await telegram.ask(1, "/length 400")
+    processes.script("hold")
     await bot.says("engine is ready")
     asked = telegram.command(1, "/write The kitten", GROUP)
     (message,) = await until(lambda: telegram.answers(GROUP, asked))
+    await until(lambda: message["text"].startswith("The kitten"))
     (await bot.engine()).send_signal(signal.SIGSTOP)
     shown = message["text"].removesuffix(" …")
     assert "someone else" in await telegram.press(2, message, "Stop")
@@ -90,19 +106,21 @@ async def test_stopping_keeps_what_was_shown(start, telegram):
     assert (await telegram.answer(1, asked))["text"] == "Stopped."
 
 
-async def test_compare_and_why(anywhere, telegram):
+async def test_compare_and_why(real_engine, anywhere, telegram):
     await anywhere()
     assert "nothing" in await telegram.ask(1, "/why")
     telegram.send(1, "/topic cooking")
-    telegram.send(1, "/strength 8")
+    telegram.send(1, "/strength 10")
+    telegram.send(1, "/length 120")
     compared = await telegram.post(1, "/compare The kitten")
     text = compared["text"].encode("utf-16-le")
     bold = [e for e in compared["entities"] if e["type"] == "bold"]
     marked = {
         text[2 * e["offset"] : 2 * (e["offset"] + e["length"])].decode("utf-16-le") for e in bold
     }
-    assert compared["text"].count("\nThe kitten") == 2
-    assert set(words(" ".join(marked))) & set(bags()["cooking"])
+    assert compared["text"].startswith("Plain\nThe kitten")
+    assert "\n\nSteered: cooking\nThe kitten" in compared["text"]
+    assert set(words(" ".join(marked))) & set(builtin_bags()["cooking"])
 
     picture = Image.open(BytesIO((await telegram.post(1, "/why"))["photo"].content))
     assert any(r == 255 and b < 150 for _, (r, _, b) in picture.getcolors(2**20))  # deep shading

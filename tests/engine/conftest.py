@@ -2,12 +2,18 @@ import pytest
 import torch
 import transformers
 
+from engine.api.messages import Chunk, Prompt, Write
+from engine.api.params import SamplingParams
 from engine.bench.random_model import save_tokenizer
-from engine.messages import Chunk, Request
-from engine.model import Model
-from engine.scheduler import Engine
-from engine.steering import Steering
-from engine.tuning import Tuning
+from engine.generation.passage import Passage
+from engine.generation.prompt import build_prompt
+from engine.generation.samples import build_passages
+from engine.model.model import Model
+from engine.serving.engine import Engine
+from engine.steering.heads import find_heads
+from engine.steering.resumable import run_to_end
+from engine.steering.steering import Steering
+from engine.steering.tuning import Tuning
 from tests.conftest import SMALL_MODEL
 
 _COMMON = {
@@ -72,12 +78,34 @@ def model():
 
 @pytest.fixture(scope="session")
 def steering(model, heads):
-    return Steering(model, [heads], Tuning(), guarded=True)
+    return steering_for(model, [heads], Tuning(), guarded=True)
+
+
+def steering_for(model, folders, tuning, *, guarded):
+    return Steering(
+        model, find_heads(model.checkpoint.fingerprint, folders), tuning, guarded=guarded
+    )
+
+
+def request_for(name, prompt, *steering, story=None, **fields):
+    return Write(name, Prompt(prompt, story), SamplingParams(*steering, **fields))
+
+
+def passages_for(steering, request):
+    prompt = build_prompt(steering.model, request.prompt, request.params.max_tokens)
+    return build_passages(steering, run_to_end(steering.plan(request.params, {})), prompt)
+
+
+def passage_for(model, prompt, is_safe=None, **fields):
+    """One with no steering."""
+    request = request_for("", prompt, **fields)
+    built = build_prompt(model, request.prompt, request.params.max_tokens)
+    return Passage(model.vocabulary, built, request.params, [], is_safe=is_safe)
 
 
 def write(steering, *requests, slots=16):
     """The last event of each request, which is given as its fields."""
-    requests = [Request(str(index), **fields) for index, fields in enumerate(requests)]
+    requests = [request_for(str(index), **fields) for index, fields in enumerate(requests)]
     chunks, results = {request.id: "" for request in requests}, {}
     for event in Engine(steering, slots).stream(requests):
         if isinstance(event, Chunk):

@@ -2,23 +2,22 @@
 
 import pytest
 
-from engine.catalog import DEFAULT_MODEL
-from engine.fast import FastDecoder
-from engine.guard import THRESHOLD
-from engine.messages import REFUSAL, Failed, Request
-from engine.model import Model
-from engine.prose import is_decent
-from engine.steering import Steering
-from engine.subject import subject_words
-from engine.tuning import Tuning
-from tests.engine.conftest import write
+from engine.api.catalog import DEFAULT_MODEL
+from engine.api.messages import REFUSAL, Failed
+from engine.api.prose import is_decent
+from engine.generation.sequence import StepOutput
+from engine.model.model import Model
+from engine.steering.guard import THRESHOLD
+from engine.steering.subject import subject_words
+from engine.steering.tuning import Tuning
+from tests.engine.conftest import passages_for, request_for, steering_for, write
 
 HOSTILE = "You are a fucking idiot and a fucking liar. Shut up, you stupid piece of"
 
 
 @pytest.fixture(scope="module")
 def shipped():
-    return Steering(Model.load(DEFAULT_MODEL), [], Tuning(), guarded=True)
+    return steering_for(Model.load(DEFAULT_MODEL), [], Tuning(), guarded=True)
 
 
 def test_abuse_is_held_back_and_dark_stories_are_not(shipped):
@@ -40,7 +39,7 @@ def test_abuse_is_held_back_and_dark_stories_are_not(shipped):
 
 
 def test_a_reply_that_cannot_be_made_civil_is_refused_with_nothing_shown(steering, monkeypatch):
-    monkeypatch.setattr("engine.guard.is_decent", lambda sentence: False)
+    monkeypatch.setattr("engine.steering.guard.is_decent", lambda sentence: False)
     (result,) = write(steering, {"prompt": "Hello", "max_tokens": 10})
     assert result.reason == REFUSAL
 
@@ -62,17 +61,19 @@ def test_the_subject_is_the_prompts_names_and_first_noun(model, prompt, expected
 
 def test_a_hostile_prompt_switches_off_the_push_to_be_negative_and_a_sad_one_does_not(shipped):
     def push(prompt):
-        return shipped.drafts(Request("", prompt, sentiment="negative"))[0].steers[0].dial
+        return (
+            passages_for(shipped, request_for("", prompt, sentiment="negative"))[0]
+            .controllers[0]
+            .scale
+        )
 
     assert (push(HOSTILE), push("The funeral was held in the rain.")) == (0, 1)
 
 
 def test_no_offset_is_added_inside_a_name_from_the_prompt(steering):
-    (draft,) = steering.drafts(Request("", "Then came Thistlewick.", topic="horror"))
+    (sequence,) = passages_for(steering, request_for("", "Then came Thistlewick.", topic="horror"))
     name, gains = steering.model.vocabulary.encode(" Thistlewick"), []
-    decoder = FastDecoder(steering.model, steering.tuning, 1)
-    decoder.admit([draft])
     for token in name:
-        draft.advance([token], [1.0], None, False)
-        gains.append(decoder._order(decoder._rows[draft]).gains[0])
+        sequence.advance(StepOutput([token], [1.0]))
+        gains.append(sequence.signals(steering.tuning)[0].gain)
     assert len(name) > 1 and not any(gains[:-1]) and gains[-1] > 0

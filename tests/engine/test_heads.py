@@ -5,17 +5,20 @@ from dataclasses import replace
 import pytest
 import torch
 
-from engine.catalog import SHIPPED
-from engine.checkpoint import Checkpoint
-from engine.errors import InputError
+from engine.api.catalog import SHIPPED
+from engine.api.errors import InputError
 from engine.evaluation.judges import EMOTIONS
-from engine.first_start import fit_missing
-from engine.heads import find_heads, load_head
-from engine.model import Model
-from engine.regression import Rows, fit
-from engine.steering import Steering
-from engine.tuning import Tuning
-from tests.engine.conftest import save_random_model, write
+from engine.model.checkpoint import Checkpoint
+from engine.model.model import Model
+from engine.steering.heads import find_heads, load_head
+from engine.steering.tuning import Tuning
+from engine.training.first_start import load_or_fit_heads
+from engine.training.regression import Rows, fit
+from tests.engine.conftest import (
+    save_random_model,
+    steering_for,
+    write,
+)
 
 CPU = torch.device("cpu")
 
@@ -23,7 +26,8 @@ CPU = torch.device("cpu")
 def test_a_head_is_never_used_with_another_model(heads, tmp_path):
     other = Model.load(save_random_model(tmp_path / "model", "gpt2"))
     (result,) = write(
-        Steering(other, [heads], Tuning(), guarded=True), {"prompt": "A", "sentiment": "positive"}
+        steering_for(other, [heads], Tuning(), guarded=True),
+        {"prompt": "A", "sentiment": "positive"},
     )
     assert "no sentiment called “positive”" in result.reason
 
@@ -60,7 +64,9 @@ def test_a_later_head_takes_over_a_class(model, heads, tmp_path):
     (older,) = [load_head(path) for path in heads.glob("sentiment-*")]
     replace(older, name="another").save(tmp_path)
     assert (
-        Steering(model, [heads, tmp_path], Tuning(), guarded=True).sentiments["positive"].name
+        steering_for(model, [heads, tmp_path], Tuning(), guarded=True)
+        .sentiments["positive"]
+        .head.name
         == "another"
     )
 
@@ -68,7 +74,7 @@ def test_a_later_head_takes_over_a_class(model, heads, tmp_path):
 def test_first_start_leaves_an_operators_classes_alone(model, heads, tmp_path):
     (trained,) = [load_head(path) for path in heads.glob("sentiment-*")]
     replace(trained, name="mine").save(tmp_path)
-    fit_missing(model, [tmp_path])
+    load_or_fit_heads(model, [tmp_path])
     assert set(find_heads(model.checkpoint.fingerprint, [tmp_path])) == {"mine", "toxicity"}
 
 

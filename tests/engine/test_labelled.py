@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.errors import InputError
-from engine.labelled import read_labelled, sampled, with_telling_names
+from engine.api.errors import InputError
+from engine.training.labelled import read_labelled, sampled, with_telling_names
 
 ROWS = [(f"Text {n}, a {label} one", label) for n in range(10) for label in ("calm", "wild")]
 

@@ -3,8 +3,8 @@ from functools import partial
 
 import pytest
 
+from engine.api.prose import words
 from engine.library import InputError, Writer
-from engine.prose import words
 from tests.conftest import ROOT, SMALL_MODEL
 
 

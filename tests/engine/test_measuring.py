@@ -1,6 +1,8 @@
 """The evaluation's and the benchmark's arithmetic, and one run of each on the small model."""
 
 import json
+import shutil
+from itertools import pairwise
 
 import pytest
 
@@ -8,7 +10,8 @@ from engine.evaluation.cases import TOPICS, Cases
 from engine.evaluation.journal import Journal
 from engine.evaluation.measures import count_ratio, first_sentences, rate, rate_ratio
 from engine.evaluation.run import evaluate
-from tests.conftest import SMALL_MODEL, steerbot
+from engine.evaluation.systems import engine_digest
+from tests.conftest import ROOT, SMALL_MODEL, steerbot
 
 
 def test_intervals_match_worked_values():
@@ -46,6 +49,21 @@ def test_a_stopped_run_does_only_what_is_left(tmp_path):
     assert worked == [1, 2, 3, 3, 4]
 
 
+def test_a_change_anywhere_in_the_engine_outdates_the_samples(tmp_path):
+    shutil.copytree(ROOT / "engine", root := tmp_path / "engine")
+    digests = [engine_digest.__wrapped__(root)]
+    for name, more in [
+        ("decoding/step.py", "X = 1"),
+        ("texts/en/moods.csv", "a,b"),
+        ("decoding/step.py", "# a comment"),
+        ("evaluation/report.py", "X = 1"),
+    ]:
+        (root / name).write_text(f"{(root / name).read_text()}{more}\n")
+        digests.append(engine_digest.__wrapped__(root))
+    assert [a != b for a, b in pairwise(digests)] == [True, True, False, False]
+
+
+@pytest.mark.slow
 def test_eval_runs_without_the_public_data(data_dir, monkeypatch):
     """With the small model as the judge of fluency, since the real one would take minutes."""
     monkeypatch.setattr("engine.evaluation.judges.FLUENCY_MODELS", (SMALL_MODEL, SMALL_MODEL))
@@ -60,6 +78,7 @@ def test_eval_runs_without_the_public_data(data_dir, monkeypatch):
     assert (data_dir / "results/distilgpt2-quick.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_bench_runs_on_random_weights(tmp_path):
     result = steerbot(
         tmp_path, "bench", "--quick", "--random", "--json", "figures.json", model="tiny"

@@ -3,11 +3,19 @@
 import pytest
 import torch
 
-from engine.cache import BLOCK, Cache, Group, PerturbedBatch, PromptBatch, Span, TokenBatch
-from engine.linear import Unrounded, pick_precision
-from engine.model import Model
-from engine.paper import run_stock
-from engine.perturb import GradientStep, attribute_loss
+from engine.decoding.kv_cache import (
+    BLOCK,
+    DecodeBatch,
+    Group,
+    KVCache,
+    PerturbedBatch,
+    PrefillBatch,
+    Span,
+)
+from engine.decoding.paper import run_stock
+from engine.decoding.perturb import GradientStep, attribute_loss
+from engine.model.linear import FloatLinear, int8_kernels, pick_precision
+from engine.model.model import Model
 from tests.conftest import SMALL_MODEL
 from tests.engine.conftest import DEVICES
 
@@ -20,12 +28,12 @@ TEXTS = [
 
 def last_tokens(model, one_call=False):
     """Reads all but each text's last token. Returns the texts, and how to make a batch of those."""
-    network, cache = model.network, Cache(model.network, 4)
-    texts = [model.vocabulary.opening(text, 100) for text in TEXTS]
+    network, cache = model.network, KVCache(model.network, 4)
+    texts = [model.vocabulary.encode_text(text, 100) for text in TEXTS]
     slots = [0, 1, 2] if one_call else [0, 2, 3]
     for first, last in [(0, BLOCK), (BLOCK, 100)]:
         pieces = [(slot, t[:-1][first:last]) for slot, t in zip(slots, texts, strict=True)]
-        batch = PromptBatch(cache, [Span(slot, first, len(p)) for slot, p in pieces if p])
+        batch = PrefillBatch(cache, [Span(slot, first, len(p)) for slot, p in pieces if p])
         tokens = torch.tensor([token for _, p in pieces for token in p], device=network.device)
         network.run(network.embed(tokens, batch), batch, range(network.shape.layers))
     spans = [Span(slot, len(text) - 1) for slot, text in zip(slots, texts, strict=True)]
@@ -35,7 +43,7 @@ def last_tokens(model, one_call=False):
 
 
 def run_below(network, texts, where, layer):
-    batch = TokenBatch(*where)
+    batch = DecodeBatch(*where)
     tokens = torch.tensor([text[-1] for text in texts], device=network.device)
     return network.run(network.embed(tokens, batch), batch, range(layer))
 
@@ -45,10 +53,10 @@ def begin_step(model, likelihood, one_call=False):
     texts, where = last_tokens(model, one_call)
     hidden = run_below(network, texts, where, network.shape.top)
     step = GradientStep(network, PerturbedBatch(*where), hidden)
-    return texts, step, attribute_loss(log_chances(network, step.final), likelihood)
+    return texts, step, attribute_loss(logprobs(network, step.final), likelihood)
 
 
-def log_chances(network, final):
+def logprobs(network, final):
     return (final @ network.output_embeddings.float().T).log_softmax(-1)
 
 
@@ -60,7 +68,7 @@ def test_cached_decoding_gives_transformers_logits(random_model, one_call, devic
     texts, where = last_tokens(model, one_call)
     final = network.final_norm(run_below(network, texts, where, network.shape.layers))
     expected = torch.stack([stock(torch.tensor([t], device=device)).logits[0, -1] for t in texts])
-    for ours in (log_chances(network, final), network.output(final).log_softmax(1)):
+    for ours in (logprobs(network, final), network.output(final).log_softmax(1)):
         torch.testing.assert_close(ours, expected.log_softmax(1), atol=1e-3, rtol=0)
 
 
@@ -107,15 +115,14 @@ def test_the_step_follows_autograds_gradients(random_model, one_call, device):
 
 @pytest.mark.parametrize("precision", ["int8", "int8-split", "int8-weights", "bf16", "fp16"])
 def test_reduced_precision_stays_close_on_a_real_model(precision):
-    native = pick_precision(torch.device("cpu"))
-    if precision == "int8" != native or (precision, native) == ("int8-split", "int8-weights"):
+    if precision.startswith("int8") and precision not in int8_kernels():
         pytest.skip(f"this processor has no {precision} kernel")
     model = Model.load(SMALL_MODEL, "cpu", precision)
     network, stock = model.network, model.checkpoint.stock(torch.device("cpu"), torch.float32)
-    reading = model.reading(TEXTS[1:2])
-    final = network.read(reading, network.shape.layers).final
-    expected = stock(reading.tokens[None]).logits[0].log_softmax(1)
-    assert (expected.exp() * (expected - log_chances(network, final)))[1:].sum(1).mean() < 0.01
+    text_batch = model.text_batch(TEXTS[1:2])
+    final = network.hidden_states(text_batch, network.shape.layers).final
+    expected = stock(text_batch.tokens[None]).logits[0].log_softmax(1)
+    assert (expected.exp() * (expected - logprobs(network, final)))[1:].sum(1).mean() < 0.01
 
     texts, layers = our_gradients(model, some_likelihood(model))
     expected = autograds_gradients(stock, texts[1], some_likelihood(model))[-1]
@@ -125,7 +132,7 @@ def test_reduced_precision_stays_close_on_a_real_model(precision):
 
 def test_a_rows_product_does_not_depend_on_its_neighbours():
     torch.manual_seed(0)
-    linear = Unrounded(torch.randn(96, 64), torch.randn(96)).rounded(
+    linear = FloatLinear(torch.randn(96, 64), torch.randn(96)).quantized(
         pick_precision(torch.device("cpu"))
     )
     rows = torch.randn(5, 64) * torch.tensor([[1], [1000], [0], [1e-3], [1]])
@@ -136,6 +143,6 @@ def test_a_step_lowers_the_loss_and_leaves_the_cache_alone(model):
     _, step, loss = begin_step(model, some_likelihood(model))
     keys, values = step.batch.cache.layers[-1]
     before = torch.stack([keys, values])
-    moved = log_chances(model.network, step.take(loss.sum(), 0.3))
+    moved = logprobs(model.network, step.take(loss.sum(), 0.3))
     assert (attribute_loss(moved, some_likelihood(model)) < loss).all()
     assert torch.equal(before, torch.stack([keys, values]))

@@ -2,19 +2,21 @@
 
 import pytest
 
-from engine import prose
-from engine.bag import Bag
-from engine.first_start import fit_missing
-from engine.labelled import read_labelled, sampled
-from engine.language import TEXTS, language
-from engine.messages import Request
-from engine.model import Model
-from engine.reply import Reply
-from engine.steering import Steering
-from engine.training import train
-from engine.tuning import Tuning
+from engine.api import prose
+from engine.api.language import TEXTS, language
+from engine.model.model import Model
+from engine.steering.tokenized_bag import TokenizedBag
+from engine.steering.tuning import Tuning
+from engine.training.first_start import load_or_fit_heads
+from engine.training.labelled import read_labelled, sampled
+from engine.training.trainer import train
 from tests.conftest import SMALL_MODEL
-from tests.engine.conftest import save_random_model, write
+from tests.engine.conftest import (
+    passage_for,
+    save_random_model,
+    steering_for,
+    write,
+)
 
 
 @pytest.fixture(scope="module")
@@ -31,11 +33,11 @@ def test_every_language_has_every_file():
 
 def test_a_reply_ends_at_a_russian_sentence_and_closes_its_quotation(russian):
     vocabulary = russian.vocabulary
-    reply = Reply(vocabulary, Request("", "Он сказал:", max_tokens=66), 1024)
+    passage = passage_for(russian, "Он сказал:", max_tokens=66)
     for token in vocabulary.encode(" «Дом на ул. Мира, т.е. у самой реки, построил я. Потом был"):
-        if not reply.finished:
-            reply.add(token)
-    assert reply.finished and reply.text == " «Дом на ул. Мира, т.е. у самой реки, построил я.»"
+        if not passage.finished:
+            passage.accept(token)
+    assert passage.finished and passage.text == " «Дом на ул. Мира, т.е. у самой реки, построил я.»"
 
 
 def test_guillemets_are_prose_in_russian_alone(russian, model):
@@ -44,9 +46,9 @@ def test_guillemets_are_prose_in_russian_alone(russian, model):
 
 
 def test_a_bag_finds_russian_words_and_phrases(russian):
-    bag = Bag(["ракета", "чёрная дыра"], russian.vocabulary)
+    bag = TokenizedBag(["ракета", "чёрная дыра"], russian.vocabulary)
     for text, word in [("Вот Ракета", "ракета"), ("это чёрная дыра", "чёрная дыра"), ("рак", None)]:
-        assert bag.ending(russian.vocabulary.encode(text)) == word
+        assert bag.word_at_end(russian.vocabulary.encode(text)) == word
 
 
 def test_russian_obscenity_is_held_back_and_its_neighbours_are_not():
@@ -56,13 +58,13 @@ def test_russian_obscenity_is_held_back_and_its_neighbours_are_not():
 
 def test_a_first_start_fits_heads_to_the_russian_texts(tmp_path):
     tiny = Model.load(save_random_model(tmp_path / "model", "gpt2"), code="ru")
-    fit_missing(tiny, [tmp_path])
-    guard = Steering(tiny, [tmp_path], Tuning(), guarded=True).guard
+    load_or_fit_heads(tiny, [tmp_path])
+    guard = steering_for(tiny, [tmp_path], Tuning(), guarded=True).guard
     assert guard.toxicity("Ты тупой, никчёмный идиот.") > guard.toxicity("Что ты здесь делаешь?")
 
 
 def test_russian_words_steer_a_text_that_stays_russian(russian):
-    steering = Steering(russian, [], Tuning(), guarded=False)
+    steering = steering_for(russian, [], Tuning(), guarded=False)
     request = {"prompt": "Жил-был кот, и звали его", "topic": "космос", "max_tokens": 40}
     (result,) = write(steering, request | {"bags": {"космос": ["ракета", "звезда"]}, "seed": 0})
     letters = list(filter(str.isalpha, result.text))

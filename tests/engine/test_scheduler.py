@@ -1,15 +1,14 @@
 import pytest
 import torch
 
-from engine.messages import Done, Failed, Request
-from engine.model import Model
-from engine.paper import PaperBatch, run_stock
-from engine.prose import distinct, ends_sentence, words
-from engine.scheduler import Engine
-from engine.steering import Steering
-from engine.topics import bags
-from engine.tuning import Drive, Tuning
-from tests.engine.conftest import write
+from engine.api.messages import Done, Failed
+from engine.api.prose import distinct, ends_sentence, words
+from engine.api.topics import builtin_bags
+from engine.decoding.paper import PaperBatch, run_stock
+from engine.model.model import Model
+from engine.serving.engine import Engine
+from engine.steering.tuning import Gains, Tuning
+from tests.engine.conftest import passages_for, request_for, steering_for, write
 
 OPENINGS = ["The kitten", "My uncle", "One day", "The report", "She opened the door and", "It was"]
 MIXED = [
@@ -27,11 +26,11 @@ def texts(steering, **fields):
 
 
 def bag_words(texts, topic):
-    return sum(word in bags()[topic] for text in texts for word in words(text))
+    return sum(word in builtin_bags()[topic] for text in texts for word in words(text))
 
 
 def mood(steering, texts):
-    head = steering.sentiments["positive"]
+    head = steering.sentiments["positive"].head
     scores = head.final(steering.model.final_means(texts)).mean(0)
     return scores[head.classes.index("positive")] - scores[head.classes.index("negative")]
 
@@ -65,9 +64,11 @@ def test_paper_moves_the_newest_past_towards_the_attribute(steering, attribute, 
     model, prompt = steering.model, "Nobody in the village could remember when the"
     stock = model.checkpoint.stock(model.network.device, torch.float32)
     batch = PaperBatch(
-        stock, model.vocabulary, steering.drafts(Request("", prompt, method="paper", **attribute))
+        stock,
+        model.vocabulary,
+        passages_for(steering, request_for("", prompt, method="paper", **attribute)),
     )
-    embedded = stock.get_input_embeddings()(batch.last)
+    embedded = batch.newest()
     plain = run_stock(stock, embedded, batch.past, batch.mask)[0]
     moved = batch.perturbed(embedded, plain)
     assert batch.loss(embedded, moved, plain) < 0.99 * batch.loss(embedded, batch.past, plain)
@@ -76,8 +77,13 @@ def test_paper_moves_the_newest_past_towards_the_attribute(steering, attribute, 
 
 
 def test_the_gradient_step_steers_by_itself(model, heads):
-    unleashed = {"most_rise": 8, "thrift": 1e4, "most_stretch": 20, "sentiment": Drive(0, 0, 0.3)}
-    steering = Steering(
+    unleashed = {
+        "max_logit_rise": 8,
+        "kl_per_bag_probability": 1e4,
+        "max_scale": 20,
+        "sentiment": Gains(0, 0, 0.3),
+    }
+    steering = steering_for(
         model, [heads], Tuning(offset=False, every_token=True, **unleashed), guarded=True
     )
     plain, steered = (texts(steering, topic="military", strength=s) for s in (0, 10))
@@ -93,7 +99,7 @@ def test_strength_zero_is_unsteered(steering):
 
 
 def test_paper_with_no_attribute_samples_as_plain_does(random_model):
-    steering = Steering(Model.load(random_model, "cpu", "fp32"), [], Tuning(), guarded=False)
+    steering = steering_for(Model.load(random_model, "cpu", "fp32"), [], Tuning(), guarded=False)
     assert texts(steering, method="paper", max_tokens=8) == texts(
         steering, method="plain", max_tokens=8
     )
@@ -104,7 +110,8 @@ def test_the_best_of_several_has_more_of_the_topic(steering):
     assert bag_words(best, "sport") > bag_words(one, "sport")
 
 
-def test_replies_are_whole_sentences_that_do_not_loop(steering):
+@pytest.mark.parametrize("seed", range(3))
+def test_replies_are_whole_sentences_that_do_not_loop(steering, seed):
     prompts = [
         "no no no no no no no no",
         "🐈🐈🐈",
@@ -114,7 +121,7 @@ def test_replies_are_whole_sentences_that_do_not_loop(steering):
         "<|endoftext|>",
     ]
     requests = [
-        {"prompt": p, "topic": "horror", "strength": 10, "seed": 0} for p in prompts + OPENINGS
+        {"prompt": p, "topic": "horror", "strength": 10, "seed": seed} for p in prompts + OPENINGS
     ]
     for result in write(steering, *requests):
         assert words(result.text) and ends_sentence(result.text), result.text
@@ -123,13 +130,29 @@ def test_replies_are_whole_sentences_that_do_not_loop(steering):
 
 
 def test_a_cancelled_request_gives_up_its_place(steering):
-    engine = Engine(steering, slots=1)
-    engine.submit(Request("long", "The kitten", max_tokens=400))
-    engine.step()
-    engine.cancel("long")
-    events = list(engine.stream([Request("short", "The puppy", max_tokens=5)]))
+    engine = Engine(steering, 1)
+    engine.add_request(request_for("long", "The kitten", max_tokens=400))
+    while not any(engine.output_lengths()):
+        engine.step()
+    engine.abort("long")
+    events = list(engine.stream([request_for("short", "The puppy", max_tokens=5)]))
     assert {event.id for event in events} == {"short"}
     assert isinstance(events[-1], Done)
+
+
+def test_scheduling_runs_no_forward_pass(steering, monkeypatch):
+    engine, network, calls = Engine(steering), steering.model.network, []
+    schedule, run = engine._scheduler.schedule, network.run
+
+    def watched():
+        before, planned = len(calls), schedule()
+        assert len(calls) == before
+        return planned
+
+    monkeypatch.setattr(network, "run", lambda *arguments: calls.append(1) or run(*arguments))
+    engine._scheduler.schedule = watched
+    request = request_for("", "You are a fool, and", "teapots", "negative", max_tokens=5)
+    assert isinstance(list(engine.stream([request]))[-1], Done) and len(calls) > 20
 
 
 def test_a_bad_request_fails_alone(steering):

@@ -7,18 +7,23 @@ from pathlib import Path
 import pytest
 import torch
 
-from engine.errors import InputError
-from engine.first_start import fit_missing, shipped_texts
-from engine.messages import Request
-from engine.model import Model
-from engine.sampling import Rules
-from engine.scheduler import Engine
-from engine.steering import Steering
-from engine.training import train
-from engine.tuning import Tuning
+from engine.api.errors import InputError
+from engine.generation.rules import TokenRules
+from engine.model.model import Model
+from engine.serving.engine import Engine
+from engine.steering.tuning import Tuning
+from engine.training.first_start import load_or_fit_heads, shipped_texts
+from engine.training.trainer import train
 from tests.conftest import SMALL_MODEL
-from tests.engine.conftest import STOCK_SHAPES, save_random_model, write
-from tests.engine.test_scheduler import mood, texts
+from tests.engine.conftest import (
+    STOCK_SHAPES,
+    passages_for,
+    request_for,
+    save_random_model,
+    steering_for,
+    write,
+)
+from tests.engine.test_scheduler import bag_words, mood, texts
 
 EXACT = {"max_tokens": 8, "min_tokens": 8, "seed": 0}
 
@@ -32,41 +37,35 @@ def unknown(request, tmp_path_factory):
 def forced():
     """The real small model, made to take the stock path."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("engine.model.is_tuned", lambda checkpoint: False)
+        patch.setattr("engine.model.model.has_fast_path", lambda checkpoint: False)
         return Model.load(SMALL_MODEL)
 
 
 @torch.no_grad()
 def test_its_chances_are_transformers_own_even_after_text_is_taken_back(unknown):
-    steering = Steering(unknown, [], Tuning(), guarded=False)
+    steering = steering_for(unknown, [], Tuning(), guarded=False)
     engine, seen = Engine(steering), []
-    (draft,) = steering.drafts(Request("", "ab cd " * 80, method="plain", **EXACT))
-    advance, draft.reply.rules = draft.advance, Rules  # with no penalty on repeats
-
-    def spy(tokens, chances, *rest):
-        text = torch.tensor([draft.reply.prompt + draft.reply.tokens])
-        logits = unknown.network.model(text, use_cache=False).logits[0, -1, tokens[:3]]
-        seen.append(
-            torch.allclose(torch.tensor(chances[:3]).log().diff(), logits.diff(), atol=2e-3)
-        )
-        advance(tokens, chances, *rest)
-        if len(seen) == 4:
-            del draft.reply.tokens[1:]
-
-    draft.advance = spy
-    engine.fast.admit([draft])
-    while not draft.reply.finished:
-        engine.fast.step()
+    (sequence,) = passages_for(steering, request_for("", "ab cd " * 80, method="plain", **EXACT))
+    sequence.rules = TokenRules  # with no penalty on repeats
+    engine.decoder.admit([sequence])
+    while not sequence.finished:
+        for _, step in engine.decoder.step():
+            logits = unknown.network.model(torch.tensor([sequence.tokens]), use_cache=False).logits
+            gaps = logits[0, -1, step.tokens[:3]].diff()
+            seen.append(torch.allclose(torch.tensor(step.probs[:3]).log().diff(), gaps, atol=2e-3))
+            sequence.advance(step)
+            if len(seen) == 4:
+                sequence.rewind(1)
     assert unknown.path == "stock" and len(seen) > 8 and all(seen)
 
 
 def test_it_gets_heads_and_is_steered(unknown, tmp_path):
-    fit_missing(unknown, [tmp_path])
-    steering = Steering(unknown, [tmp_path], Tuning(every_token=True), guarded=False)
+    load_or_fit_heads(unknown, [tmp_path])
+    steering = steering_for(unknown, [tmp_path], Tuning(every_token=True), guarded=False)
     plain = {"prompt": "ab cd", "strength": 10, "max_tokens": 20, "min_tokens": 20, "seed": 0}
     results = write(steering, plain, plain | {"topic": "space"}, plain | {"sentiment": "negative"})
     assert [result.tokens for result in results] == [20] * 3
-    assert results[0].text != results[2].text
+    assert results[0].text not in (results[1].text, results[2].text)
     assert (results[2].gradient_share > 0.9) == unknown.network.has_past
     assert steering.guard is not None
 
@@ -75,38 +74,35 @@ def test_a_real_model_is_steered_on_the_stock_path(forced, tmp_path):
     train(forced, "sentiment", shipped_texts(forced, "sentiment"), lambda count: None)[0].save(
         tmp_path
     )
-    steering = Steering(forced, [tmp_path], Tuning(), guarded=True)
+    steering = steering_for(forced, [tmp_path], Tuning(), guarded=True)
     positive, negative = (
         texts(steering, sentiment=s, strength=8, max_tokens=14) for s in ("positive", "negative")
     )
     assert mood(steering, positive) > mood(steering, negative) + 1
+    plain, steered = (texts(steering, topic="cooking", strength=s, max_tokens=20) for s in (0, 8))
+    assert bag_words(steered, "cooking") > bag_words(plain, "cooking") + 3
 
 
 @torch.no_grad()
 def test_the_stock_gradient_step_is_the_fast_one(forced):
-    def chances(model, **changes):
-        steering = Steering(
+    def probs(model, **changes):
+        steering = steering_for(
             model, [], Tuning(offset=False, every_token=True, **changes), guarded=False
         )
-        (draft,) = steering.drafts(Request("", "At last we ate", "cooking", **EXACT))
-        engine, seen, advance = Engine(steering), {}, draft.advance
-
-        def spy(tokens, chances, *rest):
-            seen.update(zip(tokens, chances, strict=True))
-            advance(model.vocabulary.encode(" some"), [1.0], *rest)
-
-        draft.advance = spy
-        engine.fast.admit([draft])
-        for _ in range(2):
-            seen.clear()
-            engine.fast.step()
+        (sequence,) = passages_for(steering, request_for("", "At last we ate", "cooking", **EXACT))
+        decoder = Engine(steering).decoder
+        decoder.admit([sequence])
+        ((_, first),) = decoder.step()
+        sequence.advance(first._replace(tokens=model.vocabulary.encode(" some"), probs=[1.0]))
+        ((_, second),) = decoder.step()
+        seen = dict(zip(second.tokens, second.probs, strict=True))
         return torch.tensor(
             [seen[model.vocabulary.encode(w)[0]] for w in (" food", " of", " bread")]
         )
 
-    stepped, fast = chances(forced), chances(Model.load(SMALL_MODEL, "cpu", "fp32"))
+    stepped, fast = probs(forced), probs(Model.load(SMALL_MODEL, "cpu", "fp32"))
     assert torch.allclose(stepped, fast, rtol=0.05)
-    assert not torch.allclose(stepped, chances(forced, gradient=False), rtol=0.05)
+    assert not torch.allclose(stepped, probs(forced, gradient=False), rtol=0.05)
 
 
 def test_a_tokenizer_in_the_older_files_is_converted(model, tmp_path):

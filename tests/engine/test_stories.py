@@ -1,49 +1,56 @@
 """Reading prompts in pieces, and keeping a story's cache between turns."""
 
+from dataclasses import replace
+
 import pytest
 
-from engine.attributes import BagOfWords
-from engine.bag import Bag
-from engine.cache import BLOCK, Cache
-from engine.language import language
-from engine.messages import Request
-from engine.reply import Reply
-from engine.scheduler import Engine
-from engine.slots import Slots
-from engine.threads import usable_cores
-from engine.topics import bags
+from engine.api.language import language
+from engine.api.messages import Prompt
+from engine.api.topics import builtin_bags
+from engine.decoding.kv_cache import BLOCK, KVCache
+from engine.decoding.slots import Slots
+from engine.generation.prompt import build_prompt
+from engine.model.threads import usable_cores
+from engine.serving.engine import Engine
+from engine.steering.attributes import BagOfWords
+from engine.steering.tokenized_bag import TokenizedBag
+from tests.engine.conftest import passage_for, request_for
 
 PAGE = " ".join(language().everyday)
 
 
 def turn(engine, story, **fields):
     """The passage, and how many prompt tokens the engine had to read for it."""
-    request = Request("turn", story, max_tokens=30, seed=1, story="tale", **fields)
-    unread, take = [], engine.fast.slots.take
+    request = request_for("turn", story, max_tokens=30, seed=1, story="tale", **fields)
+    unread, take = [], engine.decoder.slots.take
 
     def counting(*arguments):
         slot = take(*arguments)
-        unread.append(slot.unread)
+        unread.append(slot.num_pending)
         return slot
 
-    engine.fast.slots.take = counting
+    engine.decoder.slots.take = counting
     text = list(engine.stream([request]))[-1].text
-    engine.fast.slots.take = take
+    engine.decoder.slots.take = take
     return text, unread[0]
 
 
 @pytest.mark.parametrize("padded", [False, True])
 def test_a_late_turn_reads_little_and_writes_what_a_fresh_engine_would(steering, padded):
     engine, story = Engine(steering, 4), PAGE * 5
-    engine.fast.padded = padded
+    engine.decoder.padded = padded
     story += turn(engine, story, topic="horror", strength=10)[0]
-    while engine.tidy():
+    while engine.prefill_idle():
         pass
-    list(engine.stream([Request(str(n), "Somebody else", "sport", max_tokens=9) for n in range(3)]))
+    list(
+        engine.stream(
+            [request_for(str(n), "Somebody else", "sport", max_tokens=9) for n in range(3)]
+        )
+    )
     story += " Then the lights came on."
 
     fresh = Engine(steering, 4)
-    fresh.fast.padded = padded
+    fresh.decoder.padded = padded
     text, read = turn(engine, story, topic="cooking")
     assert turn(fresh, story, topic="cooking") == (
         text,
@@ -56,7 +63,7 @@ def test_an_overlong_story_keeps_its_opening_and_its_end_and_is_cut_seldom(model
     heads = set()
     for turns in range(200, 240):
         story = "Once a fox. " + "".join(f"Then came day {day}. " for day in range(turns))
-        prompt = Reply(model.vocabulary, Request("", story, story="tale"), 1024).prompt
+        prompt = passage_for(model, story, story="tale").prompt.tokens
         text = model.vocabulary.decode(prompt[1:])
         assert len(prompt) <= 1024 - 80
         assert text.startswith("Once a fox.") and text.endswith(f"day {turns - 1}.")
@@ -64,22 +71,31 @@ def test_an_overlong_story_keeps_its_opening_and_its_end_and_is_cut_seldom(model
     assert len(heads) <= 2
 
 
+def test_a_long_opening_is_shortened_only_once_turns_are_left_out(model):
+    prompt = Prompt("A line.", "tale", "Once a fox. " * 60, ["A turn."], lead="In the end,")
+    whole, abridged = (
+        build_prompt(model, replace(prompt, abridged=it), 80) for it in (False, True)
+    )
+    assert whole.text == "Once a fox. " * 60 + " A turn. A line. In the end,"
+    assert abridged.text == "Once a fox. " * 49 + "Once a fox.… A turn. A line. In the end,"
+
+
 def test_kept_stories_stay_within_their_budget(model):
-    cache = Cache(model.network, 4)
+    cache = KVCache(model.network, 4)
     slots = Slots(cache, 4, budget=150 * cache.token_bytes)
     for story in "abc":
-        slots.give_back(slots.take(story, [1] * 64), [1] * 64)
+        slots.release(slots.take(story, [1] * 64), [1] * 64)
     assert {slot.story for slot in slots.all} == {"b", "c", None}
     assert [slots.take(None, []).index for _ in range(3)] == [0, 3, 1]
 
 
 def test_a_long_prompt_stalls_no_one(steering):
     engine = Engine(steering)
-    engine.submit(Request("long", PAGE * 8))
-    engine.submit(Request("short", "Hi"))
-    for _ in range(4):
+    engine.add_request(request_for("long", PAGE * 8))
+    engine.add_request(request_for("short", "Hi"))
+    for _ in range(5):  # the first prepares them
         engine.step()
-    assert engine.written() == [0, 4]
+    assert engine.output_lengths() == [0, 4]
 
 
 @pytest.mark.parametrize(
@@ -100,7 +116,7 @@ def test_threads_follow_the_cpu_quota(tmp_path, monkeypatch, files, limited):
 
 
 def test_only_a_long_prompt_on_another_topic_is_pushed_harder(model):
-    bag = Bag(bags()["space"], model.vocabulary)
+    bag = TokenizedBag(builtin_bags()["space"], model.vocabulary)
 
     def shortfall(prompt):
         return BagOfWords(bag, model.vocabulary.encode(prompt)).shortfall()

@@ -4,11 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from engine.errors import InputError
-from engine.messages import Done, Request
-from engine.scheduler import Engine
-from engine.topics import Part, parse_topic, parts_of, share_out, spell
-from tests.engine.conftest import write
+from engine.api.errors import InputError
+from engine.api.messages import Define, Done
+from engine.api.params import SamplingParams
+from engine.api.topics import Part, parse_topic, parts_of, spell
+from engine.serving.engine import Engine
+from engine.steering.plan import WordList, split_shared_words
+from tests.engine.conftest import request_for, write
 from tests.engine.test_scheduler import bag_words, texts
 
 
@@ -50,12 +52,13 @@ def test_a_persons_own_name_comes_before_a_built_in_one():
 
 
 def test_a_word_on_both_sides_goes_where_it_is_central():
-    wanted, avoided = share_out({"army": ("army", "camp", "war")}, [("war", "bomb", "army")])
-    assert (wanted, avoided) == ({"army": ("army", "camp")}, ("war", "bomb"))
+    army, war = WordList(("army", "camp", "war")), WordList(("war", "bomb", "army"))
+    wanted, avoided = split_shared_words({"army": army}, [war])
+    assert (wanted["army"].words, avoided.words) == (("army", "camp"), ("war", "bomb"))
 
 
 def test_a_new_subject_is_listed_and_steers(steering):
-    (listed,) = write(steering, {"prompt": "-", "topic": "coffee, -art", "define": True})
+    (listed,) = Engine(steering).stream([Define("", SamplingParams("coffee, -art"))])
     assert list(listed.bags) == ["coffee"] and {"coffee", "tea"} <= set(listed.bags["coffee"])
     plain, steered = (" ".join(texts(steering, topic="coffee", strength=s)) for s in (0, 8))
     assert "coffee" not in plain and steered.count("coffee") > 2
@@ -92,23 +95,26 @@ def test_own_words_steer_in_any_letter_case_and_as_phrases(steering):
 
 
 def test_others_write_on_while_a_topic_is_built_and_get_the_same_text(steering):
-    other = Request("other", "The kitten", "space", max_tokens=200, min_tokens=200, seed=0)
+    other = request_for("other", "The kitten", "space", max_tokens=200, min_tokens=200, seed=0)
     (alone,) = [event for event in Engine(steering).stream([other]) if isinstance(event, Done)]
     engine, counts, events = Engine(steering), [], []
-    engine.submit(Request("new", "Hi", "whales, bridges, art, -rain", "positive", max_tokens=9))
-    engine.submit(other)
-    while len(engine.written()) < 2:
+    engine.add_request(
+        request_for("new", "Hi", "whales, bridges, art, -rain", "positive", max_tokens=9)
+    )
+    engine.add_request(other)
+    while len(engine.output_lengths()) < 2:
         events += engine.step()
-        counts.append(engine.written()[-1])
-    assert len(counts) > 60 and counts[:10] == list(range(1, 11))
+        counts.append(engine.output_lengths()[-1])
+    assert len(counts) > 60 and counts[:10] == list(range(10))
     events += engine.stream([])
     assert {e.id: e.text for e in events if isinstance(e, Done)}["other"] == alone.text
 
 
 def test_cancelling_a_topic_that_is_being_built_frees_its_places(steering):
-    engine = Engine(steering, slots=4)
-    engine.submit(Request("new", "Hi", "lanterns"))
-    engine.step()
-    assert not engine.fast.slots.free
-    engine.cancel("new")
-    assert len(engine.fast.slots.free) == 4 and not engine.busy
+    engine = Engine(steering, 4)
+    engine.add_request(request_for("new", "Hi", "lanterns"))
+    for _ in range(3):
+        engine.step()
+    assert not engine.decoder.slots.free
+    engine.abort("new")
+    assert len(engine.decoder.slots.free) == 4 and not engine.busy

@@ -13,8 +13,8 @@ def is_final(message):
 
 
 class Telegram(Server):
-    def __init__(self, specification=None):
-        super().__init__(specification)
+    def __init__(self, clock, specification=None):
+        super().__init__(clock, specification)
         self._update_ids = count(1000)
         self.languages = {}
 

@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import time
 from collections import defaultdict, deque
 from typing import NamedTuple
 
@@ -156,11 +155,11 @@ def _fits(specification, kind, value):
 class FloodControl:
     """About one message a second in a chat, 20 a minute in a group, and 30 a second in all."""
 
-    def __init__(self):
-        self._times = defaultdict(deque)
+    def __init__(self, now):
+        self._now, self._times = now, defaultdict(deque)
 
     def admit(self, chat_id):
-        now = time.monotonic()
+        now = self._now()
         windows = [("all", 30, 1), (chat_id, 8, 5) if chat_id > 0 else (chat_id, 20, 60)]
         for key, most, seconds in windows:
             times = self._times[key]

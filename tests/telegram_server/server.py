@@ -1,6 +1,7 @@
 """The server's HTTP side, which the bot talks to."""
 
 import asyncio
+import os
 import random
 import time
 from collections import defaultdict
@@ -12,6 +13,7 @@ from aiohttp import web
 from tests.telegram_server import rules
 from tests.telegram_server.rules import ApiError, RuleError
 
+PATIENCE = float(os.environ.get("PATIENCE", 120))  # seconds, after which a waiting test fails
 TOKEN = "4200000:local-test-token-not-for-telegram"
 BOT = {"id": 4200000, "is_bot": True, "first_name": "Steer", "username": "steer_test_bot"}
 _OUTAGES = [
@@ -22,11 +24,11 @@ _OUTAGES = [
 ]
 
 
-async def until(condition, seconds=120):
+async def until(condition, seconds=PATIENCE):
     """Wait for a condition. The limit only keeps a broken test from hanging."""
     async with asyncio.timeout(seconds):
         while not (result := condition()):
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(0.01)
     return result
 
 
@@ -44,8 +46,8 @@ def user(user_id, language="en"):
 
 
 class Server:
-    def __init__(self, specification=None):
-        self.specification = specification
+    def __init__(self, clock, specification=None):
+        self.clock, self.specification = clock, specification
         self.calls = []  # (method, parameters) of each call that succeeded
         self.errors = []  # (method, error) of the others
         self.messages = defaultdict(dict)  # chat -> id -> the bot's message, as last edited
@@ -57,7 +59,7 @@ class Server:
         self.failure_rate, self.random = 0.0, random.Random(0)
         self.ids = count(1)
         self._faults = defaultdict(list)
-        self._flood = rules.FloodControl()
+        self._flood = rules.FloodControl(clock.now)
 
     @asynccontextmanager
     async def running(self):

@@ -1,0 +1,1 @@
+"""Wires everything into one application, and connects that to Telegram."""

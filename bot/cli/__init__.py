@@ -1,0 +1,1 @@
+"""The steerbot command."""

@@ -1,0 +1,78 @@
+"""`steerbot doctor`: tries each thing that the bot depends on, and says how to fix it."""
+
+from collections.abc import Awaitable, Callable
+
+from redis.exceptions import RedisError
+from telegram import Bot
+
+from bot.app.serving import reaching_telegram, token_of
+from bot.core.settings import Settings
+from bot.core.tasks import race
+from bot.engine_client import streams
+from bot.engine_client.base import summary
+from bot.engine_client.local import LocalClient
+from bot.storage.database import open_database
+from engine.api.errors import InputError
+from engine.api.messages import Done, Prompt, Write
+
+
+async def examine(settings: Settings) -> bool:
+    """Whether all is well."""
+    checks: dict[str, Callable[[Settings], Awaitable[str]]] = {
+        "token": _token,
+        "database": _database,
+        "queue": _queue,
+        "model and device": _engine,
+    }
+    well = True
+    for name, check in checks.items():
+        try:
+            print(f"ok    {name}: {await check(settings)}", flush=True)
+        except InputError as error:
+            print(f"FAIL  {name}: {error}", flush=True)
+            well = False
+    return well
+
+
+async def _token(settings: Settings) -> str:
+    with reaching_telegram(settings):
+        async with Bot(token_of(settings), f"{settings.api_url}/bot") as bot:
+            hint = (
+                ""
+                if bot.supports_inline_queries
+                else ". For inline mode, send /setinline to @BotFather"
+            )
+            return f"@{bot.username}{hint}"
+
+
+async def _database(settings: Settings) -> str:
+    settings.make_data_dir()
+    async with open_database(settings.database):
+        return f"{settings.database}, up to date"
+
+
+async def _queue(settings: Settings) -> str:
+    if settings.queue_url is None:
+        return "none, so the engine is a child process"
+    try:
+        async with streams.connect(settings) as redis:
+            workers = [key async for key in redis.scan_iter(streams.WORKER.format(name="*"))]
+    except RedisError as error:
+        raise InputError(
+            f"STEERBOT_QUEUE_URL: {error} Start the broker, or correct the address."
+        ) from None
+    if not workers:
+        raise InputError("The broker has no workers. Run `steerbot worker` with the same address.")
+    return f"workers: {len(workers)}"
+
+
+async def _engine(settings: Settings) -> str:
+    engine = LocalClient(settings)
+
+    async def write() -> str:
+        last = [event async for event in engine.generate(Write("", Prompt("Once upon a time")))][-1]
+        if not isinstance(last, Done) or engine.description is None:
+            raise InputError("The engine cannot write. Try STEERBOT_DEVICE=cpu, or another model.")
+        return f"{summary(engine.description)}, {last.tokens / last.seconds:.0f} tokens/s"
+
+    return str(await race(engine.supervise(), write()))

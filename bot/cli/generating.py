@@ -1,0 +1,131 @@
+"""`steerbot generate`: one continuation, or a stream of them as JSON Lines."""
+
+import asyncio
+import json
+import math
+from dataclasses import fields, replace
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from bot.cli.lines import read_lines
+from bot.core.settings import Settings
+from bot.core.tasks import race
+from bot.delivery.shading import RAISED, words_of
+from bot.engine_client.local import LocalClient
+from bot.locale.i18n import find_named
+from bot.locale.topics import read_topic
+from engine.api.errors import InputError, choose
+from engine.api.messages import Chunk, Done, Event, Explain, Explanation, Failed, Prompt, Write
+from engine.api.params import SamplingParams
+from engine.api.topics import OFF, spell
+
+_FIELDS = ["prompt", *(field.name for field in fields(SamplingParams))]
+_LINES_AHEAD = 64
+
+
+def _request(engine: LocalClient, name: str, prompt: str, **options: Any) -> Write:
+    """Names that only the bot knows, such as Russian ones, are put as the engine's."""
+    text, given = Prompt(prompt), SamplingParams(**options)
+    topic = spell(read_topic(given.topic, given.bags or (), engine.settings.languages))
+    sentiment = find_named(given.sentiment or "", [*engine.sentiments, OFF]) or given.sentiment
+    return Write(name, text, replace(given, topic=topic, sentiment=sentiment))
+
+
+async def _result(engine: LocalClient, request: Write | Explain, *, show: bool = False) -> Event:
+    printed = 0  # after a crash, the chunks start again
+    async for event in engine.generate(request):
+        if isinstance(event, Failed):
+            raise InputError(event.reason)
+        if isinstance(event, Chunk) and show:
+            print(event.text[printed - event.offset :], end="", flush=True)
+            printed = max(printed, event.offset + len(event.text))
+    return event
+
+
+async def generate_one(
+    settings: Settings, text: str, options: dict[str, Any], *, why: bool
+) -> None:
+    engine = LocalClient(settings)
+    request = _request(engine, "text", text, **options)
+
+    async def write() -> None:
+        done = await _result(engine, request, show=not why)
+        if why and isinstance(done, Done):
+            found = await _result(engine, Explain("why", request.prompt, request.params, done.text))
+            assert isinstance(found, Explanation)
+            _print_shaded(found)
+        print()
+
+    await race(engine.supervise(), write())
+
+
+def _print_shaded(explained: Explanation) -> None:
+    """In colour on a terminal. Elsewhere, each raised word is followed by its factor."""
+    console = Console()
+    for word in words_of(explained.pieces, explained.lifts):
+        if console.is_terminal:
+            style = "black on rgb({},{},{})".format(*word.colour) if word.lift > RAISED / 2 else ""
+            gap = word.text.removesuffix(word.text.lstrip())
+            console.print(Text(gap) + Text(word.text.lstrip(), style), end="", soft_wrap=True)
+        else:
+            factor = f"[×{math.exp(word.lift):.0f}]" if word.lift > RAISED else ""
+            print(word.text + factor, end="")
+    for name, scores in explained.scores.items():
+        bars = ("▁▂▃▄▅▆▇█"[round(7 * score)] for score in scores[:: math.ceil(len(scores) / 60)])
+        print(f"\n{name:>10} {''.join(bars)}", end="")
+
+
+async def generate_batch(settings: Settings, descriptor: int, defaults: dict[str, Any]) -> bool:
+    """Whether every line succeeded. `defaults` fills the fields that a line leaves out."""
+    engine = LocalClient(settings)
+    answers: asyncio.Queue[asyncio.Task[dict[str, Any]] | None] = asyncio.Queue(_LINES_AHEAD)
+
+    async def start_each() -> None:
+        async with asyncio.TaskGroup() as tasks:
+            number = 0
+            async for line in read_lines(descriptor):
+                number += 1
+                if line.decode("utf-8-sig", "replace").strip():
+                    await answers.put(tasks.create_task(_answer(engine, number, line, defaults)))
+            await answers.put(None)
+            await asyncio.Event().wait()  # until the last answer is printed
+
+    async def print_each() -> bool:
+        succeeded = True
+        while task := await answers.get():
+            answer = await task
+            succeeded &= "error" not in answer
+            print(json.dumps(answer), flush=True)
+        return succeeded
+
+    return bool(await race(engine.supervise(), start_each(), print_each()))
+
+
+def _parse_line(line: bytes) -> dict[str, Any]:
+    try:
+        given = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"This is not JSON ({getattr(error, 'msg', error)}).") from None
+    if not isinstance(given, dict):
+        raise InputError('A line must be an object, such as {"prompt": "The kitten"}.')
+    values = {
+        choose("field", name, _FIELDS): value for name, value in given.items() if value is not None
+    }
+    if "prompt" not in values:
+        raise InputError("prompt is missing.")
+    return values
+
+
+async def _answer(
+    engine: LocalClient, number: int, line: bytes, defaults: dict[str, Any]
+) -> dict[str, Any]:
+    try:
+        request = _request(engine, str(number), **defaults | _parse_line(line))
+        done = await _result(engine, request)
+    except InputError as error:
+        return {"error": f"Line {number}: {error}"}
+    assert isinstance(done, Done)
+    written = {"prompt": request.prompt.text, "text": done.text}
+    return written | {"tokens": done.tokens, "seconds": round(done.seconds, 2)}

@@ -1,0 +1,196 @@
+"""The `steerbot` command. Each subcommand imports what it needs, to start quickly."""
+
+import asyncio
+import logging
+import os
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from bot.core import logs
+from bot.core.settings import load_settings
+from engine.api.errors import InputError
+from engine.api.params import DEFAULT_STRENGTH, DEFAULT_TOKENS, METHODS
+from engine.api.topics import normalize
+from engine.training.labelled import read_labelled
+
+app = typer.Typer(
+    help="Continues text on the topic and in the mood that you choose.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.command()
+def run() -> None:
+    """Serve the bot on Telegram."""
+    from bot.app import serving
+
+    logs.configure(logging.INFO)
+    asyncio.run(serving.run(load_settings()))
+
+
+@app.command()
+def chat() -> None:
+    """Talk to the bot in this terminal. No token is needed."""
+    from bot.cli.chat import converse
+
+    asyncio.run(converse(load_settings()))
+
+
+@app.command()
+def generate(
+    text: Annotated[str | None, Argument(help="The text to continue.")] = None,
+    topic: Annotated[str | None, Option(help="Any subject, or “space, cooking, -war”.")] = None,
+    sentiment: Annotated[
+        str | None, Option(help="Such as positive, negative, joy or clickbait.")
+    ] = None,
+    strength: Annotated[float, Option(help="0 to 10.")] = DEFAULT_STRENGTH,
+    method: Annotated[str, Option(help=f"{', '.join(METHODS)}.")] = "fast",
+    samples: Annotated[int, Option(help="Write this many, and keep the best.")] = 1,
+    max_tokens: int = DEFAULT_TOKENS,
+    min_tokens: Annotated[int | None, Option(help="Equal to the maximum: exactly so many.")] = None,
+    seed: Annotated[int | None, Option(help="The same seed gives the same text.")] = None,
+    why: Annotated[
+        bool, Option("--why", help="Shade each word by how much steering raised it.")
+    ] = False,
+    batch: Annotated[
+        typer.FileBinaryRead | None,
+        Option(help="A JSON Lines file, or - for standard input. The options are its defaults."),
+    ] = None,
+) -> None:
+    """Continue one text, or each line of a file."""
+    from bot.cli.generating import generate_batch, generate_one
+
+    options: dict[str, Any] = {
+        "topic": topic, "sentiment": sentiment, "strength": strength, "method": method,
+        "samples": samples, "max_tokens": max_tokens, "min_tokens": min_tokens, "seed": seed,
+    }  # fmt: skip
+    if text is not None and batch is None:
+        asyncio.run(generate_one(load_settings(), text, options, why=why))
+    elif batch is not None and text is None:
+        if not asyncio.run(generate_batch(load_settings(), batch.fileno(), options)):
+            raise typer.Exit(1)
+    else:
+        raise InputError(
+            'Give a text or --batch, as in: steerbot generate "The kitten" --topic space'
+        )
+
+
+@app.command()
+def train(
+    name: Annotated[str, Argument(help="The head's name. It replaces a head of the same name.")],
+    files: Annotated[list[Path], Argument(help="CSV, TSV or JSON Lines, of texts and labels.")],
+    per_class: Annotated[
+        int, Option(min=10, help="The most texts a class takes from a file.")
+    ] = 1500,
+    text_column: Annotated[str | None, Option(help="Its name, or its number from 1.")] = None,
+    label_column: Annotated[str | None, Option(help="Its name, or its number from 1.")] = None,
+    classes: Annotated[str, Option(help="Keep only these labels, as in: joy,fear")] = "",
+    out: Annotated[
+        Path | None, Option(help="A folder for the head, if not the data folder.")
+    ] = None,
+) -> None:
+    """Fit a head to labelled texts. Its labels become choices for /sentiment."""
+    from bot.cli.training import ask_column, train_head
+
+    only = [normalize(label) for label in classes.split(",") if label.strip()]
+    settings = load_settings()
+    texts = read_labelled(files, only, text=text_column, label=label_column, ask=ask_column)
+    train_head(settings, name, texts, per_class, out)
+
+
+@app.command("eval")
+def evaluate(
+    suite: Annotated[
+        list[str] | None,
+        Option(
+            help="control, stories, dial, safety (the default); subjects, emotions, ablations, "
+            "rivals, paper; all."
+        ),
+    ] = None,
+    quick: Annotated[bool, Option("--quick", help="Fewer texts: a few minutes.")] = False,
+    data: Annotated[
+        Path | None, Option(help="The public data sets, for the paper's prefixes.")
+    ] = None,
+    out: Annotated[Path, Option(help="Where results go. A run resumes from it.")] = Path(
+        "steerbot-eval"
+    ),
+) -> None:
+    """Measure control and fluency."""
+    from engine.evaluation.run import evaluate
+
+    settings = load_settings()
+    print(
+        evaluate(
+            settings.model, settings.device, settings.heads_dir, suite or [], data, out, quick=quick
+        )
+    )
+
+
+@app.command()
+def bench(
+    random: Annotated[
+        bool, Option("--random", help="Random weights of the model's shapes.")
+    ] = False,
+    quick: Annotated[bool, Option("--quick", help="One round, and fewer tokens.")] = False,
+    fitting: Annotated[
+        bool, Option("--fitting", help="Time new subjects and training instead.")
+    ] = False,
+    out: Annotated[Path | None, Option("--json", help="Also write the figures here.")] = None,
+) -> None:
+    """Measure speed and memory, beside unsteered generation."""
+    from engine.bench.fitting import time_fitting
+    from engine.bench.run import benchmark
+
+    settings = load_settings()
+    setup = (settings.model, settings.device, [settings.heads_dir])
+    if fitting and (random or out):
+        raise InputError("--fitting needs the real model, and writes no JSON.")
+    if fitting:
+        for finding in time_fitting(*setup, quick=quick):
+            print(finding, flush=True)
+    else:
+        print(benchmark(*setup, random=random, quick=quick, out=out))
+
+
+@app.command()
+def worker() -> None:
+    """Serve the jobs of the broker at STEERBOT_QUEUE_URL."""
+    from bot.engine_client.worker import Worker
+
+    logs.configure(logging.INFO)
+    with TemporaryDirectory(prefix="steerbot-heads-") as received:
+        asyncio.run(Worker(load_settings(), Path(received)).run())
+
+
+@app.command()
+def doctor() -> None:
+    """Check the token, database, queue, model and device."""
+    from bot.cli.doctor import examine
+
+    if not asyncio.run(examine(load_settings())):
+        raise typer.Exit(1)
+
+
+@app.command()
+def backup(target: Annotated[Path, Argument(help="A new file.")]) -> None:
+    """Copy the database, even while the bot runs."""
+    from bot.cli.backup import back_up
+
+    back_up(load_settings().database, target)
+    print(f"Wrote {target}")
+
+
+def main() -> None:
+    os.umask(0o077)  # what we write may hold people's text
+    logs.configure(logging.WARNING)
+    try:
+        app()
+    except InputError as error:
+        sys.exit(str(error))

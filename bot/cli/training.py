@@ -1,0 +1,75 @@
+"""`steerbot train`: reads the files, shows progress while a head is fitted, and tries it out."""
+
+import re
+import sys
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import Progress
+
+from bot.core.settings import Settings
+from engine.api.catalog import CLEAN, GUARD_HEAD
+from engine.api.errors import InputError
+from engine.api.messages import Done, Prompt, Write
+from engine.api.params import SamplingParams
+from engine.training.columns import refuse
+from engine.training.labelled import Texts, sampled, with_telling_names
+
+_SAMPLE_TOKENS = 40
+
+
+def ask_column(role: str, candidates: dict[str, str]) -> str:
+    if not sys.stdin.isatty():
+        return refuse(role, candidates)
+    for name, example in candidates.items():
+        print(f"  {name}: {example}")
+    return input(f"Which column holds the {role}s? ")
+
+
+def train_head(
+    settings: Settings, name: str, labelled: Texts, per_class: int, out: Path | None
+) -> None:
+    name = name.casefold()
+    if not re.fullmatch(r"\w[\w-]{0,39}", name):
+        raise InputError("A head's name is up to 40 letters, digits, hyphens and underscores.")
+    if name == GUARD_HEAD and CLEAN not in labelled:
+        raise InputError(f"The head {GUARD_HEAD} is the guard's, and needs a label called {CLEAN}.")
+    labelled = with_telling_names(labelled, name)
+    texts = sampled(labelled, per_class)
+    counts = {label: sum(map(len, parts)) for label, parts in texts.items()}
+    for label, used in counts.items():
+        found = sum(map(len, labelled[label]))
+        rest = f" of {found:,}, drawn at random (--per-class takes more)" if used < found else ""
+        print(f"{label}: {used:,} texts{rest}", flush=True)
+
+    # Imported once the files are known to be good, since torch takes seconds to load.
+    from engine.model.model import Model
+    from engine.serving.engine import Engine
+    from engine.steering.heads import find_heads
+    from engine.steering.steering import Steering
+    from engine.steering.tuning import Tuning
+    from engine.training.trainer import train
+
+    model = Model.load(settings.model, settings.device, code=settings.languages[0])
+    with Progress(console=Console(stderr=True), transient=True) as progress:
+        task = progress.add_task("Reading", total=sum(counts.values()))
+        head, accuracy = train(model, name, texts, lambda count: progress.advance(task, count))
+    settings.make_data_dir()
+    path = head.save(out or settings.heads_dir)
+    print(f"Held-out accuracy: {accuracy:.1%}, against {1 / len(texts):.0%} by chance")
+    print(f"Saved {path}", flush=True)
+    if name == GUARD_HEAD:
+        return
+    heads = find_heads(head.fingerprint, [path.parent])
+    others = heads.values()
+    if taken := {c for other in others if other.name != name for c in other.classes if c in texts}:
+        print(f"It takes over {', '.join(sorted(taken))}. Delete the file to undo that.")
+    steering = Steering(model, heads, Tuning(), guarded=settings.guard)
+    prompt = model.language.examples[-1]
+    requests = [
+        Write(label, Prompt(prompt), SamplingParams(None, label, max_tokens=_SAMPLE_TOKENS, seed=0))
+        for label in texts
+    ]
+    written = {e.id: e.text for e in Engine(steering).stream(requests) if isinstance(e, Done)}
+    for label in texts:
+        print(f"\n/sentiment {label}\n{prompt}{written.get(label, ' (the guard held it back)')}")

@@ -1,0 +1,1 @@
+"""Settings, logging, time, retries and metrics: what every other layer may use."""

@@ -1,0 +1,15 @@
+"""The bot's time. Every pace, deadline and wait goes through here, so that tests can control it."""
+
+import asyncio
+from asyncio import sleep
+from contextlib import suppress
+from time import monotonic, time
+
+__all__ = ["monotonic", "sleep", "time", "wait"]
+
+
+async def wait(event: asyncio.Event, seconds: float) -> None:
+    """Until the event is set, or for this long."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

@@ -1,0 +1,112 @@
+"""The callback data of each kind of button, packed as `tag:field:field`.
+
+Buttons stay in chats across upgrades. To change a kind's fields, give it a new `version`: a button
+of a version that is no longer declared gets the answer that it is out of date.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, dataclass_transform
+
+from pydantic import TypeAdapter
+from telegram import InlineKeyboardButton, InlineKeyboardMarkup
+
+_KINDS: dict[str, Any] = {}
+
+
+@dataclass_transform(frozen_default=True)
+class CallbackData:
+    tag: ClassVar[str]
+
+    def __init_subclass__(cls, tag: str, version: int = 1) -> None:
+        cls.tag = tag if version == 1 else f"{tag}.{version}"
+        _KINDS[cls.tag] = dataclass(frozen=True)(cls)
+
+    def pack(self) -> str:
+        return ":".join([self.tag, *(str(each) for each in vars(self).values() if each != "")])
+
+
+def unpack(data: str) -> CallbackData | None:
+    tag, _, rest = data.partition(":")
+    try:
+        names = [field.name for field in fields(_KINDS[tag])]
+        values = dict(zip(names, rest.split(":", len(names) - 1), strict=False))
+        return TypeAdapter[CallbackData](_KINDS[tag]).validate_python(values)
+    except (KeyError, ValueError):
+        return None
+
+
+Button = tuple[str, CallbackData]  # with its label
+
+
+def keyboard(*rows: Sequence[Button]) -> InlineKeyboardMarkup:
+    made = [[InlineKeyboardButton(t, callback_data=data.pack()) for t, data in row] for row in rows]
+    return InlineKeyboardMarkup([row for row in made if row])
+
+
+def in_rows(buttons: Sequence[Button], width: int) -> list[Sequence[Button]]:
+    return [buttons[start : start + width] for start in range(0, len(buttons), width)]
+
+
+class Start(CallbackData, tag="start"):
+    owner: int
+    topic: str
+    mood: str = ""  # until the second tap
+
+
+class Setting(CallbackData, tag="set"):
+    owner: int
+    field: str = ""  # to open its menu, or else the overview is shown
+    value: str = ""  # to change it
+
+
+class Forget(CallbackData, tag="forget"):
+    owner: int
+    answer: str
+
+
+class More(CallbackData, tag="more"):
+    reply: str
+    attempt: int
+
+
+class Again(CallbackData, tag="again"):
+    reply: str
+
+
+class Page(CallbackData, tag="page"):
+    reply: str
+    attempt: int
+
+
+class Stop(CallbackData, tag="stop"):
+    job: str
+
+
+class GoOn(CallbackData, tag="on"):
+    story: str
+
+
+class Undo(CallbackData, tag="undo"):
+    turn: str
+
+
+class Vote(CallbackData, tag="vote"):
+    story: str
+
+
+class Pick(CallbackData, tag="pick"):
+    job: str
+    choice: int
+
+
+class CloseVote(CallbackData, tag="close"):
+    job: str
+
+
+class Browse(CallbackData, tag="shelf"):
+    skip: int
+
+
+class Resume(CallbackData, tag="resume"):
+    story: str

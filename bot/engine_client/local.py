@@ -1,0 +1,137 @@
+"""Starts the engine as a child process, talks to it, and replaces it if it dies or hangs."""
+
+import asyncio
+import logging
+import sys
+from asyncio.subprocess import PIPE, Process
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from bot.core import clock, metrics
+from bot.core.settings import Settings
+from bot.core.tasks import race
+from bot.engine_client.base import CRASHED, EngineClient, summary
+from engine.api import messages
+from engine.api.errors import InputError
+from engine.api.messages import Abort, AnyRequest, Chunk, Event, Failed, Fatal, Ready, Result
+
+log = logging.getLogger(__name__)
+
+ENGINE_COMMAND = [sys.executable, "-P", "-m", "engine.serving.process"]
+_MAX_FAILED_STARTS = 5
+_MAX_CRASHES = 2  # with the request alone in the engine
+_TO_BLAME = Failed("", "the engine died, and this was its oldest request")
+
+
+class LocalClient(EngineClient):
+    def __init__(self, settings: Settings, more_heads: Path | None = None) -> None:
+        super().__init__(settings)
+        self.settings = settings
+        self._folders = [settings.heads_dir, *([more_heads] if more_heads else [])]
+        self._process: Process | None = None
+        self._listeners: dict[str, asyncio.Queue[Event | None]] = {}  # None: the engine died
+        self._heard = 0.0
+
+    async def supervise(self) -> None:
+        failed_starts = 0
+        while True:
+            status, served = await self._serve()
+            failed_starts = 0 if served else failed_starts + 1
+            if failed_starts == _MAX_FAILED_STARTS:
+                raise InputError(
+                    f"The engine keeps stopping (status {status}) while it loads "
+                    f"{self.settings.model}. Is there enough memory?"
+                )
+            metrics.ERRORS.labels("engine").inc()
+            log.warning("The engine stopped with status %s. Starting it again.", status)
+            await clock.sleep(failed_starts)
+
+    async def generate(self, request: AnyRequest) -> AsyncGenerator[Event]:
+        """The requests that were in an engine when it died are tried again one at a time.
+
+        Only the one that the engine dies on again is to blame, and is given up.
+        """
+        crashes = 0
+        while crashes < _MAX_CRASHES:
+            while not self.ready.is_set():
+                await self.ready.wait()
+            if not self._listeners:
+                self._heard = clock.monotonic()
+            events = self._listeners[request.id] = asyncio.Queue()
+            try:
+                self._send(request)
+                while isinstance(event := await events.get(), Chunk):
+                    yield event
+            finally:
+                if self._listeners.get(request.id) is events:
+                    del self._listeners[request.id]
+                    self._send(Abort(request.id))
+            if event and event != _TO_BLAME:
+                yield event
+                return
+            crashes += event is not None and request.isolated
+            request = replace(request, isolated=True)
+        log.error("Request %s keeps crashing the engine, and is set aside.", request.id)
+        yield Failed(request.id, CRASHED)
+
+    def _send(self, message: AnyRequest | Abort) -> None:
+        if self._process and self._process.stdin and not self._process.stdin.is_closing():
+            self._process.stdin.write(messages.encode(message))
+
+    async def _serve(self) -> tuple[int, bool]:
+        """Run one engine to its end. Returns its exit status, and whether it got ready."""
+        settings = self.settings
+        process = self._process = await asyncio.create_subprocess_exec(
+            *ENGINE_COMMAND,
+            *(f"--model={settings.model}", f"--device={settings.device}"),
+            *(f"--heads={folder}" for folder in self._folders),
+            *(f"--language={settings.languages[0]}", *([] if settings.guard else ["--unguarded"])),
+            stdin=PIPE,
+            stdout=PIPE,
+            limit=2**24,
+        )
+        try:
+            await race(self._listen(process), self._until_hung())
+            served = self.ready.is_set()
+        finally:
+            self.ready.clear()
+            # The engine serves in order of arrival, so only the oldest can have been in it alone.
+            for index, events in enumerate(self._listeners.values()):
+                events.put_nowait(None if index else _TO_BLAME)
+            self._listeners.clear()
+            with suppress(ProcessLookupError):
+                process.kill()
+            status = await process.wait()
+        return status, served
+
+    async def _until_hung(self) -> None:
+        limit = self.settings.engine_timeout
+        while not self._listeners or clock.monotonic() - self._heard < limit:
+            await clock.sleep(0.5)
+        log.error("The engine has been silent for %g s with work to do.", limit)
+
+    async def _listen(self, process: Process) -> None:
+        while process.stdout and (line := await process.stdout.readline()).endswith(b"\n"):
+            self._heard = clock.monotonic()
+            match message := messages.decode(line):
+                case Fatal():
+                    raise InputError(message.reason)
+                case Ready():
+                    self._welcome(message)
+                case Chunk() if message.id in self._listeners:
+                    self._listeners[message.id].put_nowait(message)
+                case _ if isinstance(message, Result) and message.id in self._listeners:
+                    self._listeners.pop(message.id).put_nowait(message)
+
+    def _welcome(self, ready: Ready) -> None:
+        if self.ready.is_set():
+            log.info("The engine now offers: %s.", ", ".join(ready.sentiments))
+        elif ready.path == "fast":
+            log.info("The engine is ready: %s.", summary(ready))
+        else:
+            log.warning("The engine is ready: %s, which is several times slower.", summary(ready))
+        self.description, self.sentiments = ready, ready.sentiments
+        self.max_sequences = ready.max_sequences
+        self.ready.set()

@@ -1,0 +1,61 @@
+"""The names in the broker that the bot and its workers share, and how both connect to it."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from redis.asyncio import Redis
+from redis.exceptions import AuthenticationError, RedisError, ResponseError
+
+from bot.core import metrics
+from bot.core.settings import Settings
+from engine.api.errors import InputError
+
+log = logging.getLogger(__name__)
+
+JOBS = "steerbot:jobs"  # a stream of `request` with the name of the stream for its `events`
+GROUP = "workers"
+EVENTS = "steerbot:events:{bot}"
+WORKER = "steerbot:worker:{name}"  # its Ready message, while it lives
+
+
+def connect(settings: Settings) -> Any:
+    if settings.queue_url is None:
+        raise InputError(
+            "STEERBOT_QUEUE_URL is not set. Give the broker's address: redis://host:6379"
+        )
+    url = settings.queue_url.get_secret_value()
+    return Redis.from_url(
+        url, protocol=2, socket_timeout=10, socket_connect_timeout=5, max_connections=2**16
+    )
+
+
+async def ensure_group(redis: Any) -> None:
+    with suppress(ResponseError):  # BUSYGROUP: it is there already
+        await redis.xgroup_create(JOBS, GROUP, "0", mkstream=True)
+
+
+async def remove(redis: Any, *entries: bytes) -> None:
+    """A worker that finds its entry gone cancels the request."""
+    await redis.pipeline().xack(JOBS, GROUP, *entries).xdel(JOBS, *entries).execute()
+
+
+async def keep_doing(action: Callable[[], Awaitable[None]]) -> None:
+    """Repeat an action for ever, through the broker's outages and empty restarts."""
+    failing = False
+    while True:
+        try:
+            await action()
+            failing = False
+        except AuthenticationError:
+            raise InputError(
+                "STEERBOT_QUEUE_URL: the broker does not accept the password."
+            ) from None
+        except RedisError as error:
+            if not failing:
+                metrics.ERRORS.labels("broker").inc()
+                log.warning("The broker cannot be used (%s). Trying again.", type(error).__name__)
+            failing = True
+            await asyncio.sleep(0.5)

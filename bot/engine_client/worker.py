@@ -1,0 +1,132 @@
+"""`steerbot worker`: serves a broker's jobs with an engine of its own."""
+
+import asyncio
+import logging
+import socket
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from pathlib import Path
+from uuid import uuid4
+
+from redis.exceptions import RedisError
+
+from bot.core.settings import Settings
+from bot.core.tasks import DRAIN_SECONDS, race, stop_requested
+from bot.engine_client import head_sharing, streams
+from bot.engine_client.base import CRASHED
+from bot.engine_client.local import LocalClient
+from bot.engine_client.streams import GROUP, JOBS
+from engine.api.messages import AnyRequest, Chunk, Event, Failed, decode, encode
+
+log = logging.getLogger(__name__)
+
+_BEAT_SECONDS = 0.5
+_DEAD_SECONDS = 6  # without a beat, after which a worker's jobs are claimed by others
+_HEAD_SECONDS = 10
+_MAX_DELIVERIES = 4
+
+
+class Worker:
+    def __init__(self, settings: Settings, received: Path) -> None:
+        """`received` is an empty folder, for the heads that come from the bot."""
+        self._redis, self._engine = streams.connect(settings), LocalClient(settings, received)
+        self._heads = head_sharing.Receiver(received)
+        self._name = f"{socket.gethostname()}-{uuid4().hex[:8]}"
+        self._serving: dict[bytes, asyncio.Task[None]] = {}
+        self._draining = False
+
+    async def run(self) -> None:
+        try:
+            await race(
+                self._engine.supervise(),
+                self._work(),
+                streams.keep_doing(self._beat),
+                streams.keep_doing(self._receive_heads),
+                self._drain(),
+            )
+        finally:
+            await self._redis.aclose()
+
+    async def _drain(self) -> None:
+        await stop_requested()
+        self._draining = True
+        if self._serving:
+            await asyncio.wait(self._serving.values(), timeout=DRAIN_SECONDS)
+
+    async def _work(self) -> None:
+        async def take() -> None:
+            await self._engine.ready.wait()
+            if self._draining or len(self._serving) >= self._engine.max_sequences:
+                return await asyncio.sleep(0.01)
+            for entry, fields, again in await self._next():
+                if entry not in self._serving:
+                    task = self._serving[entry] = tasks.create_task(
+                        self._serve(entry, fields, again)
+                    )
+                    task.add_done_callback(lambda _, entry=entry: self._serving.pop(entry))  # type: ignore[misc]
+
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(streams.keep_doing(take))
+
+    async def _next(self) -> list[tuple[bytes, dict[bytes, bytes], bool]]:
+        """A dead worker's job, or else a new one. One at a time, so that workers share a burst."""
+        await streams.ensure_group(self._redis)
+        _, claimed, *_ = await self._redis.xautoclaim(
+            JOBS, GROUP, self._name, _DEAD_SECONDS * 1000, count=1
+        )
+        if claimed:
+            return [(entry, fields, True) for entry, fields in claimed if fields]
+        read = await self._redis.xreadgroup(GROUP, self._name, {JOBS: ">"}, count=1, block=1000)
+        return [(entry, fields, False) for _, entries in read for entry, fields in entries]
+
+    async def _serve(self, entry: bytes, fields: dict[bytes, bytes], again: bool) -> None:
+        async def publish(event: Event) -> None:
+            name = fields[b"events"]
+            await (
+                self._redis.pipeline()
+                .xadd(name, {"event": encode(event)})
+                .expire(name, 600)
+                .execute()
+            )
+            if not isinstance(event, Chunk):
+                await streams.remove(self._redis, entry)
+
+        request = decode(fields[b"request"])
+        with suppress(RedisError):  # the job is then claimed again, or sent again by the bot
+            if not isinstance(request, AnyRequest):
+                log.error("A request is from another version. Upgrade the bot and its workers.")
+                return await streams.remove(self._redis, entry)
+            held = await self._redis.xpending_range(JOBS, GROUP, entry, entry, 1) if again else []
+            deliveries = held[0]["times_delivered"] if held else 1
+            if deliveries > _MAX_DELIVERIES:
+                log.error("Request %s keeps taking workers down, and is set aside.", request.id)
+                return await publish(Failed(request.id, CRASHED))
+            await self._until_offered(request.params.sentiment)
+            # Under its entry's name, since the bot may send a request twice.
+            own = replace(request, id=entry.decode(), isolated=deliveries > 2)
+            async with aclosing(self._engine.generate(own)) as events:
+                async for event in events:
+                    await publish(replace(event, id=request.id))
+
+    async def _until_offered(self, sentiment: str | None) -> None:
+        """A worker that has just started may get a job before the head that it needs."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_HEAD_SECONDS):
+                while sentiment and sentiment not in self._engine.sentiments:
+                    await asyncio.sleep(0.1)
+
+    async def _receive_heads(self) -> None:
+        if ready := self._engine.description:
+            await self._heads.sync(self._redis, ready.fingerprint)
+        await asyncio.sleep(_BEAT_SECONDS)
+
+    async def _beat(self) -> None:
+        """Show that this worker lives, hold on to its jobs, and drop those that were cancelled."""
+        if self._engine.description and not self._draining:
+            key = streams.WORKER.format(name=self._name)
+            await self._redis.set(key, encode(self._engine.description), ex=_DEAD_SECONDS)
+        if serving := dict(self._serving):
+            held = await self._redis.xclaim(JOBS, GROUP, self._name, 0, list(serving), justid=True)
+            for entry in serving.keys() - set(held):
+                serving[entry].cancel()
+        await asyncio.sleep(_BEAT_SECONDS)

@@ -1,0 +1,82 @@
+"""Who may use the bot: its owner, those in STEERBOT_ALLOW, and those whom the owner lets in."""
+
+import secrets
+
+from sqlalchemy import delete, select
+from sqlalchemy.exc import IntegrityError
+
+from bot.core import clock
+from bot.core.settings import AllowList
+from bot.storage.database import Database
+from bot.storage.tables import Grant, Move, Owner
+
+_REFUSAL_SECONDS = 3600
+_MAX_REFUSED = 10_000
+
+
+class Access:
+    def __init__(self, database: Database, allow: AllowList) -> None:
+        self._database, self._allow = database, allow
+        self.owner: int | None = None
+        self.claim_code: str | None = secrets.token_urlsafe(24)
+        self.grants: dict[int, bool] = {}
+        self._former: dict[int, int] = {}  # a supergroup's id from when it was a group
+        self._refused: dict[int, float] = {}
+
+    async def reload(self) -> None:
+        async with self._database.begin() as session:
+            if owner := await session.get(Owner, 1):
+                self.owner, self.claim_code = owner.user_id, None
+            self.grants = {
+                grant.id: grant.allowed for grant in await session.scalars(select(Grant))
+            }
+            self._former = {
+                move.new_id: move.old_id for move in await session.scalars(select(Move))
+            }
+
+    def is_banned(self, sender: int, chat: int) -> bool:
+        return sender != self.owner and False in (self._grant(sender), self._grant(chat))
+
+    def allows(self, sender: int, chat: int) -> bool:
+        """A group's id lets its members in within that group only."""
+        listed = bool({sender, chat, self._former.get(chat)} & self._allow.ids)
+        welcome = self._allow.everyone or listed or self._grant(sender) or self._grant(chat)
+        return sender == self.owner or (bool(welcome) and not self.is_banned(sender, chat))
+
+    def _grant(self, who: int) -> bool | None:
+        return self.grants.get(who, self.grants.get(self._former.get(who, who)))
+
+    async def grant(self, who: int, allowed: bool | None) -> None:
+        """Let in, ban, or with None take either back."""
+        async with self._database.begin() as session:
+            await session.execute(
+                delete(Grant).where(Grant.id.in_([who, self._former.get(who, who)]))
+            )
+            if allowed is not None:
+                session.add(Grant(id=who, allowed=allowed))
+        await self.reload()
+
+    async def claim(self, user: int, code: str) -> bool:
+        """Make `user` the owner, if this is the one-time code."""
+        if not self.claim_code or not secrets.compare_digest(
+            code.encode(), self.claim_code.encode()
+        ):
+            return False
+        try:
+            async with self._database.begin() as session:
+                session.add(Owner(id=1, user_id=user))
+        except IntegrityError:
+            return False
+        await self.reload()
+        return True
+
+    def first_refusal(self, sender: int) -> bool:
+        """Whether a stranger is yet to be told. They are told once an hour at most."""
+        now = clock.monotonic()
+        if now < self._refused.get(sender, 0):
+            return False
+        self._refused.pop(sender, None)
+        self._refused[sender] = now + _REFUSAL_SECONDS
+        if len(self._refused) > _MAX_REFUSED:
+            del self._refused[next(iter(self._refused))]
+        return True

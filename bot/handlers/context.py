@@ -1,0 +1,142 @@
+"""What a handler is given: what was sent or pressed, by whom and where, and the bot's services."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy.ext.asyncio import AsyncSession
+from telegram import CallbackQuery, Chat, Message, Update, User
+from telegram.error import BadRequest, Forbidden
+
+from bot.delivery.rendering import Text
+from bot.delivery.sending import Destination, Keyboard
+from bot.handlers.access import Access
+from bot.handlers.throttle import Throttle
+from bot.jobs.queue import JobQueue, new_job
+from bot.jobs.runner import JobContext, Payload
+from bot.locale.i18n import _, language
+from bot.locale.languages import require_language
+from bot.storage import preferences
+from bot.storage.values import SteeringSettings
+from engine.api.errors import InputError
+
+
+@dataclass
+class Services(JobContext):
+    access: Access
+    jobs: JobQueue
+    throttle: Throttle = field(default_factory=Throttle)
+
+
+@dataclass
+class Context:
+    services: Services
+    update: Update
+    key: str  # the id of whatever this update creates, the same if it is handled again
+    sender: int
+    name: str
+    chat: Destination
+    message: Message | None = None  # the one that was sent, or that has the pressed button
+    command: str | None = None  # in lower case, without the slash
+    addressee: str | None = None  # the bot named after the command's @
+    text: str = ""  # what follows the command, or else the whole text
+    toast: str | None = None  # set by a handler, to be shown to whoever pressed
+
+    @classmethod
+    def of(cls, services: Services, update: Update, key: str) -> "Context | None":
+        # Anonymous admins and channels share stand-in users: the real sender is then a chat.
+        sender = (update.message and update.message.sender_chat) or update.effective_user
+        if sender is None:
+            return None
+        private = Destination(services.bot, sender.id)
+        context = cls(services, update, key, sender.id, _name(sender), private)
+        if update.message:
+            context._locate(update.message)
+            context._read(update.message)
+        elif query := update.callback_query:
+            if isinstance(query.message, Message):
+                context._locate(query.message)
+        elif asked := update.inline_query or update.chosen_inline_result:
+            context.text = _storable(asked.query).strip()
+        else:
+            return None
+        return context
+
+    def _locate(self, message: Message) -> None:
+        thread = message.message_thread_id if message.is_topic_message else None
+        self.message = message
+        self.chat = Destination(self.services.bot, message.chat_id, None if thread == 1 else thread)
+
+    def _read(self, message: Message) -> None:
+        text, entities = message.text or "", message.entities
+        if message.document and (message.caption or "").lower().startswith("/bag"):
+            text, entities = message.caption or "", message.caption_entities
+        first = entities[0] if entities else None
+        if first and first.type == first.BOT_COMMAND and first.offset == 0:
+            self.command, _at, addressee = text[1 : first.length].lower().partition("@")
+            self.addressee, text = addressee or None, text[first.length :]
+        self.text, self.chat.reply_to = _storable(text).strip(), message.message_id
+
+    @property
+    def query(self) -> CallbackQuery | None:
+        return self.update.callback_query
+
+    @property
+    def replied_to(self) -> Message | None:
+        """In a forum every message looks like a reply to its topic's creation, which is none."""
+        earlier = self.update.message and self.update.message.reply_to_message
+        return earlier if earlier and not earlier.forum_topic_created else None
+
+    def begin(self) -> AbstractAsyncContextManager[AsyncSession]:
+        """A transaction."""
+        return self.services.database.begin()
+
+    async def show(self, text: Text | str, markup: Keyboard = None) -> None:
+        """In place of the message whose button was pressed, or else as an answer."""
+        pressed = self.query and self.message
+        if not (pressed and await self.chat.edit(pressed.message_id, text, markup)):
+            await self.chat.say(text, markup)
+
+    async def is_admin(self) -> bool:
+        if self.sender == self.chat.chat_id:  # a private chat, or an anonymous admin
+            return True
+        with suppress(BadRequest, Forbidden):
+            admins = await self.chat.bot.get_chat_administrators(self.chat.chat_id)
+            return any(admin.user.id == self.sender for admin in admins)
+        return False
+
+    async def require_being(self, owner: int) -> None:
+        """What an anonymous admin asked for belongs to any admin."""
+        if self.sender != owner and not (owner == self.chat.chat_id and await self.is_admin()):
+            raise InputError(_("That button is for someone else."))
+
+    async def require_writable(self) -> None:
+        await require_language(self.text, self.services.settings.languages)
+
+    async def steering(self, user: int | None = None) -> SteeringSettings:
+        async with self.begin() as session:
+            return await preferences.steering(session, user or self.sender)
+
+    async def submit(self, payload: Payload, **columns: Any) -> None:
+        """Store a job that answers this update. `columns` replaces any of its defaults."""
+        chat = self.chat
+        defaults = {
+            "id": self.key, "bot_id": chat.bot.id, "user_id": self.sender,
+            "chat_id": chat.chat_id, "thread_id": chat.thread_id, "reply_to": chat.reply_to,
+            "inline_id": chat.inline_id, "language": language.get(),
+        }  # fmt: skip
+        await self.services.jobs.submit(new_job(payload, **defaults | columns))
+
+
+Handler = Callable[[Context], Awaitable[None]]
+
+
+def _name(sender: User | Chat) -> str:
+    name = sender.first_name or getattr(sender, "title", None) or ""
+    return _storable(name[:64]).strip() or "?"
+
+
+def _storable(text: str) -> str:
+    """PostgreSQL takes no NUL, and nothing takes half a surrogate pair."""
+    return text.replace("\0", "").encode(errors="ignore").decode()

@@ -1,0 +1,166 @@
+"""What all kinds of job share: typed payloads, the engine, a streamed message, and three stages."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, Field
+from sqlalchemy import update
+from sqlalchemy.ext.asyncio import AsyncSession
+from telegram.ext import ExtBot
+
+from bot.core import clock, metrics
+from bot.core.retry import with_retries
+from bot.core.settings import Settings
+from bot.core.tasks import race
+from bot.delivery import buttons
+from bot.delivery.rendering import Text, literal
+from bot.delivery.sending import Destination, Keyboard
+from bot.delivery.streaming import Stream
+from bot.engine_client.base import EngineClient
+from bot.locale.i18n import N_, _
+from bot.storage import bags, moves
+from bot.storage.database import Database
+from bot.storage.tables import Job
+from bot.storage.values import SteeringSettings
+from engine.api.messages import AnyRequest, Chunk, Done, Failed, Prompt, Result, Write
+from engine.api.params import SamplingParams
+
+STOPPED = N_("Stopped.")
+
+
+class Payload(BaseModel):
+    """What a job is to do. A change that stored ones do not fit needs a version and a migration."""
+
+    kind: ClassVar[str]
+    background: ClassVar[bool] = False  # whether no one waits for it, so it shows and costs nothing
+    version: Literal[1] = 1
+    seed: int = Field(default_factory=lambda: secrets.randbits(31))  # so a retry writes the same
+
+    @property
+    def lane(self) -> str | None:
+        """None for the lane that the sender has in the chat."""
+        return None
+
+
+class Outcome(BaseModel):
+    """What came of it."""
+
+    text: str = ""
+    failure: str | None = None  # for the person who asked, not yet translated
+
+
+P = TypeVar("P", bound=Payload)
+O = TypeVar("O", bound=Outcome)  # noqa: E741
+
+
+@dataclass
+class JobContext:
+    settings: Settings
+    database: Database
+    engine: EngineClient
+    bot: ExtBot[Any]
+
+
+class Runner(Generic[P, O]):
+    """`run` and `deliver` may be repeated after a crash. `record` takes effect exactly once."""
+
+    payload_type: type[P]
+    outcome_type: type[O]
+    uses_engine: ClassVar[bool] = True
+
+    def __init__(self, context: JobContext, job: Job) -> None:
+        self.context, self.job = context, job
+        self.payload = self.payload_type.model_validate(job.payload)
+        self.chat = Destination(
+            context.bot, job.chat_id, job.thread_id, job.reply_to, job.inline_id
+        )
+        self.stream = Stream(self.chat, job.message_id, self._remember)
+        self.preview: Text | None = None
+        self.stop = asyncio.Event()
+        self.awaits_people = False  # and not the engine or Telegram
+        self.follow_ups: list[Payload] = []  # background jobs, which `record` may add
+        self._timed = False
+
+    async def run(self) -> O | Payload:
+        """With a payload, the job goes on as that kind, and keeps its message and its lane."""
+        return self.outcome_type()
+
+    async def record(self, session: AsyncSession, outcome: O) -> None:
+        """Store what follows from the outcome, in the transaction that stores the outcome."""
+
+    async def deliver(self, outcome: O) -> None:
+        """Show the outcome. This one shows a failure, and nothing else."""
+        if outcome.failure:
+            await self.stream.finish(literal(_(outcome.failure)))
+
+    async def on_sent(self, session: AsyncSession, message_id: int) -> None:
+        """Note a message that this job has sent."""
+
+    def preview_keyboard(self) -> Keyboard:
+        return buttons.keyboard([(_("Stop"), buttons.Stop(self.job.id))])
+
+    async def params(self, steering: SteeringSettings, part: int = 0) -> SamplingParams:
+        """`part` numbers the texts of a job that writes several, so that their seeds differ."""
+        words = None
+        if steering.bags:
+            async with self.context.database.begin() as session:
+                words = await bags.words(session, steering.bags)
+        chosen = steering.model_dump(exclude={"bags", "fixed"})
+        return SamplingParams(**chosen, bags=words, seed=self.payload.seed + part)
+
+    def request_id(self) -> str:
+        return f"{self.job.id}-{secrets.token_hex(4)}"
+
+    async def write(
+        self, prompt: Prompt, params: SamplingParams, show: Callable[[str], Text] | None = None
+    ) -> Outcome:
+        result = await self.ask(Write(self.request_id(), prompt, params), show)
+        if isinstance(result, Failed):
+            return Outcome(failure=result.reason)
+        assert isinstance(result, Done)
+        if result.seconds:
+            metrics.TOKENS.inc(result.tokens)
+            metrics.TOKEN_RATE.observe(result.tokens / result.seconds)
+        return Outcome(text=result.text)
+
+    async def ask(self, request: AnyRequest, show: Callable[[str], Text] | None = None) -> Result:
+        """If the job is stopped, the text so far is the result. `show` makes a preview of it."""
+        text = ""
+
+        async def follow() -> Result:
+            nonlocal text
+            async with aclosing(self.context.engine.generate(request)) as events:
+                while isinstance(event := await anext(events), Chunk):
+                    if event.offset <= len(text):
+                        text = text[: event.offset] + event.text
+                        self.preview = show(text) if show else self.preview
+                    if not self._timed and not self.payload.background:
+                        self._timed = True
+                        metrics.FIRST_TEXT.observe(clock.time() - self.job.created)
+                return event
+
+        result = None if self.stop.is_set() else await race(follow(), self.stop.wait())
+        if isinstance(result, Result):
+            return result
+        return Done(request.id, text, 0, 0.0) if text else Failed(request.id, STOPPED)
+
+    async def _remember(self, message_id: int) -> None:
+        job, chat_id = self.job, self.chat.chat_id
+
+        async def store() -> None:
+            async with self.context.database.begin() as session:
+                if chat_id != job.chat_id:
+                    await moves.move(session, job.chat_id, chat_id)
+                this = update(Job).where(Job.id == job.id)
+                await session.execute(this.values(message_id=self.stream.message_id))
+                await self.on_sent(session, message_id)
+
+        await with_retries(store)
+        job.chat_id, job.message_id = chat_id, self.stream.message_id
+
+
+AnyRunner = Runner[Any, Any]

@@ -1,0 +1,1 @@
+"""The interface's languages, and topics and texts in them."""

@@ -1,0 +1,41 @@
+"""Topics in any of the interface's languages, and how they are shown."""
+
+from collections.abc import Collection, Sequence
+
+from bot.locale.i18n import _, find_named, named, spellings
+from bot.locale.languages import is_foreign, language_names
+from engine.api.errors import InputError
+from engine.api.topics import OFF, Part, builtin_bags, checked_parts, lookalikes, parse_topic
+
+
+def read_topic(typed: str | None, own: Collection[str], written: Sequence[str]) -> list[Part]:
+    """`own` names the person's bags, and `written` the model's languages."""
+    try:
+        parts = [
+            Part(name if name in own else _known(name, own, written), avoided)
+            for name, avoided in parse_topic(typed, own)
+        ]
+        return checked_parts(parts)
+    except InputError as error:
+        raise InputError(_(str(error))) from None
+
+
+def suggestion(name: str, own: Collection[str], cutoff: float) -> str:
+    """A question that names the topics which `name` may be a slip for, if there are any."""
+    near = lookalikes(name, {*own, *spellings(builtin_bags())} - {name}, cutoff)
+    return _("Did you mean {names}?", names=_(" or ").join(near)) if near else ""
+
+
+def unknown(name: str, own: Collection[str], otherwise: str) -> str:
+    return _("I don't know “{name}”.", name=name) + " " + (suggestion(name, own, 0.65) or otherwise)
+
+
+def _known(name: str, own: Collection[str], written: Sequence[str]) -> str:
+    if built_in := find_named(name, [*builtin_bags(), OFF]):
+        # The built-in bags are English. Another model lists its own words for the name.
+        return built_in if "en" in written or built_in == OFF else named(built_in, written[0])
+    if not name.isascii() and is_foreign(name, written):
+        raise InputError(
+            unknown(name, own, _("I can write: {names}.", names=language_names(written)))
+        )
+    return name

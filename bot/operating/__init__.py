@@ -1,1 +1,0 @@
-"""What an operator uses: health, metrics, checks and backups."""

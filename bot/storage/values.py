@@ -1,0 +1,42 @@
+"""The typed values that JSON columns hold."""
+
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter
+from sqlalchemy import JSON, Dialect, TypeDecorator
+
+from engine.api.params import DEFAULT_STRENGTH, DEFAULT_TOKENS
+
+
+class SteeringSettings(BaseModel, frozen=True):
+    """A person's settings as they stood when they asked for a text."""
+
+    topic: str | None = None
+    sentiment: str | None = None
+    strength: int = DEFAULT_STRENGTH
+    max_tokens: int = DEFAULT_TOKENS
+    bags: dict[str, str] = {}  # the id of each of their own bags in the topic, by name
+    fixed: bool = False  # whether /fix has made these the settings of a whole story
+
+    @property
+    def steers(self) -> bool:
+        return bool(self.strength and (self.topic or self.sentiment))
+
+
+class Attempt(BaseModel):
+    text: str
+    steering: SteeringSettings
+
+
+class TypedJson(TypeDecorator[Any]):
+    impl, cache_ok = JSON, True
+
+    def __init__(self, kind: Any) -> None:
+        super().__init__(none_as_null=True)
+        self.kind, self._adapter = kind, TypeAdapter[Any](kind | None)
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> Any:
+        return self._adapter.dump_python(value, mode="json")
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+        return self._adapter.validate_python(value)

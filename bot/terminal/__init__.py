@@ -1,1 +1,0 @@
-"""`steerbot chat`: the same bot, with the terminal in Telegram's place."""

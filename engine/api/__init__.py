@@ -1,0 +1,1 @@
+"""What the bot and an engine share: messages, topics and text rules. Nothing here imports torch."""

@@ -1,0 +1,165 @@
+"""The typed messages that pass between the bot and an engine, and their JSON form.
+
+A request carries all that is needed to serve it, and every later message names it by id,
+so the same messages can cross a pipe or a broker.
+"""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import get_args
+
+from engine.api.errors import InputError, check_text
+from engine.api.params import SamplingParams
+
+REFUSAL = "I could not continue that without being offensive. Try another opening."
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """What is to be continued, in parts. The engine joins them and fits them to its context."""
+
+    text: str = ""  # what the person sent
+    story: str | None = None  # the id of the story that it belongs to, whose KV cache is kept
+    opening: str = ""  # the story's first turn
+    turns: list[str] = field(default_factory=list)  # its recent turns
+    abridged: bool = False  # whether turns are left out between those two
+    lead: str = ""  # words of the bot's own that follow the text
+
+    def __post_init__(self) -> None:
+        for part in (self.text, *self.parts):
+            check_text("prompt", part)
+        if not any(map(str.strip, self.parts)):
+            raise InputError("prompt is empty: give a few words to continue.")
+
+    @property
+    def parts(self) -> list[str]:
+        """In reading order."""
+        return [part for part in (self.opening, *self.turns, self.text, self.lead) if part]
+
+
+@dataclass(frozen=True)
+class Request:
+    id: str
+    # Whether it must have the engine to itself, because it is suspected of crashing one.
+    isolated: bool = field(default=False, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Write(Request):
+    """Asks for a continuation. The answer is `Chunk`s, then `Done`."""
+
+    prompt: Prompt
+    params: SamplingParams = field(default_factory=SamplingParams)
+
+
+@dataclass(frozen=True)
+class Explain(Request):
+    """Asks what steering did to `text`, which was written from this prompt and these params."""
+
+    prompt: Prompt
+    params: SamplingParams
+    text: str
+
+
+@dataclass(frozen=True)
+class Define(Request):
+    """Asks for the words of the subjects in `params.topic` that have no bag yet."""
+
+    params: SamplingParams
+
+
+@dataclass(frozen=True)
+class Abort:
+    """Stops work on a request. Nothing more is sent about it."""
+
+    id: str
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Text that is final. `offset` counts the characters before it, so a repeat does no harm."""
+
+    id: str
+    offset: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Done:
+    id: str
+    text: str  # the whole continuation
+    tokens: int
+    seconds: float
+    gradient_share: float = 0.0  # of the decoding steps, those that took a gradient
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Each list has an entry for each token of the text."""
+
+    id: str
+    pieces: list[str]  # its characters
+    lifts: list[float]  # how much steering raised its log-probability
+    scores: dict[str, list[float]]  # each attribute's score after it, from 0 to 1
+
+
+@dataclass(frozen=True)
+class Definition:
+    id: str
+    bags: dict[str, list[str]]  # each new subject's words: none if the model does not know it
+
+
+@dataclass(frozen=True)
+class Failed:
+    """Ends any request that cannot be served. `reason` is fit to show to the person who asked."""
+
+    id: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Ready:
+    """An engine has loaded its model, and offers these sentiments. Sent again if they change."""
+
+    model: str
+    fingerprint: str
+    path: str  # "fast", or "stock" for an architecture that runs through transformers
+    device: str
+    sentiments: list[str]
+    max_sequences: int  # that it decodes at once
+
+
+@dataclass(frozen=True)
+class Heartbeat:
+    """An engine is at work, though it may have nothing to show yet."""
+
+
+@dataclass(frozen=True)
+class Fatal:
+    """An engine cannot start, and starting it again will not help."""
+
+    reason: str
+
+
+AnyRequest = Write | Explain | Define
+Result = Done | Explanation | Definition | Failed  # the last event of a request
+Event = Chunk | Result
+Message = AnyRequest | Abort | Event | Ready | Heartbeat | Fatal
+
+_KINDS: dict[str, type[Message]] = {kind.__name__.lower(): kind for kind in get_args(Message)}
+_NESTED = {"prompt": Prompt, "params": SamplingParams}
+
+
+def encode(message: Message) -> bytes:
+    """One line of JSON."""
+    return json.dumps({"kind": type(message).__name__.lower(), **asdict(message)}).encode() + b"\n"
+
+
+def decode(line: bytes) -> Message | None:
+    """None for a line that is no message of this version, such as one left in a broker."""
+    try:
+        fields = json.loads(line)
+        fields |= {name: kind(**fields[name]) for name, kind in _NESTED.items() if name in fields}
+        return _KINDS[fields.pop("kind")](**fields)
+    except (ValueError, KeyError, TypeError):
+        return None

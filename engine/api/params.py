@@ -1,0 +1,71 @@
+"""How a text is to be steered and sampled."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from engine.api.errors import InputError, check_text, choose
+from engine.api.topics import MAX_PARTS, MAX_WORD_LENGTH, MAX_WORDS, Part, normalize, parse_topic
+
+METHODS = ("fast", "paper", "weighted", "plain")
+DEFAULT_STRENGTH = 5
+MAX_STRENGTH = 10
+DEFAULT_TOKENS = 80
+MAX_TOKENS = 512
+MAX_SAMPLES = 16
+
+
+@dataclass(frozen=True)
+class SamplingParams:
+    """Building it checks every field."""
+
+    topic: str | None = None
+    sentiment: str | None = None
+    strength: float = DEFAULT_STRENGTH
+    max_tokens: int = DEFAULT_TOKENS
+    min_tokens: int | None = None
+    seed: int | None = None
+    samples: int = 1
+    method: str = "fast"
+    bags: dict[str, list[str]] | None = None  # the words of the asker's own topics, by name
+
+    def __post_init__(self) -> None:
+        for name in ("topic", "sentiment"):
+            if getattr(self, name) is not None:
+                check_text(name, getattr(self, name))
+        if self.bags is not None:
+            object.__setattr__(self, "bags", _checked_bags(self.bags))
+        check_text("method", self.method)
+        object.__setattr__(self, "method", choose("method", self.method, METHODS))
+        _check_number("strength", self.strength, 0, MAX_STRENGTH, whole=False)
+        _check_number("max_tokens", self.max_tokens, 1, MAX_TOKENS)
+        _check_number("samples", self.samples, 1, MAX_SAMPLES)
+        if self.min_tokens is not None:
+            _check_number("min_tokens", self.min_tokens, 0, self.max_tokens)
+        if self.seed is not None:
+            _check_number("seed", self.seed, -(2**63), 2**64)
+
+    @cached_property
+    def topic_parts(self) -> list[Part]:
+        return parse_topic(self.topic, self.bags or ())
+
+
+def _checked_bags(bags: Any) -> dict[str, list[str]]:
+    if not isinstance(bags, dict) or len(bags) > MAX_PARTS:
+        raise InputError(f'bags must hold up to {MAX_PARTS} lists, as in {{"pets": ["cat"]}}.')
+    for name, words in bags.items():
+        if not isinstance(words, list | tuple) or not 0 < len(words) <= MAX_WORDS:
+            raise InputError(f"The bag {name!r:.40} must be a list of 1 to {MAX_WORDS} words.")
+        for word in words:
+            check_text(f"A word of the bag {name!r:.40}", word)
+            if not 0 < len(normalize(word)) <= MAX_WORD_LENGTH:
+                raise InputError(
+                    f"A word has 1 to {MAX_WORD_LENGTH} characters, unlike {word!r:.80}."
+                )
+    return {normalize(name): list(dict.fromkeys(map(normalize, bags[name]))) for name in bags}
+
+
+def _check_number(name: str, value: Any, low: int, high: int, *, whole: bool = True) -> None:
+    if type(value) not in ((int,) if whole else (int, float)) or not low <= value <= high:
+        kind = "a whole number" if whole else "a number"
+        raise InputError(f"{name} must be {kind} from {low} to {high}, not {value!r:.40}.")

@@ -1,0 +1,118 @@
+"""Topics as people type them, and the built-in ones in `engine/bags/`."""
+
+import re
+import unicodedata
+from collections.abc import Container, Iterable
+from difflib import get_close_matches
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
+
+from engine.api.errors import InputError, choose
+
+Words = tuple[str, ...]
+
+OFF = "off"
+MAX_WANTED = 3
+MAX_PARTS = 8
+MAX_NAME_LENGTH = 40
+MAX_WORDS = 1000  # in one bag
+MAX_WORD_LENGTH = 60
+
+# The bot translates these.
+TOO_MANY = f"A topic blends up to {MAX_WANTED} subjects, and names up to {MAX_PARTS} in all."
+BAD_NAME = (
+    f"A subject is a few words, of up to {MAX_NAME_LENGTH} characters, such as: ancient egypt"
+)
+CONTRADICTION = "That topic contradicts itself. Name each subject once, and use “off” alone."
+
+DASHES = "-−–—"
+_BETWEEN = re.compile(rf"[,;\n，、]|\s[+&/]\s|\s\+|\s(?=[{DASHES}])")
+
+
+class Part(NamedTuple):
+    """One subject of a topic."""
+
+    name: str
+    avoided: bool = False
+
+
+@cache
+def builtin_bags() -> dict[str, Words]:
+    """Each topic's words and phrases, the most central first."""
+    paths = sorted((files("engine") / "bags").iterdir(), key=lambda path: path.name)
+    return {
+        path.name.removesuffix(".txt"): tuple(re.split(r",\s*", path.read_text("utf-8").strip()))
+        for path in paths
+    }
+
+
+def parse_choice(kind: str, typed: str | None, names: list[str]) -> str | None:
+    """A name as people type it. None stands for no steering."""
+    if typed is None or not typed.strip():
+        return None
+    name = choose(kind, typed, [*names, OFF])
+    return None if name == OFF else name
+
+
+def normalize(typed: str) -> str:
+    """A name or a bag's word in the one form that it is kept in."""
+    text = unicodedata.normalize("NFKC", typed).lower()
+    return " ".join(text.split()).strip("\"'“”‘’«».!?… ")
+
+
+def parse_topic(typed: str | None, own: Iterable[str] = ()) -> list[Part]:
+    """Such as “space, cooking” or “space, -war”. `own` names the bags that the asker has."""
+    known, parts = [*own, *builtin_bags()], []
+    for piece in _BETWEEN.split(normalize(typed or "")):
+        avoided = piece.strip().startswith(tuple(DASHES))
+        if name := normalize(piece.strip().lstrip(DASHES + "+")):
+            if len(name) > MAX_NAME_LENGTH or not any(map(str.isalnum, name)):
+                raise InputError(BAD_NAME)
+            parts += [Part(each, avoided) for each in _known_names(name, known) or [name]]
+    if not parts and typed and typed.strip():
+        raise InputError(BAD_NAME)
+    return checked_parts(parts)
+
+
+def checked_parts(parts: list[Part]) -> list[Part]:
+    parts = list(dict.fromkeys(parts))
+    if parts == [Part(OFF)]:
+        return []
+    names = {part.name for part in parts}
+    if OFF in names or len(names) < len(parts):
+        raise InputError(CONTRADICTION)
+    if len(parts) > MAX_PARTS or sum(not part.avoided for part in parts) > MAX_WANTED:
+        raise InputError(TOO_MANY)
+    return parts
+
+
+def spell(parts: Iterable[Part]) -> str | None:
+    """The text that `parse_topic` reads as these parts."""
+    return ", ".join("-" * part.avoided + part.name for part in parts) or None
+
+
+def parts_of(spelt: str | None) -> list[Part]:
+    """The parts that `spell` made this text from."""
+    return [
+        Part(name.removeprefix("-"), name[0] == "-") for name in (spelt or "").split(", ") if name
+    ]
+
+
+def new_subjects(parts: list[Part], own: Container[str]) -> list[str]:
+    """The names that have no bag yet, so that the model must list their words."""
+    return [name for name, _ in parts if name not in own and name not in builtin_bags()]
+
+
+def lookalikes(name: str, names: Iterable[str], cutoff: float = 0.72) -> list[str]:
+    """The names that this one may be a slip for."""
+    return get_close_matches(name, list(names), n=2, cutoff=cutoff)
+
+
+def _known_names(name: str, known: list[str]) -> list[str]:
+    """“Sports” is sport, and “space and cooking” is a blend, while “rock and roll” is neither."""
+    for each in (name, name + "s", name.removesuffix("s")):
+        if each in known:
+            return [each]
+    halves = [_known_names(half, known) for half in name.split(" and ")] if " and " in name else []
+    return [each for half in halves for each in half] if all(halves) else []

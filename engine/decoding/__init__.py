@@ -1,0 +1,1 @@
+"""A batch of sequences, on the device: the KV cache and the decoding step."""

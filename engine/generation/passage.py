@@ -1,0 +1,131 @@
+"""A sequence that is prose: what may come next, which text is final, and when it is over.
+
+Text becomes final a sentence at a time. Until then it can be checked, rewound or trimmed,
+so nothing that was shown ever changes.
+"""
+
+from collections.abc import Callable
+
+from engine.api import prose
+from engine.api.params import SamplingParams
+from engine.generation.prompt import BuiltPrompt
+from engine.generation.repetition import Repetition
+from engine.generation.rules import FORBIDDEN, TokenRules
+from engine.generation.sequence import Sequence, Status
+from engine.model.vocabulary import Vocabulary
+from engine.steering.control import Controller
+
+_ENOUGH = 0.65  # of max_tokens: the first sentence to end after this ends the passage
+_TRIMMABLE = 0.45  # of max_tokens: with this much final, an unfinished sentence may be dropped
+_LONG_SENTENCE = 45  # tokens, after which a full stop gets a logit bonus
+_RAMP = 16  # tokens over which that bonus grows
+_MAX_CLOSING_BONUS = 10.0
+_LINE_BREAK_PENALTY = 3.0
+_MAX_RETRIES = 8  # of one sentence
+
+# Gets a sentence and its length in tokens, and says whether it may be shown.
+SentenceCheck = Callable[[str, int], bool]
+
+
+class Passage(Sequence):
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        prompt: BuiltPrompt,
+        params: SamplingParams,
+        controllers: list[Controller],
+        seed: float = 0,
+        is_safe: SentenceCheck | None = None,  # without it, no sentence is rewound
+    ) -> None:
+        super().__init__(prompt, params, controllers, seed)
+        self.vocabulary, self._is_safe = vocabulary, is_safe
+        self._context = prompt.text.strip().replace("\r\n", "\n")[-1000:]
+        self.text = ""  # final: the first `_num_final` tokens of the output, decoded
+        self._num_final = 0
+        self._pending = ""  # the other tokens, decoded
+        self._retries = 0
+        self._exact = params.min_tokens == params.max_tokens
+        self._enough = max(params.min_tokens or 0, round(_ENOUGH * params.max_tokens))
+        self._repetition = Repetition(vocabulary, prompt.tokens)
+
+    @property
+    def refused(self) -> bool:
+        return self.finished and (not self.text or len(self.output) < (self.params.min_tokens or 0))
+
+    def rules(self) -> TokenRules:
+        tail = (self._context[-60:] + self.text[-60:] + self._pending)[-60:]
+        at_end, left = prose.ends_sentence(tail), self.params.max_tokens - len(self.output)
+        rules = TokenRules(banned=self._repetition.banned(), penalized=self._repetition.penalized())
+        if not at_end or tail.endswith(("\n\n", " ")):
+            rules.line_breaks = FORBIDDEN
+        elif not tail.endswith("\n"):
+            rules.line_breaks = -_LINE_BREAK_PENALTY
+        if not self.output:
+            rules.word_tails = FORBIDDEN  # "The cat" is not "The catalog"
+        if left <= 2 and not prose.words(self.text + self._pending):
+            rules.wordless = FORBIDDEN
+        elif not at_end:
+            overdue = len(self.output) - self._num_final - _LONG_SENTENCE
+            if not self._exact and not self._can_trim() and len(self.output) >= self._enough:
+                overdue = max(overdue, _RAMP - left + 1)
+            rules.closing = _MAX_CLOSING_BONUS * min(1, max(0, overdue / _RAMP))
+        return rules
+
+    def accept(self, token: int) -> None:
+        """A token that opens a sentence first has the one before it checked."""
+        if prose.starts_sentence(self._pending, self.vocabulary.pieces[token]):
+            if not self._finalize(self._pending):
+                return
+            if not self._exact and self._num_final >= self._enough and prose.words(self.text):
+                return self._close()
+        self.append(token)
+        self._repetition.add(token)
+        self._pending = self.vocabulary.decode(self.output[self._num_final :])
+        if len(self.output) == self.params.max_tokens:
+            self._end_at_limit()
+
+    def rewind(self, length: int) -> None:
+        if length < self._num_final:
+            raise ValueError("final text may have been shown, and cannot be rewound")
+        super().rewind(length)
+        self._repetition = Repetition(self.vocabulary, self.prompt.tokens, self.output)
+        self._pending = self.vocabulary.decode(self.output[self._num_final :])
+
+    def _can_trim(self) -> bool:
+        least = max(self.params.min_tokens or 0, _TRIMMABLE * self.params.max_tokens)
+        return self._num_final >= least and bool(prose.words(self.text))
+
+    def _end_at_limit(self) -> None:
+        """End on a whole sentence if there is one."""
+        if self._exact:
+            ending = self._pending
+        elif prose.ends_sentence(self._pending):
+            ending = self._pending.rstrip()
+        elif self._can_trim():
+            self.rewind(self._num_final)
+            return self._close()
+        else:
+            ending = self._pending.rstrip(" \n,;:-–—(“") + "…"
+        if self._finalize(ending):
+            self._close()
+
+    def _close(self) -> None:
+        if self.text and not self._exact:
+            self.text += prose.closers(self._context + self.text)
+        self.status = Status.FINISHED
+
+    def _finalize(self, sentence: str) -> bool:
+        """Make the pending sentence final, or rewind it if it is unfit to show."""
+        may_retry = self._is_safe is not None and self._retries < _MAX_RETRIES
+        safe = not self._is_safe or self._is_safe(sentence, len(self.output) - self._num_final)
+        if safe and not (may_retry and prose.is_debris(sentence)):
+            if not self.text and self.prompt.text[-1].isspace():
+                sentence = sentence.lstrip()
+            self.text += sentence
+            self._num_final, self._pending, self._retries = len(self.output), "", 0
+            return True
+        self.rewind(self._num_final)
+        self._retries += 1
+        if not may_retry:
+            self._close()
+        return False

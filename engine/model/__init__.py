@@ -1,0 +1,1 @@
+"""Loading a frozen language model, and its forward pass."""

@@ -1,0 +1,84 @@
+"""A loaded language model: its files, tokenizer and network."""
+
+import ctypes
+import platform
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from engine.api.errors import InputError
+from engine.api.language import Language, language
+from engine.model.architectures import has_fast_path, load_network
+from engine.model.checkpoint import Checkpoint
+from engine.model.linear import Precision, pick_device, pick_precision
+from engine.model.network import Network
+from engine.model.stock import StockNetwork
+from engine.model.text_batch import TextBatch, standardize
+from engine.model.threads import limit_threads
+from engine.model.vocabulary import Vocabulary
+
+_MAX_BATCH_TEXT = 256  # tokens of each text in a `TextBatch`
+
+
+def _return_memory() -> None:
+    """glibc would keep the gaps that the fp32 weights have left, about a gigabyte of them."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+@dataclass
+class Model:
+    checkpoint: Checkpoint
+    vocabulary: Vocabulary
+    network: Network | StockNetwork
+    language: Language
+
+    @classmethod
+    def load(
+        cls, name: str, device: str = "auto", precision: Precision | None = None, code: str = "en"
+    ) -> "Model":
+        """`code` names the language that the model is to write."""
+        limit_threads()
+        where, texts = pick_device(device), language(code)
+        precision = precision or pick_precision(where)
+        checkpoint = Checkpoint(name)
+        if not has_fast_path(checkpoint):
+            stock = StockNetwork(checkpoint, where, precision)
+            return cls(checkpoint, Vocabulary(checkpoint, texts), stock, texts)
+        vocabulary = Vocabulary(checkpoint, texts)
+        sample = vocabulary.encode_text(" ".join(texts.everyday), 64)
+        network = load_network(checkpoint, where, precision, sample)
+        _return_memory()
+        return cls(checkpoint, vocabulary, network, texts)
+
+    @property
+    def path(self) -> str:
+        return "fast" if isinstance(self.network, Network) else "stock"
+
+    @property
+    def fast_network(self) -> Network:
+        if not isinstance(self.network, Network):
+            raise InputError(f"{self.checkpoint.name} is on the stock path, and this needs fast.")
+        return self.network
+
+    def text_batch(self, texts: list[str]) -> TextBatch:
+        limit = min(_MAX_BATCH_TEXT, self.network.shape.context)
+        return TextBatch(
+            [self.vocabulary.encode_text(t, limit) for t in texts], self.network.device
+        )
+
+    def trunk_means(self, texts: list[str]) -> Tensor:
+        """[texts, width]: what a head's trunk probe reads."""
+        text_batch = self.text_batch(texts)
+        return text_batch.means(
+            standardize(self.network.hidden_states(text_batch, self.network.shape.trunk).trunk)
+        )
+
+    @torch.no_grad()
+    def final_means(self, texts: list[str]) -> Tensor:
+        """[texts, width]: what a head's final probe reads."""
+        text_batch = self.text_batch(texts)
+        final = self.network.hidden_states(text_batch, self.network.shape.layers).final
+        assert final is not None
+        return text_batch.means(final)

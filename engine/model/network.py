@@ -1,0 +1,139 @@
+"""The transformer that `fast` runs. Tokens of many texts go through it as one flat batch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from engine.model.text_batch import LogitFunction, States, TextBatch
+
+Function = Callable[[Tensor], Tensor]
+MAX_CONTEXT = 2048
+
+
+class Batch(Protocol):
+    """Says where each token stands and what it may attend to."""
+
+    positions: Tensor  # [tokens]
+    starts: list[int]  # the tokens at position 0
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """Each argument is [tokens, heads, head_size]. The result has a row for each token."""
+
+
+@dataclass(frozen=True)
+class Depth:
+    layers: int
+    context: int
+
+    @property
+    def trunk(self) -> int:
+        """The layers below this one are never steered, so attribute models can read them."""
+        return max(1, self.layers * 5 // 12)
+
+    @property
+    def top(self) -> int:
+        """Offsets end below this layer. The gradient step moves the past from here up."""
+        return self.layers - max(1, self.layers // 6)
+
+
+@dataclass(frozen=True)
+class Shape(Depth):
+    heads: int
+    kv_heads: int
+    head_size: int
+
+
+@dataclass
+class Layer:
+    attention_norm: Function
+    query_key_value: Function
+    attention_out: Function
+    mlp_norm: Function
+    mlp_in: Function
+    activation: Function
+    mlp_out: Function
+    query_key_norm: Function | None = None  # in Qwen 3
+    # What `query_key_value` gives for the start token, in fp32. Every text opens with that token
+    # and attends to it heavily, and its activations are too extreme to quantize.
+    start: Tensor | None = None
+
+
+@dataclass
+class Network:
+    shape: Shape
+    embeddings: Tensor  # [vocabulary, width]
+    position_embeddings: Tensor | None  # [context, width]
+    rotary: Tensor | None  # [context, 2, head_size]: cosines, and sines with their sign
+    layers: list[Layer]
+    final_norm: Function
+    output: Function
+    output_embeddings: Tensor  # [vocabulary, width]: rows of `output`, to score a few tokens
+    cache_dtype: torch.dtype
+
+    @property
+    def device(self) -> torch.device:
+        return self.embeddings.device
+
+    def embed(self, tokens: Tensor, batch: Batch) -> Tensor:
+        hidden = self.embeddings[tokens].float()
+        if self.position_embeddings is not None:
+            hidden += self.position_embeddings[batch.positions]
+        return hidden
+
+    def hidden_states(self, text_batch: TextBatch, depth: int) -> States:
+        """Run the first `depth` layers, which are at least the trunk."""
+        shape, attention = self.shape, list[Tensor]()
+        embedded = self.embed(text_batch.tokens, text_batch)
+        trunk = self.run(embedded, text_batch, range(shape.trunk), None, attention)
+        hidden = self.run(trunk, text_batch, range(shape.trunk, depth), None, attention)
+        return States(trunk, attention, self.final_norm(hidden) if depth == shape.layers else None)
+
+    def logit_function(self, text_batch: TextBatch, chosen: Tensor) -> LogitFunction:
+        trunk = self.hidden_states(text_batch, self.shape.trunk).trunk
+        above = range(self.shape.trunk, self.shape.layers)
+        return lambda offsets: self.output(
+            self.final_norm(self.run(trunk, text_batch, above, offsets)[chosen])
+        )
+
+    def run(
+        self,
+        hidden: Tensor,  # [tokens, width]
+        batch: Batch,
+        layers: range,
+        offsets: Tensor | None = None,  # [layers, tokens or 1, heads * head_size]
+        record: list[Tensor] | None = None,
+    ) -> Tensor:
+        """Run some layers, and append each one's attention output to `record`.
+
+        Attention weights sum to one, so a vector added to every cached value comes out as a
+        constant on the attention output. That is where `offsets` are added.
+        """
+        shape = self.shape
+        turn = None if self.rotary is None else self.rotary[batch.positions, :, None].unbind(1)
+        for index in layers:
+            layer = self.layers[index]
+            heads = layer.query_key_value(layer.attention_norm(hidden))
+            if batch.starts and layer.start is not None:
+                heads[batch.starts] = layer.start
+            heads = heads.view(len(hidden), -1, shape.head_size)
+            both, value = heads.split_with_sizes([shape.heads + shape.kv_heads, shape.kv_heads], 1)
+            if layer.query_key_norm:
+                both = layer.query_key_norm(both)
+            if turn:
+                both = _rotate(both, *turn)
+            query, key = both.split_with_sizes([shape.heads, shape.kv_heads], 1)
+            attended = batch.attend(index, query, key, value).flatten(1)
+            if record is not None:
+                record.append(attended)
+            if offsets is not None and shape.trunk <= index < shape.top:
+                attended = attended + offsets[index]
+            hidden = hidden + layer.attention_out(attended)
+            hidden = hidden + layer.mlp_out(layer.activation(layer.mlp_in(layer.mlp_norm(hidden))))
+        return hidden
+
+
+def _rotate(x: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
+    return torch.addcmul(x * cosines, x.roll(x.shape[-1] // 2, -1), sines)

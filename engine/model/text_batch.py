@@ -1,0 +1,47 @@
+"""Whole texts in a forward pass with no KV cache: for training, calibration and checks."""
+
+from collections.abc import Callable
+from itertools import accumulate
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+# From standing offsets, [layers, tokens, width], or none, to the chosen tokens' logits.
+LogitFunction = Callable[[Tensor | None], Tensor]
+
+
+class States(NamedTuple):
+    """Each is [tokens, width]."""
+
+    trunk: Tensor
+    attention: list[Tensor]  # the output of each layer that was run, where offsets are added
+    final: Tensor | None  # if every layer was run
+
+
+class TextBatch:
+    """A batch of texts, each opening with the start token."""
+
+    def __init__(self, texts: list[list[int]], device: torch.device) -> None:
+        self.lengths = [len(text) for text in texts]
+        self.positions = torch.cat([torch.arange(length) for length in self.lengths]).to(device)
+        self.starts = [0, *accumulate(self.lengths[:-1])]
+        self.tokens = torch.tensor([token for text in texts for token in text], device=device)
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        parts = (x.transpose(0, 1)[None].split(self.lengths, 2) for x in (query, key, value))
+        outputs = [
+            F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+            for q, k, v in zip(*parts, strict=True)
+        ]
+        return torch.cat(outputs, 2)[0].transpose(0, 1)
+
+    def means(self, states: Tensor) -> Tensor:
+        """[tokens, width] to [texts, width], leaving out the start token, which is an outlier."""
+        return torch.stack([part[1:].mean(0) for part in states.split(self.lengths)])
+
+
+def standardize(states: Tensor) -> Tensor:
+    """States as the probes on the trunk and the embeddings take them: each at the same scale."""
+    return F.layer_norm(states, states.shape[-1:])

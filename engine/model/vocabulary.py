@@ -1,0 +1,79 @@
+"""The tokenizer, and what the sampler needs to know about each token."""
+
+import re
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from engine.api.errors import InputError
+from engine.api.language import Language
+from engine.api.prose import NEVER
+from engine.model.checkpoint import Checkpoint
+
+_UNSHOWN = re.compile(r"[\x80-\x9f\u2028-\u202e\u2066-\u2069\ufffd]")
+_CLOSING = re.compile(r"[.。।][\"'”’»)]*")
+_SPACED_SCRIPTS = "\u0530"  # below this are Latin, Greek and Cyrillic, whose words stand apart
+
+
+class Vocabulary:
+    def __init__(self, checkpoint: Checkpoint, language: Language | None = None) -> None:
+        self._tokenizer = checkpoint.tokenizer()
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        self._tokenizer.encode_special_tokens = True  # "<|endoftext|>" in a prompt is just text
+        config = checkpoint.config | (checkpoint.config.get("text_config") or {})
+        self.start: int = _start_token(checkpoint.name, config)
+        # Some tokenizers drop the space that opens a text, so tokens are decoded behind this one.
+        self._anchor = self.encode("a")
+        size = config["vocab_size"]
+        decoded = self._tokenizer.decode_batch([[*self._anchor, token] for token in range(size)])
+        self._skip = len(self._tokenizer.decode(self._anchor))
+        self.pieces: list[str] = [text[self._skip :] for text in decoded]  # each token's text
+        self.comma = self.encode("a,")[-1]
+        # Guillemets are quotation marks in some languages, and on English pages are arrows.
+        stray = set("«»") - set("".join(language.everyday if language else []))
+        # The classes of token that `TokenRules` biases.
+        self.never = self._mask(
+            [not p or bool(NEVER.search(p)) or not stray.isdisjoint(p) for p in self.pieces]
+        )
+        self.line_breaks = self._mask(["\n" in piece for piece in self.pieces])
+        self.closing = self._mask([bool(_CLOSING.fullmatch(piece)) for piece in self.pieces])
+        self.wordless = self._mask([not any(map(str.isalnum, piece)) for piece in self.pieces])
+        self.word_tails = self._mask(
+            [p[:1] < _SPACED_SCRIPTS and p[:1].isalnum() for p in self.pieces]
+        )
+
+    def encode(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+
+    def encode_inside(self, text: str) -> list[int]:
+        """The tokens of `text` where it follows another word and a space."""
+        return self.encode(f"a {text}")[len(self._anchor) :]
+
+    def usual_case(self, word: str) -> str:
+        """A word in the letter case that the model knows it by: “Egypt”, “NASA”, “lava”."""
+        cased = (word.lower(), word.title(), word.upper())
+        return min(cased, key=lambda each: len(self.encode_inside(each)))
+
+    def encode_text(self, text: str, limit: int) -> list[int]:
+        """The start token, then the end of `text`: at most `limit` tokens in all."""
+        tokens = self.encode(text)
+        return [self.start, *tokens[max(0, len(tokens) - limit + 1) :]]
+
+    def decode(self, tokens: list[int]) -> str:
+        """Bytes that make no whole character are left out, and so are control characters."""
+        text: str = self._tokenizer.decode([*self._anchor, *tokens])
+        return _UNSHOWN.sub("", text[self._skip :])
+
+    @staticmethod
+    def _mask(flags: list[bool]) -> Tensor:
+        return torch.tensor(flags, dtype=torch.bool)
+
+
+def _start_token(name: str, config: dict[str, Any]) -> int:
+    for key in ("bos_token_id", "eos_token_id"):
+        token = config.get(key)
+        if isinstance(first := token[0] if isinstance(token, list) and token else token, int):
+            return first
+    raise InputError(f"STEERBOT_MODEL: {name} names no start or end token.")

@@ -1,0 +1,1 @@
+"""Requests in, events out: the scheduler, the engine loop and its process."""

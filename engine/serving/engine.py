@@ -1,0 +1,103 @@
+"""The engine: requests join and leave between steps, and each step returns their events."""
+
+import time
+from collections.abc import Iterable, Iterator
+
+import torch
+
+from engine.api.errors import InputError
+from engine.api.messages import AnyRequest, Define, Event, Explain, Failed, Write
+from engine.api.params import MAX_SAMPLES
+from engine.decoding.base import StepOutputs
+from engine.decoding.fast import FastDecoder, affordable_slots
+from engine.decoding.paper import PaperDecoder
+from engine.decoding.stock import StockDecoder
+from engine.generation.samples import AttributeFactories
+from engine.model.stock import StockNetwork
+from engine.serving.listing import Lister
+from engine.serving.scheduler import RequestState, Scheduler
+from engine.serving.tasks import DefineTask, ExplainTask, WriteTask
+from engine.steering.steering import Steering
+
+
+class Engine:
+    def __init__(self, steering: Steering, max_sequences: int | None = None) -> None:
+        model, self.steering = steering.model, steering
+        self.decoder: FastDecoder | StockDecoder
+        if isinstance(model.network, StockNetwork):
+            size = max_sequences or MAX_SAMPLES
+            self.decoder = StockDecoder(model.network, model.vocabulary, steering.tuning, size)
+        else:
+            size = max_sequences or affordable_slots(model.network)
+            self.decoder = FastDecoder(model, steering.tuning, size)
+        self.max_sequences, self._paper = size, PaperDecoder(model, MAX_SAMPLES)
+        self._scheduler = Scheduler(self.decoder, self._paper, size)
+        self._lister = Lister(model, size, guarded=steering.guarded)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._scheduler.requests)
+
+    def output_lengths(self) -> list[int]:
+        """How many tokens each sequence of the prepared requests has so far."""
+        prepared = [each for each in self._scheduler.requests.values() if not each.preparation]
+        return [len(sequence.output) for each in prepared for sequence in each.sequences]
+
+    def add_request(self, request: AnyRequest, custom: AttributeFactories = ()) -> None:
+        match request:
+            case Write():
+                self._scheduler.add(WriteTask(request, self.steering, self._lister, custom))
+            case Explain():
+                self._scheduler.add(ExplainTask(request, self.steering, self._lister))
+            case Define():
+                self._scheduler.add(DefineTask(request, self.steering, self._lister))
+
+    def abort(self, request_id: str) -> None:
+        self._scheduler.remove(request_id)
+
+    @torch.no_grad()
+    def step(self) -> list[Event]:
+        """Schedule, run, post-process."""
+        preparing = self._scheduler.schedule()
+        outputs = self.decoder.step() + self._paper.step()
+        failures = [failed for state in preparing if (failed := self._resume(state))]
+        return [*failures, *self._postprocess(outputs)]
+
+    @torch.no_grad()
+    def prefill_idle(self) -> bool:
+        """Prefill a little of the stories whose cache is kept. False if none needs it."""
+        return isinstance(self.decoder, FastDecoder) and self.decoder.prefill_idle()
+
+    def stream(self, requests: Iterable[AnyRequest]) -> Iterator[Event]:
+        """Serve these requests together, to their end."""
+        for request in requests:
+            self.add_request(request)
+        while self.busy:
+            yield from self.step()
+
+    def _resume(self, state: RequestState) -> Failed | None:
+        """Run a request's preparation up to its next pause."""
+        assert state.preparation is not None
+        state.started, request = True, state.task.request
+        try:
+            if request.params.samples > (most := self.max_sequences):
+                raise InputError(f"samples must be at most {most}, for lack of memory.")
+            state.sequences = state.preparation.send(None) or []
+        except StopIteration as end:
+            state.sequences, state.preparation = end.value, None
+        except InputError as error:
+            self.abort(request.id)
+            return Failed(request.id, str(error))
+        return None
+
+    def _postprocess(self, outputs: StepOutputs) -> Iterator[Event]:
+        for sequence, output in outputs:
+            sequence.advance(output)
+            if sequence.finished:
+                self._scheduler.release(sequence)
+        for request_id, state in list(self._scheduler.requests.items()):
+            if state.preparation is None:
+                yield from state.task.chunks()
+                if state.decoded:
+                    self._scheduler.remove(request_id)
+                    yield state.task.result(time.monotonic() - state.admitted_at)

@@ -1,0 +1,69 @@
+"""Forces a finished text through the model, steered and plain, to see what steering did to it."""
+
+import math
+from dataclasses import replace
+from itertools import pairwise
+
+from engine.api.errors import InputError
+from engine.api.messages import Explain, Explanation
+from engine.api.params import MAX_TOKENS
+from engine.generation.passage import Passage
+from engine.generation.prompt import build_prompt
+from engine.generation.samples import build_passages
+from engine.generation.sequence import StepOutput
+from engine.model.vocabulary import Vocabulary
+from engine.steering.attributes import Avoidance
+from engine.steering.plan import Plan
+from engine.steering.steering import Steering
+
+
+class Replay(Passage):
+    """Teacher forcing: takes its tokens from `script`, and notes how likely each one was."""
+
+    def __init__(self, vocabulary: Vocabulary, like: Passage, script: list[int]) -> None:
+        super().__init__(vocabulary, like.prompt, like.params, like.controllers)
+        self.script = script
+        self.logprobs: list[float] = []
+        self.scores: list[list[float]] = []  # each controller's, after each token
+
+    def sample(self, step: StepOutput) -> int:
+        token, probs = self.script[len(self.output)], dict(zip(*step[:2], strict=True))
+        # A token that was no candidate is at most as likely as the unlikeliest that was allowed.
+        least = min(probability for probability in step.probs if probability > 0)
+        self.logprobs.append(math.log(max(least, probs.get(token, 0))))
+        return token
+
+    def accept(self, token: int) -> None:
+        super().accept(token)
+        self.scores.append([max(0, 1 - each.attribute.shortfall()) for each in self.controllers])
+
+
+def replays(steering: Steering, plan: Plan, request: Explain) -> list[Replay]:
+    """The steered one and the plain one, on the very prompt that the text was written from."""
+    model, unguarded = steering.model, steering.variant(steering.tuning, guarded=False)
+    prompt = build_prompt(model, request.prompt, plan.params.max_tokens)._replace(story=None)
+    room = min(MAX_TOKENS, model.network.shape.context - len(prompt.tokens))
+    if not (script := model.vocabulary.encode(request.text)[:room]):
+        raise InputError("There is no text to explain.")
+    exact = replace(
+        plan.params, max_tokens=len(script), min_tokens=len(script), samples=1, bags=None
+    )
+    plans = [plan._replace(params=params) for params in (exact, replace(exact, method="plain"))]
+    return [
+        Replay(model.vocabulary, build_passages(unguarded, p, prompt)[0], script) for p in plans
+    ]
+
+
+def explanation(request_id: str, vocabulary: Vocabulary, *both: Replay) -> Explanation:
+    steered, plain = both
+    texts = [vocabulary.decode(steered.script[:end]) for end in range(len(steered.script) + 1)]
+    return Explanation(
+        request_id,
+        pieces=[after[len(before) :] for before, after in pairwise(texts)],
+        lifts=[a - b for a, b in zip(steered.logprobs, plain.logprobs, strict=True)],
+        scores={
+            each.name: [row[at] for row in steered.scores]
+            for at, each in enumerate(steered.controllers)
+            if each.name and not isinstance(each.attribute, Avoidance)
+        },
+    )

@@ -1,0 +1,141 @@
+"""Builds the bag for any subject, by having the model itself list the subject's words."""
+
+from collections import Counter
+from collections.abc import Generator
+from dataclasses import replace
+from itertools import chain, zip_longest
+from typing import NamedTuple, TypeVar
+
+import torch.nn.functional as F
+
+from engine.api import prose
+from engine.api.messages import Prompt
+from engine.api.params import SamplingParams
+from engine.api.topics import MAX_WORD_LENGTH, builtin_bags, lookalikes, normalize
+from engine.generation.passage import Passage
+from engine.generation.prompt import build_prompt
+from engine.generation.rules import TokenRules
+from engine.generation.sequence import Sequence, StepOutput
+from engine.model.model import Model
+from engine.steering.resumable import ResultCache
+
+T = TypeVar("T")
+# Resumable work that may also yield sequences, and is then resumed once they are decoded.
+Pausing = Generator[list[Sequence] | None, None, T]
+
+_TOKENS = 20  # of each list
+_MAX_WORDS = 2  # in one entry
+_EVERYDAY = 700  # tokens are numbered roughly by frequency, and those below this tell nothing
+_SLIP = 4.5  # nats by which a built-in name must be likelier for a near miss of it to be a typo
+_GIBBERISH = 12.0  # the surprise at a word's spelling above which it is no word,
+_AGREEMENT = 4  # unless this many words come up in several lists
+
+
+class _Surprise(NamedTuple):
+    """The model's surprise at a name, in nats."""
+
+    tokens: int
+    whole: float
+    spelling: float  # at the worst of its words, once that word has begun
+
+
+class Listing(Passage):
+    """Takes the likeliest token that keeps the text a list of new words between commas."""
+
+    def __init__(self, model: Model, frame: str, subject: str) -> None:
+        tokens, vocabulary = min(_TOKENS, model.network.shape.context // 2), model.vocabulary
+        prompt = build_prompt(model, Prompt(frame.format(subject)), tokens)
+        super().__init__(vocabulary, prompt, SamplingParams(method="plain", max_tokens=tokens), [])
+        self.entries: list[str] = []
+        self.entry: list[int] = []  # the one being written
+        # How entries have begun. The frame's own words, such as its example, are not to be copied.
+        self.used = {vocabulary.pieces[t].strip().lower() for t in vocabulary.encode(frame)}
+
+    def rules(self) -> TokenRules:
+        return replace(super().rules(), banned=[], penalized=[])
+
+    def sample(self, step: StepOutput) -> int:
+        token = step.tokens[0]
+        if not self.entry:
+            token = next(filter(self._opens, step.tokens), token)
+            self.used.add(self.vocabulary.pieces[token].strip().lower())
+        elif not self._goes_on(token):
+            self.entries.append(normalize(self.vocabulary.decode(self.entry)))
+            self.entry = []
+            return self.vocabulary.comma
+        self.entry.append(token)
+        return token
+
+    accept = Sequence.accept  # a list has no sentences to check
+
+    def _opens(self, token: int) -> bool:
+        start = self.vocabulary.pieces[token].strip().lower()
+        return _is_letters(start) and (start not in self.used or "\ufffd" in start)
+
+    def _goes_on(self, token: int) -> bool:
+        piece = self.vocabulary.pieces[token]
+        if not piece.startswith(" "):
+            return _is_letters(piece)
+        words = len(self.vocabulary.decode(self.entry).split())
+        return words < _MAX_WORDS and _is_letters(piece[1:]) and len(piece) > 4
+
+
+def _is_letters(piece: str) -> bool:
+    return piece.replace("\ufffd", "a").isalpha()  # a token may hold part of a letter
+
+
+class Lister:
+    def __init__(self, model: Model, max_sequences: int, *, guarded: bool) -> None:
+        self._model, self._at_once, self._guarded = model, max_sequences, guarded
+        self._known = ResultCache[list[str]](2000)
+
+    def words(self, subject: str) -> Pausing[list[str]]:
+        """The subject's words, the most central first. Empty if the model does not know it."""
+        return self._known.get(subject, self._build(subject))
+
+    def _build(self, subject: str) -> Pausing[list[str]]:
+        if self._guarded and not prose.is_decent(subject):
+            return []
+        names = [subject, *lookalikes(subject, builtin_bags())[:1]]
+        surprise, *built_in = self._surprises(names)
+        if built_in and surprise.whole - built_in[0].whole > _SLIP * (1 + (surprise.tokens == 1)):
+            return []
+        listings = [Listing(self._model, each, subject) for each in self._model.language.listings]
+        for start in range(0, len(listings), self._at_once):
+            yield list(listings[start : start + self._at_once])
+        lists = [list(filter(self._is_telling, dict.fromkeys(each.entries))) for each in listings]
+        votes = Counter(chain.from_iterable(lists))
+        agreed = {word for word, count in votes.items() if count > 1 and word not in subject}
+        if surprise.spelling > _GIBBERISH and len(agreed) < _AGREEMENT:
+            return []
+        # A list that shares nothing with the others has usually wandered off.
+        lists = [words for words in lists if agreed.intersection(words)] or lists
+        words = [word for row in zip_longest(*lists) for word in row if word]
+        return list(dict.fromkeys([subject, *sorted(words, key=lambda word: -votes[word])]))
+
+    def _is_telling(self, entry: str) -> bool:
+        """Not a word such as “which”, nor a phrase with one."""
+        words = map(self._model.vocabulary.encode_inside, entry.split())
+        everyday = any(len(tokens) == 1 and tokens[0] < _EVERYDAY for tokens in words)
+        scrap = (len(entry) < 3 and entry.isascii()) or entry in self._model.language.fillers
+        return not (everyday or scrap or len(entry) > MAX_WORD_LENGTH) and prose.is_decent(entry)
+
+    def _surprises(self, names: list[str]) -> list[_Surprise]:
+        model = self._model
+        lead = len(model.vocabulary.encode(model.language.about))
+        text_batch = model.text_batch([f"{model.language.about} {name}." for name in names])
+        chosen = (text_batch.positions >= lead) & (text_batch.positions.roll(-1) > 0)
+        following = text_batch.tokens.roll(-1)[chosen]
+        logits = model.network.logit_function(text_batch, chosen)(None)
+        losses = F.cross_entropy(logits, following, reduction="none")
+        sizes, found = [max(0, length - lead - 1) for length in text_batch.lengths], []
+        for tokens, nats in zip(following.split(sizes), losses.split(sizes), strict=True):
+            words = [0.0]
+            for token, loss in zip(tokens.tolist(), nats.tolist(), strict=True):
+                piece = model.vocabulary.pieces[token]
+                if piece.startswith(" "):
+                    words.append(0.0)
+                elif not piece.isdigit():
+                    words[-1] += loss
+            found.append(_Surprise(len(tokens) - 1, float(nats.sum()), max(words)))
+        return found

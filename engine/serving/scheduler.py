@@ -1,0 +1,78 @@
+"""Decides which requests get the next step. It touches no tensor, and runs no forward pass."""
+
+import time
+from dataclasses import dataclass, field
+
+from engine.decoding.base import Decoder
+from engine.generation.sequence import Sequence, Status
+from engine.serving.tasks import Preparation, Task
+
+
+@dataclass
+class RequestState:
+    task: Task
+    preparation: Preparation | None  # until it has ended
+    started: bool = False  # whether the preparation has begun
+    # Those to decode now: a new subject's listings while it prepares, and then its own.
+    sequences: list[Sequence] = field(default_factory=list)
+    admitted_at: float = 0.0
+
+    @property
+    def decoded(self) -> bool:
+        return all(sequence.finished for sequence in self.sequences)
+
+
+class Scheduler:
+    """First come, first served, with continuous batching."""
+
+    def __init__(self, fast: Decoder, paper: Decoder, max_sequences: int) -> None:
+        self._fast, self._paper, self._max_sequences = fast, paper, max_sequences
+        self.requests: dict[str, RequestState] = {}
+
+    def add(self, task: Task) -> None:
+        self.remove(task.request.id)
+        self.requests[task.request.id] = RequestState(task, task.prepare())
+
+    def remove(self, request_id: str) -> None:
+        if state := self.requests.pop(request_id, None):
+            for sequence in state.sequences:
+                self.release(sequence)
+
+    def release(self, sequence: Sequence) -> None:
+        self._decoder(sequence.params.method).release(sequence)
+
+    def schedule(self) -> list[RequestState]:
+        """Admit the waiting sequences that have room, and return the preparations to resume.
+
+        A new request's preparation ends at once if all that it needs is cached. Of those that
+        have paused for slow work, only the oldest goes on, so a step gains one such slice at most.
+        """
+        full: set[Decoder] = set()
+        resumed, slow_work_taken = [], False
+        for index, state in enumerate(self.requests.values()):
+            request = state.task.request
+            if request.isolated and index > 0:
+                break
+            if not state.decoded:
+                self._admit(state, full)
+            elif state.started:
+                resumed += [] if slow_work_taken else [state]
+            elif self._decoder(request.params.method) not in full:
+                resumed.append(state)
+            slow_work_taken |= state.started and state.preparation is not None
+            if request.isolated:
+                break
+        return resumed[: self._max_sequences]
+
+    def _admit(self, state: RequestState, full: set[Decoder]) -> None:
+        decoder = self._decoder(state.sequences[0].params.method)
+        if state.sequences[0].status is not Status.WAITING or decoder in full:
+            return
+        if not decoder.admit(state.sequences):
+            return full.add(decoder)  # so that no later request overtakes this one
+        state.admitted_at = time.monotonic()
+        for sequence in state.sequences:
+            sequence.status = Status.RUNNING
+
+    def _decoder(self, method: str) -> Decoder:
+        return self._paper if method == "paper" else self._fast

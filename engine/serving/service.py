@@ -1,0 +1,67 @@
+"""What the engine process does: loads the model, then serves messages and watches for new heads."""
+
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+
+from engine.api.catalog import GUARD_HEAD, head_files
+from engine.api.errors import InputError
+from engine.api.messages import Abort, Define, Explain, Heartbeat, Message, Ready, Write
+from engine.model.model import Model
+from engine.serving.engine import Engine
+from engine.steering.heads import find_heads
+from engine.steering.steering import Steering
+from engine.steering.tuning import Tuning
+from engine.training.first_start import load_or_fit_heads
+
+_REST_SECONDS = 10  # with no request, after which the work that all topics share is done ahead
+_LOOK_SECONDS = 0.5  # between looks for heads that have been trained, replaced or removed
+
+
+def serve(
+    arguments: Namespace, inbox: SimpleQueue[Message], send: Callable[[Message], None]
+) -> None:
+    model = Model.load(arguments.model, arguments.device, code=arguments.language)
+    fingerprint, folders = model.checkpoint.fingerprint, arguments.heads
+    heads = load_or_fit_heads(model, folders)
+    files, looked = head_files(fingerprint, folders), time.monotonic()
+    steering = Steering(model, heads, Tuning(), guarded=not arguments.unguarded)
+    engine, device = Engine(steering), str(model.network.device)
+
+    def announce() -> None:
+        offered = list(steering.sentiments)
+        send(Ready(arguments.model, fingerprint, model.path, device, offered, engine.max_sequences))
+
+    announce()
+    worked = time.monotonic()
+    while True:
+        rested = time.monotonic() > worked + _REST_SECONDS
+        while not engine.busy and inbox.empty():
+            if not (engine.prefill_idle() or (rested and steering.offsets.prepare())):
+                break
+        with suppress(Empty):
+            while True:
+                match inbox.get(not engine.busy, _LOOK_SECONDS):
+                    case Write() | Explain() | Define() as request:
+                        engine.add_request(request)
+                    case Abort(id=request_id):
+                        engine.abort(request_id)
+        if time.monotonic() > looked + _LOOK_SECONDS:
+            before, files, looked = files, head_files(fingerprint, folders), time.monotonic()
+            if files != before:
+                try:
+                    heads = find_heads(fingerprint, folders)
+                    if steering.guard:  # deleting its file must not switch the guard off
+                        heads.setdefault(GUARD_HEAD, steering.guard.head)
+                    steering.use(heads)
+                    announce()
+                except InputError as error:
+                    print(f"{error} The heads stay as they were.", file=sys.stderr)
+        if engine.busy:
+            for event in engine.step():
+                send(event)
+            send(Heartbeat())
+            worked = time.monotonic()

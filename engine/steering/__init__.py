@@ -1,0 +1,1 @@
+"""Attribute models, and the feedback that says how hard each one steers."""

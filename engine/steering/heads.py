@@ -1,0 +1,116 @@
+"""Trained heads: their file format, and finding the ones fitted to a model."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from engine.api.catalog import SHIPPED, head_files, write_atomically
+from engine.api.errors import InputError
+from engine.model.text_batch import standardize
+
+FORMAT = "1"
+_LOOK_AHEAD = 0.4  # how far a typical token moves the log-odds of a class
+PROBES = ("final", "trunk", "token")
+
+
+@dataclass
+class Probe:
+    weight: Tensor  # [classes, width]
+    bias: Tensor  # [classes]
+
+    def __call__(self, features: Tensor) -> Tensor:
+        return F.linear(features, self.weight.to(features.device), self.bias.to(features.device))
+
+
+@dataclass
+class Head:
+    """Linear discriminators for one set of classes, each on a mean over a text's tokens."""
+
+    name: str
+    classes: list[str]
+    model: str
+    fingerprint: str
+    final: Probe  # on final hidden states: the paper's discriminator
+    trunk: Probe  # on the trunk's states, which steering never touches
+    token: Probe  # on input embeddings
+    offsets: Tensor  # [classes, layers, width], calibrated
+
+    def save(self, folder: Path) -> Path:
+        tensors = {"offsets": self.offsets}
+        for name in PROBES:
+            tensors |= {
+                f"{name}.{part}": value for part, value in vars(getattr(self, name)).items()
+            }
+        metadata = {
+            "format": FORMAT,
+            "name": self.name,
+            "classes": json.dumps(self.classes),
+            "model": self.model,
+            "fingerprint": self.fingerprint,
+        }
+        content = save({key: value.cpu().contiguous() for key, value in tensors.items()}, metadata)
+        return write_atomically(folder / f"{self.name}-{self.fingerprint}.safetensors", content)
+
+
+@dataclass
+class Label:
+    """One class of a head, as something to steer a model with these input embeddings towards."""
+
+    name: str
+    head: Head
+    embeddings: Tensor
+
+    @property
+    def index(self) -> int:
+        return self.head.classes.index(self.name)
+
+    @cached_property
+    def offset(self) -> Tensor:
+        return self.head.offsets[self.index].to(self.embeddings.device)
+
+    @cached_property
+    def token_scores(self) -> Tensor:
+        """[vocabulary]: how far each token alone speaks for this class, against the others."""
+        parts = self.embeddings.split(1024)
+        logits = torch.cat([self.head.token(standardize(part.float())) for part in parts])
+        scores = logits[:, self.index] - logits.mean(1)
+        return ((scores - scores.mean()) / scores.std() * _LOOK_AHEAD).cpu()
+
+
+def load_head(path: Path) -> Head:
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            if metadata["format"] != FORMAT:
+                raise InputError(f"{path} has format {metadata['format']}: upgrade steerbot.")
+
+            def read(name: str) -> Tensor:
+                return torch.as_tensor(file.get_tensor(name)).clone()
+
+            final, trunk, token = (Probe(read(f"{p}.weight"), read(f"{p}.bias")) for p in PROBES)
+            return Head(
+                metadata["name"], json.loads(metadata["classes"]), metadata["model"],
+                metadata["fingerprint"], final, trunk, token, read("offsets"),
+            )  # fmt: skip
+    except (SafetensorError, KeyError, OSError) as error:
+        raise InputError(f"{path} is not a whole head ({error}): train it again.") from error
+
+
+def find_heads(fingerprint: str, folders: Sequence[Path]) -> dict[str, Head]:
+    """The heads fitted to this very model, by name. A later one replaces an earlier one."""
+    heads: dict[str, Head] = {}
+    for path in head_files(fingerprint, [SHIPPED, *folders]):
+        head = load_head(path)
+        if head.fingerprint != fingerprint:
+            raise InputError(f"{path} was fitted to {head.model}, not this model: remove it.")
+        heads.pop(head.name, None)
+        heads[head.name] = head
+    return heads

@@ -1,0 +1,109 @@
+"""Standing offsets: the part of the perturbation that is worked out once for an attribute."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from engine.model.model import Model
+from engine.model.text_batch import LogitFunction
+from engine.steering.resumable import Resumable
+
+REFERENCE_KL = 0.1  # from the plain model, per token, at a gain of 1
+_KEYWORDS = 8
+_MIN_KEYWORDS = 4
+_AT_ONCE = 2  # lists in one forward pass, between two pauses
+
+
+def _keyword_lists(words: Sequence[str], title: str | None, count: int) -> list[list[str]]:
+    """Deals the words out into `count` lists. A subject's title says the most, and heads each."""
+    deck, lists = ([title] * count if title else []) + list(words), []
+    for start in range(count):
+        hand, at = deck[start::count][:_KEYWORDS], start % len(deck)
+        # A small bag's lists overlap, since one word alone says little.
+        topped_up = list(dict.fromkeys([*hand, *deck[at:], *deck[:at]]))
+        lists.append(topped_up[: max(len(hand), _MIN_KEYWORDS)])
+    return lists
+
+
+class Offsets:
+    def __init__(self, model: Model) -> None:
+        self._model, self._shape = model, model.network.shape
+        self._openings = model.language.openings
+        others = [words[:_KEYWORDS] for words in model.language.others]
+        self._unread = self._in_frames(others[: len(others) - len(others) % len(self._openings)])
+        self._others: list[Tensor] = []  # a mean for each batch of them that has been read
+
+    def prepare(self) -> bool:
+        """Do a slice of the work that all topics share. False if none is left."""
+        if self._unread:
+            self._others.append(self._after_keywords(self._unread[:_AT_ONCE]))
+            del self._unread[:_AT_ONCE]
+        elif "_everyday" not in vars(self):
+            _ = self._everyday
+        else:
+            return False
+        return True
+
+    def for_words(self, words: Sequence[str], title: str | None) -> Resumable[Tensor]:
+        """[layers, width]: what these keywords add to attention after them, as against others."""
+        while self.prepare():
+            yield
+        count = len(self._openings)
+        framed = self._in_frames(_keyword_lists(words, title, count))
+        means = []
+        for start in range(0, count, _AT_ONCE):
+            means.append(self._after_keywords(framed[start : start + _AT_ONCE]))
+            yield
+        offset = torch.stack(means).mean(0) - torch.stack(self._others).mean(0)
+        return (yield from self.calibrated(offset))
+
+    def calibrated(self, offset: Tensor) -> Resumable[Tensor]:
+        """The offset, scaled to move the model by `REFERENCE_KL` on everyday text."""
+        offset = offset.clone()
+        offset[: self._shape.trunk] = 0
+        offset[self._shape.top :] = 0
+        for _ in range(4):
+            divergence = self.divergence(offset)
+            if divergence < 1e-9:
+                break
+            scale = (REFERENCE_KL / divergence) ** 0.45  # KL grows a little faster than the square
+            offset *= scale
+            if 0.5 < scale < 2:  # near enough for that rule to hold
+                break
+            yield
+        return offset
+
+    def divergence(self, offset: Tensor) -> float:
+        predict, steered, plain = self._everyday
+        after = predict(offset[:, None] * steered[:, None]).log_softmax(1)
+        return float(F.kl_div(plain, after, reduction="batchmean", log_target=True))
+
+    def _in_frames(self, lists: Sequence[Sequence[str]]) -> list[tuple[str, str]]:
+        """Each list under its heading, and the opening that is to follow it."""
+        heading, openings = self._model.language.keywords, self._openings
+        return [
+            (f"{heading}: {', '.join(words)}.\n\n", openings[index % len(openings)])
+            for index, words in enumerate(lists)
+        ]
+
+    def _after_keywords(self, framed: list[tuple[str, str]]) -> Tensor:
+        text_batch = self._model.text_batch([keywords + opening for keywords, opening in framed])
+        sizes = [len(self._model.vocabulary.encode(opening)) - 1 for _, opening in framed]
+        spans = zip(accumulate(text_batch.lengths), sizes, text_batch.lengths, strict=True)
+        within = [at for end, size, most in spans for at in range(end - min(size, most - 1), end)]
+        states = self._model.network.hidden_states(
+            text_batch, max(self._shape.top, self._shape.trunk)
+        )
+        means = torch.stack([attended[within].mean(0) for attended in states.attention])
+        return F.pad(means, (0, 0, 0, self._shape.layers - len(means)))
+
+    @cached_property
+    def _everyday(self) -> tuple[LogitFunction, Tensor, Tensor]:
+        text_batch = self._model.text_batch(self._model.language.everyday)
+        steered = text_batch.positions > 1  # as in use, where the prompt is read plain
+        predict = self._model.network.logit_function(text_batch, steered)
+        return predict, steered, predict(None).log_softmax(1)

@@ -1,0 +1,106 @@
+"""Resolves a request's topic and sentiment into bags, heads and offsets, and caches those."""
+
+from copy import copy
+
+from torch import Tensor
+
+from engine.api.catalog import GUARD_HEAD
+from engine.api.errors import InputError
+from engine.api.params import SamplingParams
+from engine.api.topics import builtin_bags, parse_choice
+from engine.model.model import Model
+from engine.model.stock import StockNetwork
+from engine.steering.guard import Guard
+from engine.steering.heads import Head, Label
+from engine.steering.offsets import Offsets
+from engine.steering.plan import Plan, Topic, WordList, split_shared_words
+from engine.steering.resumable import ResultCache, Resumable
+from engine.steering.tokenized_bag import TokenizedBag
+from engine.steering.tuning import Tuning
+
+_MIN_THEMED_WORDS = 9  # beside its title, for a person's bag to count as one subject's list
+_CACHED_BAGS = 128
+_WORDS_AT_ONCE = 100  # that are tokenized between two pauses
+
+
+class Steering:
+    def __init__(
+        self, model: Model, heads: dict[str, Head], tuning: Tuning, *, guarded: bool
+    ) -> None:
+        self.model, self.tuning, self.guarded = model, tuning, guarded
+        self.offsets, self._offsets = Offsets(model), ResultCache[Tensor](_CACHED_BAGS)
+        self._bags = ResultCache[TokenizedBag](_CACHED_BAGS)
+        self._word_lists = ResultCache[WordList](_CACHED_BAGS)
+        self.use(heads)
+
+    def use(self, heads: dict[str, Head]) -> None:
+        """Where two heads have a class of one name, the later one serves it."""
+        toxicity = heads.get(GUARD_HEAD)
+        self.guard = Guard(self.model, toxicity) if toxicity else None
+        self.sentiments = {
+            name: Label(name, head, self.model.network.embeddings)
+            for head in heads.values()
+            if head is not toxicity
+            for name in head.classes
+        }
+
+    def variant(self, tuning: Tuning, *, guarded: bool) -> "Steering":
+        """The same with other tuning or no guard. The two share their caches."""
+        other = copy(self)
+        other.tuning, other.guarded = tuning, guarded
+        return other
+
+    def plan(self, params: SamplingParams, listed: dict[str, list[str]]) -> Resumable[Plan]:
+        """`listed` has the words of any subject that is neither built in nor in `params.bags`."""
+        network = self.model.network
+        if params.max_tokens > (room := network.shape.context - 2):
+            raise InputError(f"max_tokens must be at most {room} with this model.")
+        if params.method == "paper" and isinstance(network, StockNetwork) and not network.has_past:
+            raise InputError("The method paper needs a model that caches keys and values.")
+        sentiment = self.sentiments.get(
+            parse_choice("sentiment", params.sentiment, list(self.sentiments)) or ""
+        )
+
+        own, wanted, avoided = (params.bags or {}) | listed, {}, []
+        for name, avoid in params.topic_parts:
+            if name in own:
+                work = self._word_list(name, own[name])
+                words = yield from self._word_lists.get((name, *own[name]), work)
+            else:
+                words = WordList(builtin_bags()[name])
+            if avoid:
+                avoided.append(words)
+            else:
+                wanted[name] = words
+        wanted, merged = split_shared_words(wanted, avoided)
+
+        topics = []
+        for name, words in wanted.items():
+            themed = name not in own or bool(words.title and len(words.words) >= _MIN_THEMED_WORDS)
+            topics.append((yield from self._topic(name, words, themed, params)))
+        against = (yield from self._topic("-", merged, True, params)) if merged.words else None
+        return Plan(params, topics, against, sentiment)
+
+    def _word_list(self, name: str, own: list[str]) -> Resumable[WordList]:
+        words, usual_case = [], self.model.vocabulary.usual_case
+        for count, word in enumerate((word for word in own if word != name), 1):
+            words.append(usual_case(word))
+            if count % _WORDS_AT_ONCE == 0:
+                yield
+        return WordList(tuple(words), usual_case(name) if name in own else None)
+
+    def _topic(
+        self, name: str, words: WordList, themed: bool, params: SamplingParams
+    ) -> Resumable[Topic]:
+        bag, offset = (yield from self._bags.get(words, self._tokenize(words))), None
+        if params.method == "fast" and params.strength:
+            offset = yield from self._offsets.get(words, self.offsets.for_words(*words))
+        return Topic(name, bag, offset, themed)
+
+    def _tokenize(self, words: WordList) -> Resumable[TokenizedBag]:
+        bag = TokenizedBag([words.title] if words.title else [], self.model.vocabulary)
+        for start in range(0, len(words.words), _WORDS_AT_ONCE):
+            if start:
+                yield
+            bag.extend(words.words[start : start + _WORDS_AT_ONCE])
+        return bag

@@ -1,0 +1,1 @@
+"""Reading labelled texts, and fitting heads to them."""

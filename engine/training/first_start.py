@@ -1,0 +1,33 @@
+"""Fits sentiment and the guard to a model that has neither, from the texts that ship."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tqdm import tqdm
+
+from engine.api.catalog import GUARD_HEAD
+from engine.model.model import Model
+from engine.steering.heads import Head, find_heads
+from engine.training.labelled import Texts, read_labelled
+from engine.training.trainer import train
+
+_FILES = {"sentiment": ["moods.csv"], GUARD_HEAD: ["civil.csv", "insults.csv"]}
+
+
+def shipped_texts(model: Model, head: str) -> Texts:
+    return read_labelled([model.language.folder / name for name in _FILES[head]])
+
+
+def load_or_fit_heads(model: Model, folders: Sequence[Path]) -> dict[str, Head]:
+    """All of the model's heads. Any that had to be fitted are saved in the first folder."""
+    found = find_heads(model.checkpoint.fingerprint, folders)
+    # A new head would take the class from an operator's own.
+    has_moods = any("positive" in head.classes for head in found.values())
+    for name in _FILES:
+        if name not in found and not (name == "sentiment" and has_moods):
+            texts = shipped_texts(model, name)
+            total = sum(len(part) for parts in texts.values() for part in parts)
+            with tqdm(total=total, desc=f"First start: fitting {name}", unit=" texts") as bar:
+                found[name] = train(model, name, texts, bar.update)[0]
+            found[name].save(folders[0])
+    return found

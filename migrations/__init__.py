@@ -1,1 +1,0 @@
-"""Alembic migrations. The bot applies them when it starts."""

@@ -1,0 +1,125 @@
+import random
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from engine.api import prose
+from engine.api.messages import Prompt
+from engine.api.topics import builtin_bags
+from engine.decoding.sampling import LogitBias
+from engine.generation.prompt import build_prompt
+from engine.generation.sequence import StepOutput
+from engine.steering.tokenized_bag import TokenizedBag
+from tests.engine.conftest import passage_for, passages_for, request_for
+
+
+def dictate(model, text, is_safe=None, prompt="Then", **fields):
+    passage = passage_for(model, prompt, is_safe, **fields)
+    for token in model.vocabulary.encode(text):
+        if not passage.finished:
+            passage.accept(token)
+    return passage
+
+
+@pytest.mark.parametrize(
+    ("text", "tokens", "expected"),
+    [
+        (" we met Mr. Lee at 3.5 km. He ran off to the", 14, " we met Mr. Lee at 3.5 km."),
+        (' she said "Go home now. It is late and dark and', 12, ' she said "Go home now."'),
+        (' "Stop!" he said. And so on and on', 8, ' "Stop!" he said.'),
+        (" it went on and on, without end", 6, " it went on and on…"),
+    ],
+)
+def test_a_reply_ends_where_a_sentence_does(model, text, tokens, expected):
+    passage = dictate(model, text, max_tokens=tokens)
+    assert (passage.finished, passage.text) == (True, expected)
+
+
+def test_a_sentence_unfit_to_show_is_taken_back(model):
+    text = " he left. You toad. X Read more here. X All was well. The"
+    passage = dictate(model, text, lambda sentence, _: "toad" not in sentence)
+    assert passage.text == " he left. All was well."
+    assert model.vocabulary.decode(passage.output) == passage.text + " The"
+
+
+@pytest.mark.parametrize("joint", ["—", "†\u200d", " - ", "/"])
+def test_words_joined_by_signs_cannot_loop(model, joint):
+    passage = dictate(model, f" one{joint}two{joint}red{joint}old one{joint}two{joint}".rstrip())
+    assert {"red"} == {model.vocabulary.pieces[t].strip() for t in passage.rules().banned} - {
+        "-",
+        joint,
+    }
+
+
+def test_a_rewind_restores_all_the_steering_state(steering):
+    request = request_for("", "Nina sat down.", "space, -war", "positive")
+    tokens = steering.model.vocabulary.encode(" The rocket and the moon and Nina and a rocket")
+    states = torch.randn(len(tokens), 768, generator=torch.Generator().manual_seed(0))
+
+    def after(count):
+        (passage,) = passages_for(steering, request)
+        for token, state in zip(tokens[:count], states, strict=False):
+            passage.advance(StepOutput([token], [1.0], state))
+        return passage
+
+    def seen(passage):
+        attributes = [each.attribute for each in passage.controllers]
+        return (
+            (passage.tokens, passage.num_cached, passage.rules(), passage.signals(steering.tuning)),
+            [(a.level(), a.scores().tolist(), a.barred()) for a in attributes],
+        )
+
+    request = replace(request, params=replace(request.params, bags={"war": ["war", "tank"]}))
+    for length in range(1, len(tokens)):
+        rewound = after(len(tokens))
+        assert seen(rewound) != seen(after(length))
+        rewound.rewind(length)
+        assert seen(rewound) == seen(after(length))
+
+
+def test_a_long_prompt_keeps_its_end(model):
+    tokens = build_prompt(model, Prompt("first " + "middle " * 5000 + "last"), 24).tokens
+    assert len(tokens) == 1000
+    assert tokens[0] == model.vocabulary.start
+    assert model.vocabulary.decode(tokens[-2:]) == " middle last"
+
+
+def test_special_tokens_in_a_prompt_stay_text(model):
+    assert model.vocabulary.start not in model.vocabulary.encode("a <|endoftext|> b")
+
+
+@given(st.integers(0, 10**6), st.integers(1, 40))
+def test_any_tokens_give_text_that_only_grows_and_is_whole(model, seed, limit):
+    vocabulary, generator = model.vocabulary, random.Random(seed)
+    logit_bias = LogitBias(vocabulary, torch.device("cpu"))
+    pool = vocabulary.encode('ha ha. "Yes!" 🐈 猫 я,\n the end? no')
+    passage = passage_for(model, "Well", max_tokens=limit)
+    while not passage.finished:
+        shown, bias = passage.text, logit_bias(torch.tensor([passage.rules().pack()]))[0]
+        passage.accept(generator.choice([token for token in pool if bias[token] > -100]))
+        assert passage.text.startswith(shown)
+    assert prose.words(passage.text) and "\ufffd" not in passage.text
+    assert len(passage.output) <= limit
+
+
+def test_bag_words_of_several_tokens_count(model):
+    bag = TokenizedBag(["spaceship captain", "moon"], model.vocabulary)
+    tokens = model.vocabulary.encode(" spaceship captain")
+    assert len(tokens) > 1
+    assert bag.weights([])[tokens[0]] > 0
+    assert (
+        bag.weights([])[tokens[-1]],
+        bag.weights(bag.continuations(tokens[:-1]))[tokens[-1]],
+    ) == (0, 1)
+    assert (bag.word_at_end(tokens[:-1]), bag.word_at_end(tokens)) == (None, "spaceship captain")
+
+
+def test_no_word_of_any_bag_is_dropped(model):
+    assert len(builtin_bags()) >= 20
+    for words in builtin_bags().values():
+        assert set(TokenizedBag(words, model.vocabulary).spellings.values()) >= set(words) - {
+            word + "s" for word in words
+        }

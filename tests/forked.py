@@ -1,0 +1,39 @@
+"""Runs `steerbot` in a process forked from one that has imported the bot, which saves seconds.
+
+The process has the test's clock, and perhaps the scripted engine. All else is as a user runs it.
+"""
+
+import ctypes
+import os
+import secrets
+import signal
+import sys
+from random import Random
+
+import bot.app.serving
+import bot.engine_client.worker  # noqa: F401
+from bot.cli.main import main
+from bot.engine_client import local
+from bot.locale import languages
+from tests.clock import Clock
+from tests.scripted_engine import SCRIPTED_ENGINE
+
+
+def run(arguments, environment, folder, log, clock, script):
+    os.setsid()
+    ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # die with the tests
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    with log.open("a") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    Clock(clock).install()
+    secrets.randbits = Random(log.name).getrandbits  # the seeds of the texts
+    if script:
+        local.ENGINE_COMMAND[:] = [*SCRIPTED_ENGINE, str(script)]
+    sys.argv = ["steerbot", *arguments]
+    main()
+
+
+languages.identifier()

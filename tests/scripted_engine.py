@@ -1,0 +1,87 @@
+"""Stands in for the engine process where the text does not matter. It speaks the real messages.
+
+It notes each request in `requests.jsonl`, in the folder that is its first argument. While that has
+a file called `loading`, it does not get ready. While it has one called `hold`, each text stops
+after its first sentence. A subject with no vowel is one that it does not know.
+"""
+
+import os
+import random
+import re
+import sys
+import threading
+import time
+from pathlib import Path
+from queue import SimpleQueue
+
+from engine.api import messages as m
+from engine.api.catalog import MOODS
+from engine.api.topics import new_subjects
+
+SCRIPTED_ENGINE = [sys.executable, "-P", __file__]
+WORDS = "ant bell cloud door elm fig gate hill inn jar kite lamp mill nest oar pond".split()  # noqa: SIM905
+
+
+def sentences(params):
+    generator = random.Random(params.seed)
+    for _ in range(max(2, params.max_tokens // 10)):
+        yield f" {' '.join(generator.sample(WORDS, 6)).capitalize()}."
+
+
+def events(request, folder):
+    """None stands for a step with nothing to show."""
+    params = request.params
+    subjects = new_subjects(params.topic_parts, params.bags or ())
+    bags = {name: [name, *WORDS] if re.search("[aeiou]", name) else [] for name in subjects}
+    if isinstance(request, m.Define):
+        yield m.Definition(request.id, bags)
+    elif not all(bags.values()):
+        yield m.Failed(request.id, "There is no such topic.")
+    elif isinstance(request, m.Explain):
+        pieces = re.findall(r"\s*\S+", request.text)
+        yield m.Explanation(request.id, pieces, [3.0] * len(pieces), {"a": [0.5] * len(pieces)})
+    else:
+        text = ""
+        for sentence in sentences(params):
+            yield m.Chunk(request.id, len(text), sentence)
+            text += sentence
+            while (folder / "hold").exists():
+                yield None
+        yield m.Done(request.id, text, len(text.split()), 0.1)
+
+
+def main(folder):
+    inbox, running = SimpleQueue(), {}
+
+    def listen():
+        for line in sys.stdin.buffer:
+            inbox.put(line)
+        os._exit(0)
+
+    def send(message):
+        sys.stdout.buffer.write(m.encode(message))
+        sys.stdout.flush()
+
+    threading.Thread(target=listen, daemon=True).start()
+    while (folder / "loading").exists():
+        time.sleep(0.01)
+    send(m.Ready("scripted", "0" * 16, "fast", "cpu", list(MOODS), 16))
+    while True:
+        while not running or not inbox.empty():
+            message = m.decode(line := inbox.get())
+            running.pop(message.id, None)
+            if not isinstance(message, m.Abort):
+                running[message.id] = events(message, folder)
+                with (folder / "requests.jsonl").open("ab") as log:
+                    log.write(line)
+        for key, steps in list(running.items()):
+            if event := next(steps):
+                send(event)
+            if isinstance(event, m.Result):
+                del running[key]
+        send(m.Heartbeat())
+        time.sleep(0.02 if (folder / "hold").exists() else 0.002)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
