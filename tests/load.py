@@ -5,6 +5,7 @@ The tests run a short form of it. Every request carries its own number and its c
 
 import argparse
 import asyncio
+import json
 import random
 import re
 import signal
@@ -23,12 +24,15 @@ from sqlalchemy import select
 from bot.core.settings import Settings
 from bot.storage.database import open_database
 from bot.storage.tables import Turn
-from tests import servers
+from tests import abuses, servers
 from tests.clock import Clock
 from tests.conftest import SMALL_MODEL, STEERBOT
 from tests.processes import Processes
+from tests.telegram_server.odd_updates import CHATS, odd_update
 from tests.telegram_server.people import Telegram, is_final
-from tests.telegram_server.server import until
+from tests.telegram_server.server import TOKEN, until
+
+FORGOTTEN = 800_000
 
 
 @dataclass
@@ -39,6 +43,7 @@ class Shape:
     failure_rate: float = 0.05
     per_second: float = 10
     seed: int = 0
+    abuses: bool = True
 
 
 @dataclass
@@ -47,6 +52,8 @@ class Outcome:
     doubled_turns: int = 0
     misdelivered: int = 0
     apologies: int = 0
+    odd_updates: int = 0
+    leaks: int = 0  # of the token or a text into the output, and of what is forgotten into a file
     repeated_messages: int = 0
     kills: Counter = field(default_factory=Counter)
     share_of_429: float = 0
@@ -63,9 +70,22 @@ async def run(shape, processes, broker):
     """Every fourth chat is a group that writes a story. The others are private."""
     telegram, generator, outcome = processes.telegram, random.Random(shape.seed), Outcome()
     workers = [await processes.worker() for _ in range(2 if broker else 0)]
+    # All but the strangers among the abuses are let in.
+    welcome = [*range(-shape.chats, shape.chats + 1), *CHATS, FORGOTTEN]
+    processes.settings["allow"] = ",".join([*map(str, welcome), abuses.ALLOWED])
     bot = await processes.bot()
     chats = [-number if number % 4 == 0 else number for number in range(1, shape.chats + 1)]
     asked, openings = {}, {}
+    floods = [
+        await abuse(await abuses.Scene(telegram, n).begin())
+        for n, abuse in enumerate(abuses.ABUSES)
+        if shape.abuses
+    ]
+    floods = dict(zip(generator.sample(range(shape.requests), len(floods)), floods, strict=True))
+    for line in ("/bag hushhush tea, cake", "A hushhush diary", "/story A hushhush tale"):
+        await telegram.ask(FORGOTTEN, line)
+    for line in ("/story A public tale", "/fix"):
+        await telegram.ask(FORGOTTEN, line, -FORGOTTEN)
     telegram.failure_rate = shape.failure_rate
 
     async def kill():
@@ -106,6 +126,11 @@ async def run(shape, processes, broker):
                 generator.randrange(20_000, 20_300), text, chat, reply_to_message=openings[chat]
             )
         asked[number] = (chat, message)
+        if telegram.specification and number % 4 == 0:
+            telegram.deliver(*odd_update(telegram.specification, generator))
+            outcome.odd_updates += 1
+        if number in floods:
+            floods[number]()
         if number in kills:
             await kill()
         if not shape.kills and number % (shape.requests // 10) == shape.requests // 10 - 1:
@@ -113,24 +138,38 @@ async def run(shape, processes, broker):
         await asyncio.sleep(generator.expovariate(shape.per_second))
 
     def answers(chat, message):
-        return [each["text"] for each in telegram.answers(chat, message) if is_final(each)]
+        texts = [each["text"] for each in telegram.answers(chat, message) if is_final(each)]
+        return [text for text in texts if text.startswith("This is request")]
 
     with suppress(TimeoutError):
         for place in asked.values():
-            await until(lambda place=place: answers(*place), 180)
+            await until(lambda place=place: answers(*place), 300)
+    telegram.send(FORGOTTEN, "/forget confirm")
+    await until(
+        lambda: any("forgotten" in m["text"] for m in telegram.messages[FORGOTTEN].values())
+    )
+    files = [path.read_bytes() for path in processes.data_dir.rglob("*") if path.is_file()]
+    output = "".join(each.output for each in processes.started)
+    outcome.leaks = sum(b"hushhush" in content for content in files)
+    outcome.leaks += sum(
+        map(output.count, (TOKEN.partition(":")[2], "hushhush", "This is request"))
+    )
     settings = Settings(
         data_dir=processes.data_dir, database_url=processes.settings.get("database_url")
     )
     async with open_database(settings.database) as database, database() as session:
-        turns = Counter(int(line.split()[3]) for line in await session.scalars(select(Turn.line)))
+        lines = await session.scalars(select(Turn.line).where(Turn.line.startswith("This is")))
+        turns = Counter(int(line.split()[3]) for line in lines)
     for number, (chat, message) in asked.items():
         texts = answers(chat, message)
         outcome.lost += not texts or (chat < 0 and not turns[number])
         outcome.doubled_turns += turns[number] > 1
         outcome.repeated_messages += len(texts) > 1
-        outcome.apologies += any("Sorry" in text for text in texts)
+        outcome.apologies += any(
+            "Sorry" in each["text"] for each in telegram.answers(chat, message)
+        )
     for _, params in telegram.calls:
-        named = re.findall(r"of chat (\d+)", params.get("text", ""))
+        named = re.findall(r"of chat (\d+)", params.get("text") or "")
         outcome.misdelivered += any(int(each) != abs(params["chat_id"]) for each in named)
     limited = sum(error.code == 429 for _, error in telegram.errors)
     outcome.share_of_429 = limited / (len(telegram.calls) + len(telegram.errors))
@@ -194,6 +233,31 @@ async def fairness(processes):
     )
 
 
+async def abuse(processes):
+    """How long another person in the group waits after each abuse, and with none."""
+    telegram = processes.telegram
+    await (await processes.bot(allow=abuses.ALLOWED)).says("engine is ready")
+    for number, each in enumerate(abuses.ABUSES):
+        scene = await abuses.Scene(telegram, number).begin()
+        flood = await each(scene)
+
+        async def seconds(asked, scene=scene):
+            start = time.perf_counter()
+            await telegram.answer(scene.group, asked)
+            return time.perf_counter() - start
+
+        alone = await seconds(scene.line())
+        await asyncio.sleep(20)  # until the group's rate limit has its whole burst again
+        flood()
+        asked = telegram.command(scene.other, "/settings", scene.group), scene.line()
+        settings, line = await asyncio.gather(*map(seconds, asked))
+        print(
+            f"{each.__name__}: /settings {settings:.1f} s, a line {line:.1f} s, alone {alone:.1f} s"
+        )
+        for place in (scene.abuser, scene.group):
+            telegram.command(scene.abuser, "/stop", place)
+
+
 async def scaling(processes):
     """Requests a second from one worker and from two, each held to a core."""
     telegram, users, rates = processes.telegram, iter(range(1000, 9000)), []
@@ -218,9 +282,12 @@ async def scaling(processes):
 
 
 @asynccontextmanager
-async def stage(**settings):
+async def stage(data, **settings):
+    specification = json.loads((data / "telegram/botapi.json").read_bytes()) if data else None
     with TemporaryDirectory() as folder:
-        async with Telegram(Clock(Path(folder) / "clock", speed=1)).running() as telegram:
+        async with Telegram(
+            Clock(Path(folder) / "clock", speed=1), specification
+        ).running() as telegram:
             processes = Processes(telegram, Path(folder), STEERBOT, **settings)
             try:
                 yield processes
@@ -228,18 +295,21 @@ async def stage(**settings):
                 await processes.close()
 
 
-async def main(part, model):
-    if part == "fairness":
-        async with stage(model=model) as processes:
-            return await fairness(processes)
+async def main(part, model, data, sqlite):
+    if part in ("fairness", "abuse"):
+        async with stage(data, model=model) as processes:
+            return await (fairness if part == "fairness" else abuse)(processes)
     broker = servers.Broker()
     try:
         with TemporaryDirectory() as folder, servers.postgresql() as create:
             model = model if part == "scaling" else tiny_model(Path(folder))
-            async with stage(model=model, queue_url=broker.url, database_url=create()) as processes:
+            shared = {"queue_url": broker.url} | ({} if sqlite else {"database_url": create()})
+            async with stage(data, model=model, **shared) as processes:
                 if part == "scaling":
                     return await scaling(processes)
-                shape = Shape() if part == "faults" else Shape(kills=0, failure_rate=0)
+                shape = (
+                    Shape() if part == "faults" else Shape(kills=0, failure_rate=0, abuses=False)
+                )
                 print(await run(shape, processes, broker))
     finally:
         broker.kill()
@@ -247,6 +317,8 @@ async def main(part, model):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m tests.load")
-    parser.add_argument("part", choices=["faults", "limits", "fairness", "scaling"])
-    parser.add_argument("--model", default=SMALL_MODEL, help="for fairness and scaling")
+    parser.add_argument("part", choices=["faults", "limits", "fairness", "abuse", "scaling"])
+    parser.add_argument("--data", type=Path, help="the public data, to make odd updates from")
+    parser.add_argument("--sqlite", action="store_true", help="in place of PostgreSQL")
+    parser.add_argument("--model", default=SMALL_MODEL, help="for fairness, abuse and scaling")
     asyncio.run(main(**vars(parser.parse_args())))

@@ -85,7 +85,10 @@ class Processes:
         return self._start("worker", settings | {"engine_timeout": 86_400}, folder, prefix)
 
     def _start(self, command, settings, data_dir, prefix=()):
-        log, variables = self.folder / f"{len(self.started)}.log", environment(data_dir, **settings)
+        log, variables = (
+            self.folder / f"{len(self.started)}.log",
+            environment(**{"data_dir": data_dir} | settings),
+        )
         with log.open("w") as file:
             if self.program:
                 process = subprocess.Popen(

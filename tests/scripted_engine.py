@@ -8,6 +8,7 @@ after its first sentence. A subject with no vowel is one that it does not know.
 import os
 import random
 import re
+import signal
 import sys
 import threading
 import time
@@ -51,6 +52,7 @@ def events(request, folder):
 
 
 def main(folder):
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end in silence if the bot is killed
     inbox, running = SimpleQueue(), {}
 
     def listen():

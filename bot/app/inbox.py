@@ -1,65 +1,154 @@
-"""Stores each update before Telegram is told that we have it."""
+"""Stores updates as they came, before Telegram is told that we have them, and then handles them.
+
+Nothing in one update can stop the others: each is parsed once stored, in a task of its own.
+"""
 
 import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
 from sqlalchemy import select, update
-from telegram import Update
-from telegram.ext import ExtBot
 
+from bot.core import metrics
 from bot.core.retry import with_retries
+from bot.core.tasks import race, supervised
 from bot.storage.database import Database
-from bot.storage.tables import StoredUpdate
+from bot.storage.tables import Json, StoredUpdate
+
+log = logging.getLogger(__name__)
+
+# Gets an update, its key, and what to call once the chat's next update may be handled.
+UpdateHandler = Callable[[Json, str, Callable[[], None]], Awaitable[None]]
 
 
-class Inbox(asyncio.Queue[object]):
-    """PTB's update queue. PTB confirms an update only once `put` has returned."""
+def update_id(raw: Any) -> int | None:
+    return _number(raw, "update_id")
 
-    def __init__(self, database: Database, bot_id: int) -> None:
-        super().__init__()
-        self._database, self._bot_id = database, bot_id
+
+def _number(value: Any, *path: str) -> int | None:
+    """The id at this place in an update, which may hold anything."""
+    with suppress(KeyError, TypeError):
+        for name in path:
+            value = value[name]
+        return value if type(value) is int and abs(value) < 2**63 else None
+    return None
+
+
+def _first(raw: Json, *paths: tuple[str, ...]) -> int | None:
+    found = (_number(content, *path) for content in raw.values() for path in paths)
+    return next(filter(None, found), None)
+
+
+class Inbox:
+    def __init__(self, database: Database, bot_id: int, handle: UpdateHandler) -> None:
+        self._database, self._bot_id, self._handle = database, bot_id, handle
         self._storing = asyncio.Lock()  # a webhook may bring one update twice at once
-        self.keys: dict[int, str] = {}  # of the updates that are not yet handled
+        self._queue = asyncio.Queue[tuple[int, str, Json]]()
+        self._open: set[int] = set()  # stored, and not yet marked as handled
+        self._handled: set[int] = set()  # and of those, the ones that are to be marked
+        self._any_handled = asyncio.Event()
+        self._last_in_chat: dict[int | None, asyncio.Event] = {}
 
-    async def put(self, item: object) -> None:
+    async def put(self, updates: list[Json]) -> None:
+        """Returns once they are stored. One that has come before is dropped."""
+        by_id = {number: raw for raw in updates if (number := update_id(raw)) is not None}
         async with self._storing:
-            if not isinstance(item, Update) or await with_retries(lambda: self._store(item)):
-                self.put_nowait(item)
+            try:
+                self._enqueue(await with_retries(partial(self._store, by_id)))
+            except Exception:
+                log.exception("Some updates cannot be stored, and are handled all the same.")
+                self._enqueue([self._row(number, raw) for number, raw in by_id.items()])
 
-    async def _store(self, item: Update) -> bool:
-        """False for an update that has come before."""
-        async with self._database.begin() as session:
-            stored = await session.get(StoredUpdate, (self._bot_id, item.update_id))
-            if stored is None:
-                sender = item.effective_sender
-                stored = StoredUpdate(
-                    bot_id=self._bot_id,
-                    update_id=item.update_id,
-                    key=uuid4().hex,
-                    user_id=sender.id if sender else None,
-                    payload=item.to_dict(),
-                )
-                session.add(stored)
-        if stored.payload is None or item.update_id in self.keys:
-            return False
-        self.keys[item.update_id] = stored.key
-        return True
-
-    async def resume(self, bot: ExtBot[Any]) -> None:
+    async def resume(self) -> None:
         """Queue the updates that were stored, and not yet handled, when the bot last stopped."""
-        unhandled = (StoredUpdate.bot_id == self._bot_id) & StoredUpdate.payload.is_not(None)
+        unhandled = self._ours().where(StoredUpdate.payload.is_not(None))
         async with self._database.begin() as session:
-            for stored in await session.scalars(
-                select(StoredUpdate).where(unhandled).order_by(StoredUpdate.received)
-            ):
-                self.keys[stored.update_id] = stored.key
-                self.put_nowait(Update.de_json(stored.payload or {}, bot))
+            order = (StoredUpdate.received, StoredUpdate.update_id)
+            self._enqueue(list(await session.scalars(unhandled.order_by(*order))))
 
-    async def handled(self, update_id: int) -> None:
-        this = (StoredUpdate.bot_id == self._bot_id) & (StoredUpdate.update_id == update_id)
+    async def serve(self) -> None:
+        await race(self._dispatch(), supervised(self._mark_handled, "database"))
+
+    async def settled(self) -> None:
+        while self._open:
+            await asyncio.sleep(0.02)
+
+    def _ours(self) -> Any:
+        return select(StoredUpdate).where(StoredUpdate.bot_id == self._bot_id)
+
+    def _row(self, number: int, raw: Json) -> StoredUpdate:
+        sender = _first(raw, ("sender_chat", "id"), ("from", "id"))
+        return StoredUpdate(
+            bot_id=self._bot_id, update_id=number, key=uuid4().hex, user_id=sender, payload=raw
+        )
+
+    async def _store(self, by_id: dict[int, Json]) -> list[StoredUpdate]:
         async with self._database.begin() as session:
-            await session.execute(
-                update(StoredUpdate).where(this).values(payload=None, user_id=None)
-            )
-        self.keys.pop(update_id, None)
+            found = await session.scalars(self._ours().where(StoredUpdate.update_id.in_(by_id)))
+            known = {row.update_id: row for row in found}
+            rows = [known.get(number) or self._row(number, raw) for number, raw in by_id.items()]
+            session.add_all(rows)
+        return rows
+
+    def _enqueue(self, rows: list[StoredUpdate]) -> None:
+        for row in rows:
+            if row.payload is not None and row.update_id not in self._open:
+                self._open.add(row.update_id)
+                self._queue.put_nowait((row.update_id, row.key, row.payload))
+
+    async def _dispatch(self) -> None:
+        """Chats run side by side. Within one, updates take effect in order: /topic, then the text.
+
+        The next starts as soon as this one waits for Telegram, so a slow answer holds up no one.
+        """
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                number, key, raw = await self._queue.get()
+                chat = _first(raw, ("chat", "id"), ("message", "chat", "id"), ("from", "id"))
+                before, own = self._last_in_chat.get(chat), asyncio.Event()
+                self._last_in_chat[chat] = own
+                handle = partial(self._handle, raw, key, own.set)
+                task = tasks.create_task(self._serve_one(number, handle, before))
+                task.add_done_callback(partial(self._let_next_go, chat, own))
+                await asyncio.sleep(0)  # a flood of updates must not stall the other tasks
+
+    def _let_next_go(self, chat: int | None, own: asyncio.Event, _: object) -> None:
+        own.set()
+        if self._last_in_chat.get(chat) is own:
+            del self._last_in_chat[chat]
+
+    async def _serve_one(
+        self, number: int, handle: Callable[[], Awaitable[None]], before: asyncio.Event | None
+    ) -> None:
+        try:
+            if before:
+                await before.wait()
+            await handle()
+        except Exception:
+            metrics.ERRORS.labels("bot").inc()
+            log.exception("Update %s cannot be read, and is skipped.", number)
+        self._handled.add(number)
+        self._any_handled.set()
+
+    async def _mark_handled(self) -> None:
+        """All that are done go in one transaction, so that a flood costs few."""
+
+        async def mark(numbers: list[int]) -> None:
+            these = (StoredUpdate.bot_id == self._bot_id) & StoredUpdate.update_id.in_(numbers)
+            async with self._database.begin() as session:
+                await session.execute(
+                    update(StoredUpdate).where(these).values(payload=None, user_id=None)
+                )
+
+        while await self._any_handled.wait():
+            numbers = list(self._handled)[:1000]
+            await with_retries(partial(mark, numbers))
+            async with self._storing:  # or a repeat that is being stored could pass for a new one
+                self._handled.difference_update(numbers)
+                self._open.difference_update(numbers)
+            if not self._handled:
+                self._any_handled.clear()

@@ -4,13 +4,14 @@ import asyncio
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, get_args
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 from tornado.web import Application, RequestHandler
 
+from bot.core import health
 from bot.handlers.context import Services
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,8 @@ class _Metrics(RequestHandler):
 class _Health(RequestHandler):
     async def get(self) -> None:
         services: Services = self.settings["services"]
-        parts = {"engine": services.engine.ready.is_set(), "database": True}
+        parts = {"engine": services.engine.ready.is_set()}
+        parts |= {part: health.is_well(part) for part in get_args(health.Part)}
         try:
             async with asyncio.timeout(3), services.database() as session:
                 await session.execute(select(1))

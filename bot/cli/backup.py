@@ -1,5 +1,6 @@
 """`steerbot backup`: one consistent copy of the database, while the bot runs."""
 
+import asyncio
 import os
 import shutil
 import sqlite3
@@ -9,41 +10,52 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from sqlalchemy import URL
+from sqlalchemy.exc import DBAPIError
 
+from bot.core.settings import Settings
+from bot.storage import locks
 from engine.api.errors import InputError
 
+_OPEN_WORK = ("ballots", "jobs", "updates")
 
-def back_up(url: URL, target: Path) -> None:
-    """The copy is private to its user, and appears under its name only once it is whole."""
+
+def back_up(settings: Settings, target: Path) -> None:
+    """The copy is private to its user, and appears under its name only once it is whole.
+
+    A running bot goes on to answer what is open, so its copy leaves that out.
+    """
+    url = settings.database
     if target.exists():
         raise InputError(f"{target} exists already. Give a new file's name.")
     try:
         with TemporaryDirectory(dir=target.absolute().parent) as folder:
             partial = Path(folder) / "partial"
             partial.touch(0o600)
-            (_sqlite if url.get_backend_name() == "sqlite" else _postgresql)(url, partial)
+            left_out = _OPEN_WORK if asyncio.run(locks.is_held(settings)) else ()
+            (_sqlite if url.get_backend_name() == "sqlite" else _postgresql)(url, partial, left_out)
             partial.replace(target)
-    except (OSError, sqlite3.Error) as error:
-        raise InputError(
-            f"{target} was not written: {getattr(error, 'strerror', error)}."
-        ) from None
+    except (OSError, sqlite3.Error, DBAPIError) as error:
+        cause = getattr(error, "strerror", None) or getattr(error, "orig", error)
+        raise InputError(f"{target} was not written: {cause}.") from None
 
 
-def _sqlite(url: URL, target: Path) -> None:
+def _sqlite(url: URL, target: Path, left_out: tuple[str, ...]) -> None:
     source = Path(url.database or "").absolute()
     if not source.is_file():
         raise InputError(f"There is no database at {source} yet.")
     with closing(sqlite3.connect(source)) as live, closing(sqlite3.connect(target)) as copy:
         live.backup(copy)
+        copy.executescript("".join(f"DELETE FROM {table};" for table in left_out) + "VACUUM")
 
 
-def _postgresql(url: URL, target: Path) -> None:
+def _postgresql(url: URL, target: Path, left_out: tuple[str, ...]) -> None:
     if not shutil.which("pg_dump"):
         raise InputError("pg_dump is not on the PATH. Install PostgreSQL's client programs.")
     # The password goes through the environment, where other users cannot see it.
     address = url._replace(drivername="postgresql", password=None).render_as_string()
     password = {"PGPASSWORD": url.password} if url.password else {}
     command = ["pg_dump", "--format=custom", f"--file={target}", f"--dbname={address}"]
+    command += [f"--exclude-table-data={table}" for table in left_out]
     result = subprocess.run(command, env=os.environ | password, capture_output=True, text=True)
     if result.returncode:
         raise InputError(result.stderr.strip())

@@ -5,12 +5,13 @@ import re
 import sys
 import time
 import zlib
+from uuid import uuid4
 
 from sqlalchemy import func, select
-from telegram import Update
-from telegram.ext import ApplicationBuilder
+from telegram.ext import ExtBot
 
 from bot.app.application import App, create_app
+from bot.app.router import route
 from bot.cli.lines import read_lines
 from bot.cli.screen import FIRST_ID, Json, Screen, buttons, chat
 from bot.core.settings import AllowList, Settings
@@ -94,9 +95,9 @@ class _People:
 
 async def converse(settings: Settings) -> None:
     screen = Screen(settings.data_dir / "downloads", sys.stdout.isatty())
-    builder = ApplicationBuilder().token("0:terminal").request(screen)
+    bot: ExtBot[None] = ExtBot("0:terminal", request=screen, get_updates_request=screen)
     settings = settings.model_copy(update={"allow": AllowList(everyone=True), "rate": 1e9})
-    async with create_app(settings, builder, FIRST_ID) as app, app.application:
+    async with create_app(settings, bot, FIRST_ID) as app, bot:
         try:
             await race(app.background(), _read(app, screen))
         finally:
@@ -113,8 +114,7 @@ async def _read(app: App, screen: Screen) -> None:
                 select(func.max(StoryMessage.message_id)).join(Story).where(current)
             )
         if update := people.act(line, latest):
-            whole = Update.de_json(update | {"update_id": next(screen.ids)}, app.application.bot)
-            await app.application.process_update(whole)
+            await route(app.services, update | {"update_id": 0}, uuid4().hex, lambda: None)
             await app.services.jobs.settled()
 
     def prompt() -> None:

@@ -8,6 +8,7 @@ from telegram import Bot
 from bot.app.serving import reaching_telegram, token_of
 from bot.core.settings import Settings
 from bot.core.tasks import race
+from bot.delivery.transport import Transport
 from bot.engine_client import streams
 from bot.engine_client.base import summary
 from bot.engine_client.local import LocalClient
@@ -36,7 +37,7 @@ async def examine(settings: Settings) -> bool:
 
 async def _token(settings: Settings) -> str:
     with reaching_telegram(settings):
-        async with Bot(token_of(settings), f"{settings.api_url}/bot") as bot:
+        async with Bot(token_of(settings), f"{settings.api_url}/bot", request=Transport()) as bot:
             hint = (
                 ""
                 if bot.supports_inline_queries

@@ -31,7 +31,7 @@ def run() -> None:
     """Serve the bot on Telegram."""
     from bot.app import serving
 
-    logs.configure(logging.INFO)
+    logs.configure(service=True)
     asyncio.run(serving.run(load_settings()))
 
 
@@ -164,7 +164,7 @@ def worker() -> None:
     """Serve the jobs of the broker at STEERBOT_QUEUE_URL."""
     from bot.engine_client.worker import Worker
 
-    logs.configure(logging.INFO)
+    logs.configure(service=True)
     with TemporaryDirectory(prefix="steerbot-heads-") as received:
         asyncio.run(Worker(load_settings(), Path(received)).run())
 
@@ -174,6 +174,8 @@ def doctor() -> None:
     """Check the token, database, queue, model and device."""
     from bot.cli.doctor import examine
 
+    logs.configure(service=True)
+    logging.getLogger("bot").setLevel(logging.WARNING)
     if not asyncio.run(examine(load_settings())):
         raise typer.Exit(1)
 
@@ -183,13 +185,13 @@ def backup(target: Annotated[Path, Argument(help="A new file.")]) -> None:
     """Copy the database, even while the bot runs."""
     from bot.cli.backup import back_up
 
-    back_up(load_settings().database, target)
+    back_up(load_settings(), target)
     print(f"Wrote {target}")
 
 
 def main() -> None:
     os.umask(0o077)  # what we write may hold people's text
-    logs.configure(logging.WARNING)
+    logs.configure()
     try:
         app()
     except InputError as error:

@@ -1,30 +1,58 @@
-"""Logging that holds neither the token, which is in every Bot API address, nor people's text."""
+"""Keeps people's text out of the log, and the token, which is in every Bot API address, out of
+all that is printed.
+"""
 
 import logging
 import re
 import sys
-from typing import Any
+from typing import Any, TextIO
 
 from engine.api.errors import without_message
 
-_TOKEN = re.compile(r"\d{5,}(?::|%3A)[\w-]{10,}|(?<=/bot)\d+(?::|%3A)[\w-]+")
+_TOKEN = re.compile(r"\d{5,}(?::|%3A|&#\w+;)[\w-]{10,}|(?<=/bot)\d+(?::|%3A)[\w-]+", re.IGNORECASE)
+_secrets: set[str] = set()
 
 
-class _Redacting(logging.Formatter):
+def conceal(secret: str) -> None:
+    """Redact this too, in whatever it is quoted."""
+    if len(secret) >= 8:  # a shorter one would be found inside ordinary words
+        _secrets.add(secret)
+
+
+class _Redacting:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        text = _TOKEN.sub("<token>", text)
+        for secret in _secrets:
+            text = text.replace(secret, "<token>")
+        return self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        if record.name.startswith("telegram") and record.levelno == logging.CRITICAL:
-            record.args = ()  # the body of an update that could not be parsed
-        return _TOKEN.sub("<token>", super().format(record))
+        # A library may quote an update or a reply, so of its records only the origin is kept.
+        if record.name.partition(".")[0] != "bot":
+            record.msg, record.args = f"From {record.name}, in {record.funcName}.", ()
+        return super().format(record)
 
     def formatException(self, ei: Any) -> str:
-        return without_message(ei[1])
+        return without_message(ei[1]) if ei[1] else ""
 
 
-def configure(level: int) -> None:
-    """Only our own loggers go below WARNING: the libraries' would show people's text."""
+def configure(*, service: bool = False) -> None:
+    """A service logs more, and all of its output is kept, so standard output is redacted too."""
+    for name in ("stderr", "stdout") if service else ("stderr",):
+        if not isinstance(stream := getattr(sys, name), _Redacting):
+            setattr(sys, name, _Redacting(stream))
     handler = logging.StreamHandler()
-    handler.setFormatter(_Redacting("%(asctime)s %(levelname)s %(message)s"))
+    handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
-    logging.getLogger("bot").setLevel(level)
-    if level < logging.WARNING:  # a service, whose output is kept
-        sys.excepthook = lambda *error: logging.critical("Stopping on an error.", exc_info=error)
+    if service:
+        log = logging.getLogger("bot")
+        log.setLevel(logging.INFO)
+        sys.excepthook = lambda *error: log.critical("Stopping on an error.", exc_info=error)

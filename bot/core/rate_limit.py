@@ -17,9 +17,13 @@ class RateLimit:
     def is_full(self) -> bool:
         return self.full_at <= clock.monotonic()
 
+    def delay(self, spare: float = 0) -> float:
+        """How long it is until a use would leave `spare` more in the bucket."""
+        return max(0.0, self.full_at - (self.burst - 1 - spare) * self.interval - clock.monotonic())
+
     def take(self) -> bool:
         """Use it now, if that needs no waiting."""
-        if self.full_at - (self.burst - 1) * self.interval > clock.monotonic():
+        if self.delay():
             return False
         self.reserve()
         return True

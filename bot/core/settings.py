@@ -14,6 +14,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
+from bot.core import logs
 from engine.api.catalog import DEFAULT_MODEL
 from engine.api.errors import InputError
 
@@ -172,13 +173,16 @@ class Settings(BaseSettings):
 
 def load_settings() -> Settings:
     try:
-        return Settings()
+        settings = Settings()
     except UnicodeDecodeError:
         raise InputError(".env is not UTF-8. Save it again as UTF-8.") from None
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         cause = first["msg"].removeprefix("Value error, ")
         raise InputError(f"STEERBOT_{str(first['loc'][0]).upper()}: {cause}.") from None
+    if settings.token:
+        logs.conceal(settings.token.get_secret_value().partition(":")[2])
+    return settings
 
 
 def _async_url(secret: SecretStr) -> URL:

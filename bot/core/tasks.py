@@ -1,9 +1,17 @@
 """Runs long-lived tasks together, so that none fails unnoticed."""
 
 import asyncio
+import logging
 import signal
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
+
+from bot.core import clock, health, metrics
+from engine.api.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_RESTART_SECONDS = 5
 
 DRAIN_SECONDS = 8  # that a stopping process gives its open work. Docker waits 10 before it kills.
 
@@ -18,6 +26,20 @@ async def race(*coroutines: Coroutine[Any, Any, Any]) -> Any:
         for task in reversed(tasks):
             task.cancel()
             await asyncio.gather(task, return_exceptions=True)
+
+
+async def supervised(task: Callable[[], Awaitable[None]], part: health.Part) -> None:
+    """Runs a task for ever, and starts it again if it fails. An `InputError` stops the program."""
+    while True:
+        try:
+            await task()
+        except InputError:
+            raise
+        except Exception:
+            metrics.ERRORS.labels("bot").inc()
+            log.exception("A task has failed, and starts again in %s s.", _RESTART_SECONDS)
+            with health.failing(part):
+                await clock.sleep(_RESTART_SECONDS)
 
 
 async def stop_requested() -> None:

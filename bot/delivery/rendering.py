@@ -3,6 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import NamedTuple
 
 from telegram import MessageEntity
 from telegram.constants import MessageLimit
@@ -13,30 +16,54 @@ from engine.api.topics import OFF, Part, parts_of, spell
 
 # Telegram turns these into links or pings wherever they stand, except inside code.
 _LIVE = re.compile(
-    r"(?<!\w)[@/]\w+(?:@\w+)?|\b(?:https?|tg)://\S+|(?<![\w.-])(?:[\w-]+\.)+[a-zA-Z]{2,}\b(?:/\S*)?"
+    r"(?<!\w)[@/]\w+(?:@\w+)?|\b[a-zA-Z]+://\S+"
+    r"|(?<![\w-])(?:(?:[\w-]{1,63}\.){1,20}(?:xn--[\w-]+|[^\W\d_]{2,})|\d{1,3}(?:\.\d{1,3}){3})\b"
+    r"(?::\d+)?(?:/\S*)?"
 )
+_MAX_ENTITIES = 100  # Telegram ignores any more
+
+
+class Run(NamedTuple):
+    text: str
+    style: str | None = None  # an entity type
+    # What must not become a link in it: "all", "all but commands", or in our own words nothing.
+    guarded: str | None = None
 
 
 @dataclass(frozen=True)
 class Text:
-    """Runs of characters, each with one entity type or none."""
-
-    runs: tuple[tuple[str, str | None], ...] = ()
+    runs: tuple[Run, ...] = ()
 
     def __add__(self, other: "Text | str") -> "Text":
         return Text(self.runs + as_text(other).runs)
 
     def __str__(self) -> str:
-        return "".join(run for run, _style in self.runs)
+        return "".join(run.text for run in self.runs)
+
+    @cached_property
+    def spans(self) -> list[tuple[int, int, str]]:
+        """The start, end and type of each entity. A link is found even where it spans two runs."""
+        whole = str(self)
+        styles = [run.style for run in self.runs for _character in run.text]
+        guards = [run.guarded for run in self.runs for _character in run.text]
+        for match in _LIVE.finditer(whole):
+            start, end = match.span()
+            if "all" in guards[start:end] or (any(guards[start:end]) and match[0][0] != "/"):
+                styles[start:end] = [MessageEntity.CODE] * (end - start)
+        spans, start = [], 0
+        for style, characters in groupby(styles):
+            end = start + len(list(characters))
+            if style and whole[start:end].strip():
+                spans.append((start, end, style))
+            start = end
+        return spans
 
     @property
     def entities(self) -> list[MessageEntity]:
-        entities, offset = [], 0
-        for run, style in self.runs:
-            if style and run.strip():
-                entities.append(MessageEntity(style, offset, units(run)))
-            offset += units(run)
-        return entities
+        whole = str(self)
+        return [
+            MessageEntity(kind, units(whole[:a]), units(whole[a:b])) for a, b, kind in self.spans
+        ]
 
     def pages(self, limit: int = MessageLimit.MAX_TEXT_LENGTH) -> Iterator["Text"]:
         """Parts that each fit a message, cut at a space where there is one."""
@@ -46,15 +73,19 @@ class Text:
             end = start + len(fitting.decode("utf-16-le", "ignore"))
             if end < len(whole) and (space := whole.rfind(" ", start + limit // 2, end)) > 0:
                 end = space + 1
+            page = self._between(start, end)
+            if len(page.spans) > _MAX_ENTITIES:
+                end = start + page.spans[_MAX_ENTITIES][0]
+                page = self._between(start, end)
             if whole[start:end].strip():
-                yield self._between(start, end)
+                yield page
             start = end
 
     def _between(self, start: int, end: int) -> "Text":
         runs, offset = [], 0
-        for run, style in self.runs:
-            runs.append((run[max(0, start - offset) : max(0, end - offset)], style))
-            offset += len(run)
+        for run in self.runs:
+            runs.append(run._replace(text=run.text[max(0, start - offset) : max(0, end - offset)]))
+            offset += len(run.text)
         return Text(tuple(runs))
 
 
@@ -64,19 +95,12 @@ def as_text(text: Text | str) -> Text:
 
 def styled(text: str, style: str | None) -> Text:
     """Our own words, in which commands stay tappable."""
-    return Text(((text, style),))
+    return Text((Run(text, style),))
 
 
 def literal(text: str, style: str | None = None, *, commands: bool = False) -> Text:
     """People's words, or the model's, which must not ping or link. `commands` lets those be."""
-    runs: list[tuple[str, str | None]] = []
-    end = 0
-    for match in _LIVE.finditer(text):
-        if commands and match[0].startswith("/"):
-            continue
-        runs += [(text[end : match.start()], style), (match[0], MessageEntity.CODE)]
-        end = match.end()
-    return Text((*runs, (text[end:], style)))
+    return Text((Run(text, style, "all but commands" if commands else "all"),))
 
 
 def units(text: str) -> int:

@@ -1,28 +1,39 @@
 """Sends and edits messages, and rides out Telegram's everyday errors."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from telegram import InlineKeyboardMarkup, LinkPreviewOptions, ReplyParameters
-from telegram.error import BadRequest, ChatMigrated
+from telegram.error import BadRequest, ChatMigrated, RetryAfter, TelegramError
 from telegram.ext import ExtBot
 
-from bot.core.retry import with_retries
-from bot.delivery.pacing import ChatRateLimiter, inline_key
+from bot.core.retry import Backoff
+from bot.delivery.pacing import Charge, ChatRateLimiter, inline_key
 from bot.delivery.rendering import Text, as_text
+from bot.delivery.transport import REFUSALS, HttpError, describe
+from bot.locale.i18n import N_, _
 
 T = TypeVar("T")
 Keyboard = InlineKeyboardMarkup | None
 
+APOLOGY = N_("Sorry, something went wrong. Please try again.")
 _NO_PREVIEW = LinkPreviewOptions(is_disabled=True)
+_TRIES = 9  # about a minute, after which the fault may lie with the call and not with Telegram
+_TRIES_IF_REJECTED = 4  # the same for a status such as 413, that blames the call
+
+
+class Undeliverable(Exception):
+    """A call keeps failing while others get through. The person has had an apology."""
 
 
 @dataclass
 class Destination:
     """A chat, or one topic of a forum, and the message being answered there.
 
-    A call that is `optional` is made once. Any other is repeated until Telegram answers it.
+    A call that is `optional` is made once. Any other is repeated until Telegram answers it, or
+    until an apology gets through where it does not.
     """
 
     bot: ExtBot[Any]
@@ -30,6 +41,9 @@ class Destination:
     thread_id: int | None = None
     reply_to: int | None = None
     inline_id: str | None = None  # in inline mode, the one message that can be edited
+    payer: Hashable = None  # the person or the story whose share of the chat's rate limit is used
+    on_call: Callable[[], None] = lambda: None  # is told before each wait for Telegram
+    has_called: bool = False
 
     @property
     def key(self) -> tuple[int, int | None]:
@@ -54,13 +68,11 @@ class Destination:
         return await self.send(last, markup)
 
     async def send(self, text: Text, markup: Keyboard = None, *, optional: bool = False) -> int:
-        async def call() -> int:
-            message = await self.bot.send_message(
-                text=str(text), **self._destination(), **self._content(text, markup, optional)
-            )
-            return message.message_id
+        return await self._attempt(lambda: self._send(text, markup, optional), optional)
 
-        return await self._attempt(call, optional)
+    async def _send(self, text: Text, markup: Keyboard, optional: bool) -> int:
+        content = self._content(text, markup, optional)
+        return (await self.bot.send_message(text=str(text), **self._destination(), **content)).id
 
     async def edit(
         self,
@@ -104,7 +116,8 @@ class Destination:
     async def file(self, name: str, content: bytes, caption: str | None = None) -> None:
         send: Any = self.bot.send_photo if name.endswith(".png") else self.bot.send_document
         kind = "photo" if name.endswith(".png") else "document"
-        fields = {kind: content, "filename": name, "caption": caption}
+        fields: dict[str, Any] = {kind: content, "filename": name, "caption": caption}
+        fields["rate_limit_args"] = self._pacing(optional=False)
         await self._attempt(lambda: send(**self._destination(), **fields), optional=False)
 
     def _destination(self) -> dict[str, Any]:
@@ -120,14 +133,39 @@ class Destination:
             "rate_limit_args": self._pacing(optional),
         }
 
-    def _pacing(self, optional: bool) -> bool | None:
-        return True if optional and self.bot.rate_limiter else None
+    def _pacing(self, optional: bool) -> Charge | None:
+        return Charge(self.payer, optional) if self.bot.rate_limiter else None
 
     async def _attempt(self, call: Callable[[], Awaitable[T]], optional: bool) -> T:
+        self.has_called = True
+        self.on_call()
         if optional:
             return await call()
-        try:
-            return await with_retries(call)
-        except ChatMigrated as error:
-            self.chat_id, self.reply_to = error.new_chat_id, None
-            return await with_retries(call)
+        apologized = False
+        with Backoff("answers", "telegram") as backoff:
+            while True:
+                try:
+                    return await call()
+                except ChatMigrated as error:
+                    if self.chat_id == error.new_chat_id:
+                        raise
+                    self.chat_id, self.reply_to = error.new_chat_id, None
+                except REFUSALS:
+                    raise
+                except TelegramError as error:
+                    if apologized:  # this try came after that, so it is no outage that has ended
+                        raise Undeliverable from error
+                    await backoff.wait(describe(error))
+                    rejected = isinstance(error, HttpError) and 400 <= error.status < 500
+                    tries = _TRIES_IF_REJECTED if rejected else _TRIES
+                    if backoff.failures >= tries and not isinstance(error, RetryAfter):
+                        apologized = await self._apologize()
+
+    async def _apologize(self) -> bool:
+        """One try. False if it did not get through."""
+        text = as_text(_(APOLOGY))
+        with suppress(TelegramError):
+            if self.inline_id:
+                return await self.edit(None, text, optional=True)
+            return bool(await self._send(text, None, optional=False))
+        return False

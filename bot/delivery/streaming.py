@@ -1,18 +1,22 @@
-"""Shows a reply while it grows: as a draft in private chats, elsewhere as one edited message."""
+"""Shows a reply while it grows: as a draft in private chats, elsewhere as one edited message.
+
+While a draft shows, Telegram for Android blocks the Send button. So a draft shows only text that is
+growing, and any wait goes into a message.
+"""
 
 import asyncio
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
-from telegram.error import BadRequest, TelegramError
+from telegram.error import BadRequest, InvalidToken, TelegramError
 
 from bot.core import clock
 from bot.delivery.rendering import Text, as_text
 from bot.delivery.sending import Destination, Keyboard
 
 _TYPING_SECONDS = 5.0  # how long Telegram shows "typing"
-_DRAFT_SECONDS = 25.0  # a draft is gone after 30
+_STALL_SECONDS = 10.0  # without new text, after which a draft gives way to a message
 _POLL_SECONDS = 0.1
 
 
@@ -29,6 +33,9 @@ class Stream:
         self._draft_id = secrets.randbelow(2**31 - 1) + 1 if drafts else None
         self.poll_interval = _POLL_SECONDS  # between looks at the text. Longer, for a job far back.
         self._woken, self._over = asyncio.Event(), False
+
+    def stop_drafting(self) -> None:
+        self._draft_id = None
 
     def hurry(self) -> None:
         self.poll_interval = _POLL_SECONDS
@@ -65,6 +72,8 @@ class Stream:
             self._woken.clear()
             text, now = latest(), clock.monotonic()
             if (text != shown or now > due) and self._chat.has_room:
+                if text and text == shown:
+                    self.stop_drafting()
                 shown = text
                 with suppress(TelegramError):  # a preview is never worth failing for
                     if text is None:
@@ -72,7 +81,7 @@ class Stream:
                         if not self._chat.inline_id:
                             await self._chat.typing()
                     else:
-                        due = now + _DRAFT_SECONDS if self._draft_id else float("inf")
+                        due = now + _STALL_SECONDS if self._draft_id else float("inf")
                         await self._preview(next(text.pages(4000)), markup)
             await clock.wait(self._woken, self.poll_interval)
 
@@ -80,8 +89,8 @@ class Stream:
         if self._draft_id:
             try:
                 return await self._chat.draft(self._draft_id, text)
-            except BadRequest:  # TEXTDRAFT_PEER_INVALID
-                self._draft_id = None
+            except (BadRequest, InvalidToken):  # TEXTDRAFT_PEER_INVALID, or an older server's 404
+                self.stop_drafting()
         if self.message_id is None and not self._chat.inline_id:
             self.message_id = await self._chat.send(text + " …", markup, optional=True)
             await self._remember(self.message_id)

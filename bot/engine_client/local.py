@@ -37,8 +37,8 @@ class LocalClient(EngineClient):
     async def supervise(self) -> None:
         failed_starts = 0
         while True:
-            status, served = await self._serve()
-            failed_starts = 0 if served else failed_starts + 1
+            status, failed_start = await self._serve()
+            failed_starts = failed_starts + 1 if failed_start else 0
             if failed_starts == _MAX_FAILED_STARTS:
                 raise InputError(
                     f"The engine keeps stopping (status {status}) while it loads "
@@ -81,7 +81,7 @@ class LocalClient(EngineClient):
             self._process.stdin.write(messages.encode(message))
 
     async def _serve(self) -> tuple[int, bool]:
-        """Run one engine to its end. Returns its exit status, and whether it got ready."""
+        """Run one engine to its end. Returns its exit status, and whether it died while loading."""
         settings = self.settings
         process = self._process = await asyncio.create_subprocess_exec(
             *ENGINE_COMMAND,
@@ -92,9 +92,10 @@ class LocalClient(EngineClient):
             stdout=PIPE,
             limit=2**24,
         )
+        self._heard = clock.monotonic()
         try:
-            await race(self._listen(process), self._until_hung())
-            served = self.ready.is_set()
+            hung = await race(self._listen(process), self._until_hung())
+            failed_start = not hung and not self.ready.is_set()
         finally:
             self.ready.clear()
             # The engine serves in order of arrival, so only the oldest can have been in it alone.
@@ -104,13 +105,17 @@ class LocalClient(EngineClient):
             with suppress(ProcessLookupError):
                 process.kill()
             status = await process.wait()
-        return status, served
+        return status, failed_start
 
-    async def _until_hung(self) -> None:
+    async def _until_hung(self) -> bool:
+        """An engine that is loading, or has requests, sends heartbeats as long as it gets on."""
         limit = self.settings.engine_timeout
-        while not self._listeners or clock.monotonic() - self._heard < limit:
+        while (
+            self.ready.is_set() and not self._listeners
+        ) or clock.monotonic() < self._heard + limit:
             await clock.sleep(0.5)
         log.error("The engine has been silent for %g s with work to do.", limit)
+        return True
 
     async def _listen(self, process: Process) -> None:
         while process.stdout and (line := await process.stdout.readline()).endswith(b"\n"):

@@ -3,15 +3,17 @@
 import asyncio
 import logging
 import socket
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from uuid import uuid4
 
 from redis.exceptions import RedisError
 
 from bot.core.settings import Settings
-from bot.core.tasks import DRAIN_SECONDS, race, stop_requested
+from bot.core.tasks import DRAIN_SECONDS, race, stop_requested, supervised
 from bot.engine_client import head_sharing, streams
 from bot.engine_client.base import CRASHED
 from bot.engine_client.local import LocalClient
@@ -36,14 +38,10 @@ class Worker:
         self._draining = False
 
     async def run(self) -> None:
+        chores = [partial(streams.keep_doing, each) for each in (self._beat, self._receive_heads)]
+        tasks: list[Callable[[], Awaitable[None]]] = [self._engine.supervise, self._work, *chores]
         try:
-            await race(
-                self._engine.supervise(),
-                self._work(),
-                streams.keep_doing(self._beat),
-                streams.keep_doing(self._receive_heads),
-                self._drain(),
-            )
+            await race(*(supervised(task, "answers") for task in tasks), self._drain())
         finally:
             await self._redis.aclose()
 
@@ -71,11 +69,15 @@ class Worker:
     async def _next(self) -> list[tuple[bytes, dict[bytes, bytes], bool]]:
         """A dead worker's job, or else a new one. One at a time, so that workers share a burst."""
         await streams.ensure_group(self._redis)
-        _, claimed, *_ = await self._redis.xautoclaim(
-            JOBS, GROUP, self._name, _DEAD_SECONDS * 1000, count=1
-        )
-        if claimed:
-            return [(entry, fields, True) for entry, fields in claimed if fields]
+        cursor = b"0-0"
+        while True:  # one call looks at only ten entries for each that it may claim
+            cursor, claimed, *_ = await self._redis.xautoclaim(
+                JOBS, GROUP, self._name, _DEAD_SECONDS * 1000, cursor, count=1
+            )
+            if claimed:
+                return [(entry, fields, True) for entry, fields in claimed if fields]
+            if cursor == b"0-0":
+                break
         read = await self._redis.xreadgroup(GROUP, self._name, {JOBS: ">"}, count=1, block=1000)
         return [(entry, fields, False) for _, entries in read for entry, fields in entries]
 

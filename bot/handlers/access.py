@@ -6,6 +6,7 @@ from sqlalchemy import delete, select
 from sqlalchemy.exc import IntegrityError
 
 from bot.core import clock
+from bot.core.rate_limit import RateLimit
 from bot.core.settings import AllowList
 from bot.storage.database import Database
 from bot.storage.tables import Grant, Move, Owner
@@ -22,6 +23,9 @@ class Access:
         self.grants: dict[int, bool] = {}
         self._former: dict[int, int] = {}  # a supergroup's id from when it was a group
         self._refused: dict[int, float] = {}
+        self._refusals = RateLimit(
+            1.0, 20
+        )  # to all strangers, who must not use up Telegram's limit
 
     async def reload(self) -> None:
         async with self._database.begin() as session:
@@ -73,7 +77,7 @@ class Access:
     def first_refusal(self, sender: int) -> bool:
         """Whether a stranger is yet to be told. They are told once an hour at most."""
         now = clock.monotonic()
-        if now < self._refused.get(sender, 0):
+        if now < self._refused.get(sender, 0) or not self._refusals.take():
             return False
         self._refused.pop(sender, None)
         self._refused[sender] = now + _REFUSAL_SECONDS

@@ -1,11 +1,14 @@
 """/bag, and text files sent to the bot: topics of a person's own."""
 
 import asyncio
+import logging
 from pathlib import PurePath
 
 from telegram import Document
+from telegram.error import TelegramError
 
 from bot.delivery.rendering import literal, word_list
+from bot.delivery.transport import briefly
 from bot.handlers.context import Context
 from bot.handlers.word_lists import Entries, is_writable, read_entries, read_words, split_name
 from bot.locale.i18n import _, find_named
@@ -16,6 +19,8 @@ from engine.api import topics
 from engine.api.errors import InputError
 from engine.api.prose import is_decent
 from engine.api.topics import MAX_WORDS, OFF, Part, normalize, parse_topic, parts_of, spell
+
+log = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 100_000
 
@@ -67,13 +72,28 @@ async def _read(document: Document) -> list[str]:
     too_large = _("A file of words can have up to {size} kB.", size=MAX_FILE_BYTES // 1000)
     if (document.file_size or 0) > MAX_FILE_BYTES:
         raise InputError(too_large)
-    content = await (await document.get_file()).download_as_bytearray()
+    content = await _download(document)
     if len(content) > MAX_FILE_BYTES:
         raise InputError(too_large)
     text = content.decode("utf-8-sig", "replace")
     if "\ufffd" in text or "\0" in text or text.startswith(("%PDF", "{\\rtf")):
         raise InputError(_("I can't read that file. Save the words as plain text, in UTF-8."))
     return read_words(text)
+
+
+async def _download(document: Document) -> bytearray:
+    """A self-hosted Bot API server serves no files. With --local it names a path to read."""
+    try:
+        return await briefly((await briefly(document.get_file)).download_as_bytearray)
+    except (TelegramError, OSError) as error:
+        log.warning(
+            "A file cannot be fetched (%s). If the Bot API server is your own, run it with "
+            "--local, and let the bot read its folder under the same path.",
+            type(error).__name__,
+        )
+        raise InputError(
+            _("I can't fetch that file. Paste its words instead: /bag garden roses, shed")
+        ) from None
 
 
 async def _save(context: Context, own: dict[str, Bag], name: str, entries: Entries) -> None:

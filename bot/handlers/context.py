@@ -7,10 +7,11 @@ from typing import Any
 
 from sqlalchemy.ext.asyncio import AsyncSession
 from telegram import CallbackQuery, Chat, Message, Update, User
-from telegram.error import BadRequest, Forbidden
+from telegram.error import BadRequest, Forbidden, TelegramError
 
 from bot.delivery.rendering import Text
 from bot.delivery.sending import Destination, Keyboard
+from bot.delivery.transport import briefly
 from bot.handlers.access import Access
 from bot.handlers.throttle import Throttle
 from bot.jobs.queue import JobQueue, new_job
@@ -18,7 +19,9 @@ from bot.jobs.runner import JobContext, Payload
 from bot.locale.i18n import _, language
 from bot.locale.languages import require_language
 from bot.storage import preferences
+from bot.storage.languages import LanguageMemory
 from bot.storage.values import SteeringSettings
+from bot.storage.wiping import Wiper
 from engine.api.errors import InputError
 
 
@@ -26,6 +29,8 @@ from engine.api.errors import InputError
 class Services(JobContext):
     access: Access
     jobs: JobQueue
+    wiper: Wiper
+    languages: LanguageMemory
     throttle: Throttle = field(default_factory=Throttle)
 
 
@@ -42,6 +47,8 @@ class Context:
     addressee: str | None = None  # the bot named after the command's @
     text: str = ""  # what follows the command, or else the whole text
     toast: str | None = None  # set by a handler, to be shown to whoever pressed
+    counted: bool = False  # against the sender's share of the chat
+    _answered: bool = False
 
     @classmethod
     def of(cls, services: Services, update: Update, key: str) -> "Context | None":
@@ -61,12 +68,15 @@ class Context:
             context.text = _storable(asked.query).strip()
         else:
             return None
+        context.chat.payer = sender.id
         return context
 
     def _locate(self, message: Message) -> None:
         thread = message.message_thread_id if message.is_topic_message else None
         self.message = message
         self.chat = Destination(self.services.bot, message.chat_id, None if thread == 1 else thread)
+        if message.message_thread_id and not thread:  # a channel post's comments: stay among them
+            self.chat.reply_to = message.message_id
 
     def _read(self, message: Message) -> None:
         text, entities = message.text or "", message.entities
@@ -84,9 +94,10 @@ class Context:
 
     @property
     def replied_to(self) -> Message | None:
-        """In a forum every message looks like a reply to its topic's creation, which is none."""
+        """Not a forum topic's creation or a channel's post, which all below it reply to."""
         earlier = self.update.message and self.update.message.reply_to_message
-        return earlier if earlier and not earlier.forum_topic_created else None
+        is_thread_start = earlier and (earlier.forum_topic_created or earlier.is_automatic_forward)
+        return None if is_thread_start else earlier
 
     def begin(self) -> AbstractAsyncContextManager[AsyncSession]:
         """A transaction."""
@@ -98,17 +109,41 @@ class Context:
         if not (pressed and await self.chat.edit(pressed.message_id, text, markup)):
             await self.chat.say(text, markup)
 
+    async def answer(self) -> None:
+        """End the pressed button's wait, and show the toast if there is one."""
+        if self.query and not self._answered:
+            self._answered = True
+            self.chat.on_call()
+            with suppress(TelegramError):  # "query is too old"
+                await self.query.answer(self.toast and self.toast[:200])
+
     async def is_admin(self) -> bool:
-        if self.sender == self.chat.chat_id:  # a private chat, or an anonymous admin
-            return True
+        # In a private chat, and for an anonymous admin, the sender is the chat.
+        return self.sender == self.chat.chat_id or bool(await self._administers(self.chat.chat_id))
+
+    async def speaks_for(self, owner: int) -> bool | None:
+        """Whether the sender is `owner`. None if there is no telling.
+
+        A press always names a real user, even one whose messages a group or a channel signs.
+        Any of its admins then counts, but only a member can ask a channel who those are.
+        """
+        if self.sender == owner or owner > 0 or not self.query:
+            return self.sender == owner
+        return await (self.is_admin() if owner == self.chat.chat_id else self._administers(owner))
+
+    async def _administers(self, chat_id: int) -> bool | None:
+        bot, known = self.chat.bot, None
         with suppress(BadRequest, Forbidden):
-            admins = await self.chat.bot.get_chat_administrators(self.chat.chat_id)
-            return any(admin.user.id == self.sender for admin in admins)
-        return False
+            admins = await briefly(lambda: bot.get_chat_administrators(chat_id))
+            known = any(admin.user.id == self.sender for admin in admins)
+            if not known and self.query:  # that list may leave out anonymous admins
+                member = await briefly(lambda: bot.get_chat_member(chat_id, self.sender))
+                known = member.status in (member.ADMINISTRATOR, member.OWNER)
+        return known
 
     async def require_being(self, owner: int) -> None:
-        """What an anonymous admin asked for belongs to any admin."""
-        if self.sender != owner and not (owner == self.chat.chat_id and await self.is_admin()):
+        """A channel whose admins are unknown leaves its buttons to whoever is in the chat."""
+        if await self.speaks_for(owner) is False:
             raise InputError(_("That button is for someone else."))
 
     async def require_writable(self) -> None:

@@ -35,6 +35,7 @@ async def answer(
 ) -> None:
     if query := context.update.inline_query:
         button = InlineQueryResultsButton(note, start_parameter="inline") if note else None
+        context.chat.on_call()
         with suppress(TelegramError):  # the query has expired, and a keystroke brings another
             await query.answer(results, cache_time=0, is_personal=True, button=button)
 

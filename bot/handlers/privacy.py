@@ -1,30 +1,56 @@
 """/forget."""
 
+from functools import partial
+
+from bot.core import clock
 from bot.delivery.buttons import Forget, keyboard
 from bot.handlers.context import Context
 from bot.locale.i18n import _
-from bot.storage import erasing
-from bot.storage.database import wipe_log
+from bot.storage import bags, erasing
+from engine.api.errors import InputError
+
+_PATIENCE_SECONDS = 3
+_CONFIRMATION = "confirm"
 
 
 async def forget(context: Context) -> None:
+    user = context.sender
+    if context.text.casefold() == _CONFIRMATION:
+        return await _erase(context, user)
     text = _(
         "This deletes your settings, your bags, your texts and your private stories, and takes "
         "your name off group stories. It cannot be undone. Messages already "
         "in Telegram stay there."
     )
-    user = context.sender
     choices = [(_("Forget me"), Forget(user, "yes")), (_("Cancel"), Forget(user, "no"))]
     await context.chat.say(text, keyboard(choices))
 
 
 async def pressed(context: Context, button: Forget) -> None:
-    await context.require_being(user := button.owner)
+    if (entitled := await context.speaks_for(button.owner)) is False:
+        raise InputError(_("That button is for someone else."))
     if button.answer != "yes":
         return await context.show(_("Nothing was deleted."))
-    services = context.services
+    if entitled is None:
+        raise InputError(_("I can't tell who runs that channel. Send this as it: /forget confirm"))
+    await _erase(context, button.owner)
+
+
+async def _erase(context: Context, user: int) -> None:
+    services, wiper = context.services, context.services.wiper
     await services.jobs.drop(lambda job: job.user_id == user)
-    async with services.database.begin() as session:
+    async with context.begin() as session:
+        owned = set((await bags.names(session, user)).values())
+    await services.jobs.rewrite(partial(erasing.without_topics_of, user, owned))
+    await services.languages.remember(user)
+    async with context.begin() as session:
         await erasing.forget(session, user)
-    await wipe_log(services.database)
+        await wiper.note(session)
+    wiper.start()
+    context.chat.on_call()  # the chat's other updates need not wait for the wipe
+    await clock.wait(wiper.clean, _PATIENCE_SECONDS)
+    if not wiper.clean.is_set():
+        await context.answer()
+        await context.show(_("Deleted. I am still wiping it from my files, and will say when."))
+        await wiper.clean.wait()
     await context.show(_("Done. I have forgotten you."))

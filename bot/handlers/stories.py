@@ -2,13 +2,14 @@
 
 import textwrap
 
+from bot.core.retry import with_retries
 from bot.delivery import buttons
 from bot.delivery.rendering import Text, describe, literal
 from bot.handlers.context import Context
 from bot.jobs.stories import TurnPayload, UndoPayload
 from bot.jobs.votes import PollRunner, VotePayload
 from bot.locale.i18n import _
-from bot.storage.tables import Ballot, Story
+from bot.storage.tables import Ballot, Story, Turn
 from bot.stories import queries
 from engine.api.errors import InputError
 
@@ -38,16 +39,16 @@ async def story_replied_to(context: Context) -> Story | None:
         return await queries.of_message(session, *context.chat.key, earlier.message_id)
 
 
+async def put_away(context: Context, story: Story) -> None:
+    text = _("That story is put away. Resume it, then send your line again.")
+    await context.chat.say(text, buttons.keyboard([(_("Resume"), buttons.Resume(story.id))]))
+
+
 async def add_line(context: Context, story: Story) -> None:
-    if not story.current:
-        text = _("That story is put away. Resume it, then send your line again.")
-        resume = buttons.keyboard([(_("Resume"), buttons.Resume(story.id))])
-        await context.chat.say(text, resume)
-    elif not context.text:
+    if not context.text:
         raise InputError(_("I can only continue text. Send me a few words."))
-    else:
-        await context.require_writable()
-        await _add_turn(context, story, context.text)
+    await context.require_writable()
+    await _add_turn(context, story, context.text)
 
 
 async def go_on(context: Context, button: buttons.GoOn) -> None:
@@ -65,6 +66,9 @@ async def undo(context: Context, button: buttons.Undo | None = None) -> None:
     story = await _current(context)
     manager, turn = await _manages(context, story), button.turn if button else None
     if button:  # checked again in the lane, but a toast troubles the group less than a message
+        async with context.begin() as session:
+            author = (shown := await session.get(Turn, button.turn)) and shown.author_id
+        manager = manager or bool(author and await context.speaks_for(author) is not False)
         async with context.begin() as session:
             await queries.undoable(session, story.id, turn, context.sender, manager)
     await context.submit(UndoPayload(story=story.id, manager=manager, turn=turn))
@@ -91,7 +95,7 @@ async def close_vote(context: Context, button: buttons.CloseVote) -> None:
     poll = _open_poll(context, button.job)
     async with context.begin() as session:
         story = await poll.story(session)
-    if context.sender != poll.job.user_id and not await _manages(context, story):
+    if await context.speaks_for(poll.job.user_id) is False and not await _manages(context, story):
         raise InputError(
             _("Only whoever called the vote, the story's starter or an admin can close it.")
         )
@@ -114,7 +118,8 @@ async def fix(context: Context) -> None:
 
 async def announce(context: Context, story: Story, text: Text) -> None:
     """Send a message that counts as one of the story's."""
-    await _link(context, story, await context.chat.say(text))
+    message_id = await context.chat.say(text)
+    await with_retries(lambda: _link(context, story, message_id))
 
 
 async def _link(context: Context, story: Story, message_id: int) -> None:
@@ -144,7 +149,8 @@ def _open_poll(context: Context, job_id: str) -> PollRunner:
 
 
 async def _manages(context: Context, story: Story) -> bool:
-    return context.sender == story.starter_id or await context.is_admin()
+    starter = story.starter_id
+    return bool(starter and await context.speaks_for(starter)) or await context.is_admin()
 
 
 async def _add_turn(context: Context, story: Story, line: str = "", ending: bool = False) -> None:

@@ -1,9 +1,6 @@
-"""Keeps one person from using up the 20 messages a minute that a group may get."""
+"""Bounds how many answers one person can have waiting in a chat."""
 
 from bot.core.rate_limit import RateLimit
-
-_BURST = 10
-_INTERVAL = 10.0  # seconds for each answer after the burst
 
 
 class Throttle:
@@ -12,12 +9,16 @@ class Throttle:
         self._warned: set[tuple[int, int]] = set()
 
     def allows(self, chat: int, sender: int) -> bool:
-        """Whether this person may have one more answer here. A private chat has no limit."""
-        if chat > 0:
-            return True
-        self._left = {key: left for key, left in self._left.items() if not left.is_full}
-        self._warned &= self._left.keys()
-        return self._left.setdefault((chat, sender), RateLimit(_INTERVAL, _BURST)).take()
+        """Whether this person may have one more answer here."""
+        if (chat, sender) not in self._left:
+            if len(self._left) % 256 == 255:
+                self._left = {key: left for key, left in self._left.items() if not left.is_full}
+                self._warned &= self._left.keys()
+            # A group may get only 20 messages a minute, and a private chat 60.
+            self._left[chat, sender] = RateLimit(1.0, 200) if chat > 0 else RateLimit(10.0, 10)
+        if self._left[chat, sender].is_full:
+            self._warned.discard((chat, sender))
+        return self._left[chat, sender].take()
 
     def first_warning(self, chat: int, sender: int) -> bool:
         first = (chat, sender) not in self._warned

@@ -15,7 +15,8 @@ async def change(context: Context, user: int, typed: str) -> Text | None:
     """What to answer, unless a job is to list a new subject's words and answer then."""
     async with context.begin() as session:
         own = await bags.names(session, user)
-    parts = await asyncio.to_thread(read_topic, typed, own, context.services.settings.languages)
+    written, shown = context.services.settings.languages, own if context.chat.private else ()
+    parts = await asyncio.to_thread(read_topic, typed, own, written, shown)
     topic, new = spell(parts), new_subjects(parts, own)
     ids = {name: own[name] for name, _ in parts if name in own}
     if new:
@@ -24,6 +25,6 @@ async def change(context: Context, user: int, typed: str) -> Text | None:
         await preferences.change(session, user, "pending_topic" if new else "topic", topic)
         if not new:
             return topic_card(topic, await bags.words(session, ids, only_listed=True))
-    steering = SteeringSettings(topic=topic, bags=ids)
+    steering = SteeringSettings(topic=topic, bags=ids, owner=user)
     await context.submit(SubjectPayload(steering=steering), user_id=user)
     return None

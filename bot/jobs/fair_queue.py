@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from enum import Enum, auto
 from itertools import count
 
 from bot.core.rate_limit import RateLimit
@@ -11,18 +12,29 @@ MAX_AT_ONCE = 2  # jobs of one person in the engine
 NOBODY = 0  # the user of a background job
 
 
+class Place(Enum):
+    """Where a job joins its lane."""
+
+    FIRST = auto()  # it was under way when the bot last stopped
+    IN_TURN = auto()  # after everyone's first waiting job, if it is this person's first, and so on
+    ATTACHED = auto()  # in turn too, and no later job comes between it and the one before it
+    LAST = auto()  # after all that are there, and no later job passes it
+
+
 @dataclass(eq=False)
 class Ticket:
     user: int
     lane: str
+    place: Place = Place.IN_TURN
     admitted: bool = False
     in_engine: bool = False
 
 
 class FairQueue:
-    """A lane's jobs go one at a time, in order. Between lanes, people take turns.
+    """A lane's jobs go one at a time. People take turns, within a lane and between lanes.
 
-    Background jobs go one at a time, after everyone's, unless a person's job waits behind one.
+    Background jobs go one at a time, after everyone's. A job that others wait behind goes as soon
+    as any of them could, so that no one waits for another's rate limit.
     """
 
     def __init__(self, capacity: Callable[[], int], per_minute: float) -> None:
@@ -37,21 +49,30 @@ class FairQueue:
         self._positions: dict[Ticket, int] = {}
 
     def join(self, ticket: Ticket) -> None:
-        self.lanes.setdefault(ticket.lane, deque()).append(ticket)
+        lane, seen = self.lanes.setdefault(ticket.lane, deque()), Counter[int]()
+        if ticket.place is Place.FIRST and not (lane and lane[0].admitted):
+            return lane.appendleft(ticket)
+        own, at = sum(each.user == ticket.user for each in lane), 0
+        for index, each in enumerate(lane, 1):
+            goes_before = seen[each.user] <= own or each.user == ticket.user
+            goes_before |= each.place is Place.ATTACHED and at == index - 1
+            if goes_before or Place.LAST in (each.place, ticket.place):
+                at = index
+            seen[each.user] += 1
+        lane.insert(at, ticket)
 
     def admit(self) -> Iterator[Ticket]:
         """The tickets that may go now."""
         heads = [lane[0] for lane in self.lanes.values() if not lane[0].admitted]
-        heads.sort(key=lambda t: (not self._waiter(t), self._last_served.get(self._waiter(t), 0)))
+        heads.sort(key=self._rank)
         for ticket in heads:
             user = ticket.user
             if self._in_engine.total() >= self._capacity():
                 break
-            if user == NOBODY and self._in_engine[user] and not self._waiter(ticket):
+            if not any(map(self._may_go, {user, *self._people(ticket)})):
                 continue
             if user != NOBODY:
-                if self._in_engine[user] >= MAX_AT_ONCE or not self._rates[user].take():
-                    continue
+                self._rates[user].reserve()
                 self._last_served[user] = next(self._admissions)
             ticket.admitted = ticket.in_engine = True
             self._in_engine[user] += 1
@@ -78,6 +99,15 @@ class FairQueue:
         if not self.lanes[ticket.lane]:
             del self.lanes[ticket.lane]
 
-    def _waiter(self, head: Ticket) -> int:
-        """The first person who waits in this ticket's lane, if anyone does."""
-        return next((each.user for each in self.lanes[head.lane] if each.user != NOBODY), NOBODY)
+    def _may_go(self, user: int) -> bool:
+        if user == NOBODY:
+            return not self._in_engine[user]
+        rate = self._rates.get(user)
+        return self._in_engine[user] < MAX_AT_ONCE and not (rate and rate.delay())
+
+    def _rank(self, head: Ticket) -> float:
+        """When the person in its lane who has waited the longest was last served."""
+        return min((self._last_served.get(u, 0) for u in self._people(head)), default=float("inf"))
+
+    def _people(self, head: Ticket) -> set[int]:
+        return {each.user for each in self.lanes[head.lane]} - {NOBODY}

@@ -10,22 +10,22 @@ from functools import partial
 from typing import Any
 
 from sqlalchemy import select, update
-from telegram.error import BadRequest, Forbidden, TelegramError
+from telegram.error import Forbidden, TelegramError
 
 from bot.core import clock, metrics
 from bot.core.retry import with_retries
 from bot.delivery.rendering import Text, styled
-from bot.jobs.fair_queue import NOBODY, FairQueue, Ticket
-from bot.jobs.runner import AnyRunner, JobContext, Outcome, Payload
-from bot.locale.i18n import N_, _, set_language
-from bot.storage.tables import Job, JobState
+from bot.delivery.sending import APOLOGY, Undeliverable
+from bot.jobs.fair_queue import NOBODY, FairQueue, Place, Ticket
+from bot.jobs.runner import AnyRunner, JobContext, Outcome, Payload, UnreadableRunner
+from bot.locale.i18n import _, set_language
+from bot.storage.tables import Job, JobState, Json
 from engine.api.errors import InputError
 
 log = logging.getLogger(__name__)
 
 MAX_JOBS = 5000
 MAX_JOBS_EACH = 100
-APOLOGY = N_("Sorry, something went wrong. Please try again.")
 _PATIENCE_SECONDS = 1.5  # of waiting, before someone is told their place
 
 
@@ -41,6 +41,7 @@ class _Entry:
     ticket: Ticket
     admitted: asyncio.Event = field(default_factory=asyncio.Event)
     task: asyncio.Task[None] | None = None
+    filters: list[Callable[[Json], Json]] = field(default_factory=list)  # for all that it stores
 
 
 class JobQueue:
@@ -51,6 +52,7 @@ class JobQueue:
         self._tickets: dict[Ticket, _Entry] = {}
         self._per_user: Counter[int] = Counter()
         self._unstarted: list[_Entry] = []
+        self._storing = asyncio.Lock()  # so that a job cannot store what is being rewritten
         self._changed = asyncio.Event()
         metrics.QUEUE_DEPTH.set_function(self.__len__)
 
@@ -59,6 +61,9 @@ class JobQueue:
 
     def runners(self, wanted: Callable[[Job], bool]) -> list[AnyRunner]:
         return [entry.runner for entry in self._entries.values() if wanted(entry.runner.job)]
+
+    def is_waiting(self, runner: AnyRunner) -> bool:
+        return not self._entries[runner.job.id].ticket.admitted
 
     def require_room(self, user: int) -> None:
         if self._per_user[user] >= (most := MAX_JOBS_EACH):
@@ -97,6 +102,20 @@ class JobQueue:
         for entry in entries:
             await self._close(entry.runner.job)
 
+    async def rewrite(self, change: Callable[[Json], Json]) -> None:
+        """Apply this to every open job's payload and outcome, and to all that it stores later."""
+        async with self._storing:
+            for entry in list(self._entries.values()):
+                entry.filters.append(change)
+                runner, job = entry.runner, entry.runner.job
+                payload, outcome = change(job.payload), change(job.outcome)
+                if (payload, outcome) != (job.payload, job.outcome):
+                    this = update(Job).where(Job.id == job.id, Job.state != JobState.DELIVERED)
+                    async with self._context.database.begin() as session:
+                        await session.execute(this.values(payload=payload, outcome=outcome))
+                    job.payload, job.outcome = payload, outcome
+                    runner.payload = runner.payload_type.model_validate(payload)
+
     async def settled(self) -> None:
         """Returns once no job can get further without someone pressing a button."""
         lanes = self._fair.lanes.values()
@@ -104,6 +123,7 @@ class JobQueue:
             await asyncio.sleep(0.02)
 
     async def serve(self) -> None:
+        self._unstarted = list(self._entries.values())  # all, if this is starting again
         async with asyncio.TaskGroup() as tasks:
             while True:
                 self._changed.clear()
@@ -118,7 +138,14 @@ class JobQueue:
     def _enqueue(self, job: Job) -> None:
         if job.state == JobState.DELIVERED or job.id in self._entries:
             return
-        entry = _Entry(self._kinds[job.kind](self._context, job), Ticket(job.user_id, job.lane))
+        try:
+            runner = self._kinds[job.kind](self._context, job)
+        except (KeyError, ValueError):
+            log.error("Job %s is not one that this version can read.", job.id)
+            job.state, job.payload, job.outcome = JobState.WRITTEN, {}, {}
+            runner = UnreadableRunner(self._context, job)
+        place = Place.FIRST if job.state == JobState.WRITTEN else runner.payload.place
+        entry = _Entry(runner, Ticket(job.user_id, job.lane, place))
         self._entries[job.id] = self._tickets[entry.ticket] = entry
         self._per_user[job.user_id] += 1
         self._unstarted.append(entry)
@@ -143,13 +170,16 @@ class JobQueue:
             await self._leave_engine(entry)
             outcome = entry.runner.outcome_type.model_validate(job.outcome)
             await with_retries(partial(entry.runner.deliver, outcome))
-        except (Forbidden, BadRequest) as error:
+        except Forbidden as error:
             log.info("Chat %s does not take job %s: %s", job.chat_id, job.id, error)
-        except Exception:
+        except Exception as error:
             metrics.ERRORS.labels("bot").inc()
-            log.exception("Job %s failed.", job.id)
-            with suppress(TelegramError):
-                if job.user_id != NOBODY:
+            if isinstance(error, TelegramError | Undeliverable):
+                log.warning("Job %s cannot be delivered: %r", job.id, error.__cause__ or error)
+            else:
+                log.exception("Job %s failed.", job.id)
+            if job.user_id != NOBODY and not isinstance(error, Undeliverable):
+                with suppress(TelegramError, Undeliverable):
                     await entry.runner.stream.finish(_(APOLOGY))
         await with_retries(partial(self._close, job))
         metrics.ANSWERED.inc(job.user_id != NOBODY)
@@ -179,7 +209,9 @@ class JobQueue:
     async def _store(self, entry: _Entry, result: Outcome | Payload) -> None:
         """One transaction. It may be repeated, since a commit that seemed to fail may have held."""
         runner, job, follow_ups = entry.runner, entry.runner.job, []
-        async with self._context.database.begin() as session:
+        async with self._storing, self._context.database.begin() as session:
+            for change in entry.filters:
+                result = result.model_validate(change(result.model_dump()))
             stored = await session.get_one(Job, job.id)
             if isinstance(result, Payload):
                 stored.kind, stored.payload = result.kind, result.model_dump(mode="json")
@@ -200,9 +232,12 @@ class JobQueue:
     def _status(self, entry: _Entry, since: float) -> Text | None:
         if entry.runner.preview or clock.monotonic() - since < _PATIENCE_SECONDS:
             return entry.runner.preview
+        stream = entry.runner.stream
+        if not entry.ticket.admitted or not self._context.engine.ready.is_set():
+            stream.stop_drafting()
         if not entry.ticket.admitted and entry.ticket in self._tickets:
             position = self._fair.position(entry.ticket)
-            entry.runner.stream.poll_interval = min(20.0, 1 + position / 5)
+            stream.poll_interval = min(20.0, 1 + position / 5)
             return styled(_("You are number {number} in the queue", number=position), "italic")
         ready = self._context.engine.ready.is_set()
         return None if ready else styled(_("Waking the model up"), "italic")

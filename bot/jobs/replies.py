@@ -69,8 +69,11 @@ class WriteRunner(ReplyRunner[Outcome]):
 
 
 def inline_keyboard() -> InlineKeyboardMarkup:
-    """Telegram lets a bot edit an inline message only if it has a keyboard."""
-    button = InlineKeyboardButton(_("Write your own"), switch_inline_query_current_chat="")
+    """Telegram lets a bot edit an inline message only if it has a keyboard.
+
+    The button asks for a chat, since the kind that stays in the same one fails in channels.
+    """
+    button = InlineKeyboardButton(_("Write your own"), switch_inline_query="")
     return InlineKeyboardMarkup([[button]])
 
 

@@ -18,9 +18,10 @@ from bot.core.settings import Settings
 from bot.core.tasks import race
 from bot.delivery import buttons
 from bot.delivery.rendering import Text, literal
-from bot.delivery.sending import Destination, Keyboard
+from bot.delivery.sending import APOLOGY, Destination, Keyboard
 from bot.delivery.streaming import Stream
 from bot.engine_client.base import EngineClient
+from bot.jobs.fair_queue import Place
 from bot.locale.i18n import N_, _
 from bot.storage import bags, moves
 from bot.storage.database import Database
@@ -28,6 +29,7 @@ from bot.storage.tables import Job
 from bot.storage.values import SteeringSettings
 from engine.api.messages import AnyRequest, Chunk, Done, Failed, Prompt, Result, Write
 from engine.api.params import SamplingParams
+from engine.api.topics import builtin_bags
 
 STOPPED = N_("Stopped.")
 
@@ -39,6 +41,10 @@ class Payload(BaseModel):
     background: ClassVar[bool] = False  # whether no one waits for it, so it shows and costs nothing
     version: Literal[1] = 1
     seed: int = Field(default_factory=lambda: secrets.randbits(31))  # so a retry writes the same
+
+    @property
+    def place(self) -> Place:
+        return Place.IN_TURN
 
     @property
     def lane(self) -> str | None:
@@ -78,12 +84,19 @@ class Runner(Generic[P, O]):
         self.chat = Destination(
             context.bot, job.chat_id, job.thread_id, job.reply_to, job.inline_id
         )
+        # A story pays for its own messages, so they never wait behind one player's.
+        self.chat.payer = self.payload.lane or job.user_id
         self.stream = Stream(self.chat, job.message_id, self._remember)
         self.preview: Text | None = None
         self.stop = asyncio.Event()
         self.awaits_people = False  # and not the engine or Telegram
         self.follow_ups: list[Payload] = []  # background jobs, which `record` may add
         self._timed = False
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it could be dropped without losing anything that a person wrote or saw."""
+        return False
 
     async def run(self) -> O | Payload:
         """With a payload, the job goes on as that kind, and keeps its message and its lane."""
@@ -103,14 +116,24 @@ class Runner(Generic[P, O]):
     def preview_keyboard(self) -> Keyboard:
         return buttons.keyboard([(_("Stop"), buttons.Stop(self.job.id))])
 
+    async def available(self, steering: SteeringSettings) -> SteeringSettings:
+        """Without any bag that its owner has deleted since."""
+        return (await self._with_words(steering))[0]
+
     async def params(self, steering: SteeringSettings, part: int = 0) -> SamplingParams:
         """`part` numbers the texts of a job that writes several, so that their seeds differ."""
-        words = None
-        if steering.bags:
-            async with self.context.database.begin() as session:
-                words = await bags.words(session, steering.bags)
-        chosen = steering.model_dump(exclude={"bags", "fixed"})
-        return SamplingParams(**chosen, bags=words, seed=self.payload.seed + part)
+        steering, words = await self._with_words(steering)
+        chosen = steering.model_dump(exclude={"bags", "fixed", "owner"})
+        return SamplingParams(**chosen, bags=words or None, seed=self.payload.seed + part)
+
+    async def _with_words(
+        self, steering: SteeringSettings
+    ) -> tuple[SteeringSettings, dict[str, list[str]]]:
+        if not steering.bags:
+            return steering, {}
+        async with self.context.database.begin() as session:
+            words = await bags.words(session, steering.bags)
+        return steering.without(steering.bags.keys() - words.keys() - builtin_bags().keys()), words
 
     def request_id(self) -> str:
         return f"{self.job.id}-{secrets.token_hex(4)}"
@@ -161,6 +184,15 @@ class Runner(Generic[P, O]):
 
         await with_retries(store)
         job.chat_id, job.message_id = chat_id, self.stream.message_id
+
+
+class UnreadableRunner(Runner[Payload, Outcome]):
+    """Stands in for a stored job that this version cannot read, so that it gets an apology."""
+
+    payload_type, outcome_type, uses_engine = Payload, Outcome, False
+
+    async def deliver(self, outcome: Outcome) -> None:
+        await self.stream.finish(_(APOLOGY))
 
 
 AnyRunner = Runner[Any, Any]

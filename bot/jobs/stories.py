@@ -8,6 +8,7 @@ from telegram import InlineKeyboardMarkup
 
 from bot.delivery.buttons import GoOn, Undo, Vote, keyboard
 from bot.delivery.rendering import Text, continuation, describe, literal
+from bot.jobs.fair_queue import Place
 from bot.jobs.runner import O, Outcome, Payload, Runner
 from bot.locale.i18n import _
 from bot.storage.tables import Story, Turn
@@ -77,6 +78,10 @@ class TurnPayload(StoryPayload):
     line: str = ""
     ending: bool = False  # whether this is the story's last passage
 
+    @property
+    def place(self) -> Place:
+        return Place.LAST if self.ending else Place.IN_TURN
+
 
 class TurnOutcome(Outcome):
     steering: SteeringSettings = SteeringSettings()  # the author's, unless the story's is fixed
@@ -91,6 +96,10 @@ class TurnRunner(StoryRunner[TurnPayload, TurnOutcome]):
         written = self.context.settings.languages[0]
         return language(written).last_words if self.payload.ending else ""
 
+    @property
+    def is_blank(self) -> bool:
+        return not (self.payload.line or self.payload.ending or self.stream.message_id)
+
     def show(self, passage: str) -> Text:
         return continuation(self.payload.line, passage if self.payload.line else passage.lstrip())
 
@@ -98,7 +107,7 @@ class TurnRunner(StoryRunner[TurnPayload, TurnOutcome]):
         async with self.context.database.begin() as session:
             story = await self.story(session)
             prompt = await turns.next_prompt(session, story, self.payload.line, self.lead)
-        steering = story.steering or self.payload.steering
+        steering = await self.available(story.steering or self.payload.steering)
         params = await self.params(steering)
         written = await self.write(prompt, params, lambda text: self.show(self.lead + text))
         text = written.text and self.lead + written.text
@@ -134,6 +143,10 @@ class UndoPayload(StoryPayload):
     kind = "undo"
     manager: bool  # whether the sender may undo anyone's turn
     turn: str | None  # the one whose button was pressed
+
+    @property
+    def place(self) -> Place:
+        return Place.ATTACHED  # or it might take back a turn that came later
 
 
 class UndoOutcome(Outcome):

@@ -13,6 +13,7 @@ from telegram import InlineKeyboardMarkup
 from bot.core import clock
 from bot.delivery.buttons import CloseVote, Pick, keyboard
 from bot.delivery.rendering import Text, describe, literal, styled
+from bot.jobs.fair_queue import Place
 from bot.jobs.runner import STOPPED, JobContext, Outcome
 from bot.jobs.stories import StoryPayload, StoryRunner
 from bot.locale.i18n import _
@@ -34,6 +35,10 @@ class PollPayload(StoryPayload):
     options: list[Attempt]
     deadline: float
 
+    @property
+    def place(self) -> Place:
+        return Place.FIRST
+
 
 class VoteRunner(StoryRunner[VotePayload, Outcome]):
     payload_type, outcome_type = VotePayload, Outcome
@@ -49,7 +54,8 @@ class VoteRunner(StoryRunner[VotePayload, Outcome]):
         distinct: dict[str, SteeringSettings] = {}
         for each in [story.steering] if story.steering else [self.payload.steering, *recent[::-1]]:
             shorter = {"max_tokens": min(_MAX_TOKENS, each.max_tokens)}
-            distinct.setdefault(describe(each), each.model_copy(update=shorter))
+            usable = await self.available(each)
+            distinct.setdefault(describe(usable), usable.model_copy(update=shorter))
         steerings = ([*distinct.values()] * _OPTIONS)[:_OPTIONS]
         params = [await self.params(each, part) for part, each in enumerate(steerings)]
         written = await asyncio.gather(*(self.write(prompt, each) for each in params))

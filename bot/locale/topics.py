@@ -8,11 +8,15 @@ from engine.api.errors import InputError
 from engine.api.topics import OFF, Part, builtin_bags, checked_parts, lookalikes, parse_topic
 
 
-def read_topic(typed: str | None, own: Collection[str], written: Sequence[str]) -> list[Part]:
-    """`own` names the person's bags, and `written` the model's languages."""
+def read_topic(
+    typed: str | None, own: Collection[str], written: Sequence[str], shown: Collection[str] = ()
+) -> list[Part]:
+    """`own` names the person's bags, `shown` those that may be suggested where they are, and
+    `written` the model's languages.
+    """
     try:
         parts = [
-            Part(name if name in own else _known(name, own, written), avoided)
+            Part(name if name in own else _known(name, shown, written), avoided)
             for name, avoided in parse_topic(typed, own)
         ]
         return checked_parts(parts)

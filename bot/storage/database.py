@@ -22,6 +22,7 @@ from engine.api.errors import InputError
 # The wheel puts the migrations beside this file. A checkout has them at its root.
 _MIGRATIONS = [Path(__file__).parents[up] / "migrations" for up in (0, 2)]
 
+BUSY_SECONDS = 30  # that SQLite waits for another process's lock
 Database = async_sessionmaker[AsyncSession]
 
 
@@ -52,7 +53,11 @@ def connect(url: URL) -> AsyncEngine:
     # One connection, whose transactions take the write lock at once: they queue here and never
     # fail half-way as "locked", and a migration is applied whole or not at all.
     engine = create_async_engine(
-        url, hide_parameters=True, pool_size=1, max_overflow=0, connect_args={"timeout": 30}
+        url,
+        hide_parameters=True,
+        pool_size=1,
+        max_overflow=0,
+        connect_args={"timeout": BUSY_SECONDS},
     )
 
     @event.listens_for(engine.sync_engine, "connect")
@@ -73,12 +78,3 @@ def alembic_config(connection: Connection) -> Config:
     folder = next(filter(Path.is_dir, _MIGRATIONS))
     config.set_main_option("script_location", str(folder).replace("%", "%%"))
     return config
-
-
-async def wipe_log(database: Database) -> None:
-    """Deleted rows linger in SQLite's write-ahead log until this empties it."""
-    engine: AsyncEngine = database.kw["bind"]
-    if engine.dialect.name == "sqlite":
-        async with engine.connect() as connection:
-            raw: Any = (await connection.get_raw_connection()).driver_connection
-            await raw.execute_fetchall("PRAGMA wal_checkpoint(TRUNCATE)")

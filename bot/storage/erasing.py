@@ -1,9 +1,12 @@
 """Deleting what is no longer needed, and what a person asks to have forgotten."""
 
-from sqlalchemy import delete, update
+from typing import Any
+
+from sqlalchemy import Text, cast, delete, select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from bot.core import clock
+from bot.storage import bags
 from bot.storage.tables import (
     Bag,
     Ballot,
@@ -15,6 +18,8 @@ from bot.storage.tables import (
     Story,
     Turn,
 )
+from bot.storage.values import SteeringSettings
+from engine.api.topics import new_subjects, parts_of
 
 DAY = 24 * 3600
 SEEN_SECONDS = 2 * DAY  # Telegram holds an update for one day, so none comes again after this
@@ -28,6 +33,11 @@ async def prune(session: AsyncSession) -> None:
     finished = (Job.state == JobState.DELIVERED) & (Job.created < now - SEEN_SECONDS)
     await session.execute(delete(Job).where(finished))
     await session.execute(delete(Reply).where(Reply.updated < now - REPLY_SECONDS))
+    # A subject whose job was dropped, or left out of a backup, will never be looked up.
+    looking = select(Job.user_id).where(Job.kind == "subject", Job.state != JobState.DELIVERED)
+    orphans = Preferences.pending_topic.is_not(None) & Preferences.user_id.not_in(looking)
+    if not await session.scalar(select(StoredUpdate.key).where(StoredUpdate.payload.is_not(None))):
+        await session.execute(update(Preferences).where(orphans).values(pending_topic=None))
 
 
 async def forget(session: AsyncSession, user_id: int) -> None:
@@ -36,11 +46,52 @@ async def forget(session: AsyncSession, user_id: int) -> None:
         await session.execute(delete(table).where(table.user_id == user_id))
     if user_id > 0:  # an anonymous admin's id is the group's own
         await session.execute(delete(Story).where(Story.chat_id == user_id))
+    await _forget_topics(session, user_id)
+    updates = update(StoredUpdate).where(StoredUpdate.user_id == user_id)
     for statement in (
-        update(StoredUpdate)
-        .where(StoredUpdate.user_id == user_id)
-        .values(user_id=None, payload=None),
+        updates.values(user_id=None, payload=None),
         update(Story).where(Story.starter_id == user_id).values(starter_id=None),
         update(Turn).where(Turn.author_id == user_id).values(author_id=None, author=None),
     ):
         await session.execute(statement)
+
+
+async def _forget_topics(session: AsyncSession, user_id: int) -> None:
+    """Takes the names of their bags and subjects out of every story and turn that they steered.
+
+    Settings from version 0.1.0 name no owner. Those count if they name a bag that no one has now.
+    """
+    for table in (Story, Turn):
+        stored = cast(table.steering, Text)
+        ownerless = ~stored.contains('"owner"') & stored.contains('"bags"')
+        theirs = stored.contains(f'"owner": {user_id}}}')
+        for row in (await session.execute(select(table).where(theirs | ownerless))).scalars().all():
+            assert isinstance(row, Story | Turn) and row.steering
+            others = await bags.words(session, row.steering.bags)
+            if row.steering.owner == user_id or len(others) < len(row.steering.bags):
+                row.steering = _anonymous(row.steering)
+    for turn in await session.scalars(select(Turn).where(Turn.author_id == user_id)):
+        if turn.steering.owner is None and not turn.steering.fixed:
+            turn.steering = _anonymous(turn.steering)
+
+
+def without_topics_of(user_id: int, owned: set[str], value: Any) -> Any:
+    """The same for an open job's payload or outcome, wherever in it the settings stand.
+
+    `owned` has the ids of the person's bags.
+    """
+    if isinstance(value, list):
+        return [without_topics_of(user_id, owned, each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    if isinstance(value.get("strength"), int):
+        steering = SteeringSettings.model_validate(value)
+        theirs = steering.owner == user_id or owned.intersection(steering.bags.values())
+        return _anonymous(steering).model_dump() if theirs else value
+    return {name: without_topics_of(user_id, owned, each) for name, each in value.items()}
+
+
+def _anonymous(steering: SteeringSettings) -> SteeringSettings:
+    """Only the built-in topics stay."""
+    private = new_subjects(parts_of(steering.topic), ())
+    return steering.without(private).model_copy(update={"bags": {}, "owner": None})

@@ -20,7 +20,7 @@ async def steering(session: AsyncSession, user_id: int) -> SteeringSettings:
     own = await bags.names(session, user_id) if (topic := chosen.current_topic) else {}
     return SteeringSettings(
         topic=topic, sentiment=chosen.sentiment, strength=chosen.strength, max_tokens=chosen.length,
-        bags={name: own[name] for name, _ in parts_of(topic) if name in own},
+        bags={name: own[name] for name, _ in parts_of(topic) if name in own}, owner=user_id,
     )  # fmt: skip
 
 

@@ -78,6 +78,13 @@ class Preferences(Base):
         return self.pending_topic or self.topic
 
 
+class UserLanguage(Base):
+    __tablename__ = "user_languages"
+
+    user_id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    code: Mapped[str]
+
+
 class Bag(Base):
     """A topic of one person's own. Jobs and turns name it by id, so deleting it leaves no copy."""
 

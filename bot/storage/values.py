@@ -1,11 +1,13 @@
 """The typed values that JSON columns hold."""
 
+from collections.abc import Container
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 from sqlalchemy import JSON, Dialect, TypeDecorator
 
 from engine.api.params import DEFAULT_STRENGTH, DEFAULT_TOKENS
+from engine.api.topics import parts_of, spell
 
 
 class SteeringSettings(BaseModel, frozen=True):
@@ -17,6 +19,12 @@ class SteeringSettings(BaseModel, frozen=True):
     max_tokens: int = DEFAULT_TOKENS
     bags: dict[str, str] = {}  # the id of each of their own bags in the topic, by name
     fixed: bool = False  # whether /fix has made these the settings of a whole story
+    owner: int | None = None  # whose they are, so that /forget finds them in others' turns
+
+    def without(self, names: Container[str]) -> "SteeringSettings":
+        topic = spell(part for part in parts_of(self.topic) if part.name not in names)
+        bags = {name: bag for name, bag in self.bags.items() if name not in names}
+        return self.model_copy(update={"topic": topic, "bags": bags})
 
     @property
     def steers(self) -> bool:

@@ -61,6 +61,11 @@ class Vocabulary:
         tokens = self.encode(text)
         return [self.start, *tokens[max(0, len(tokens) - limit + 1) :]]
 
+    def head(self, text: str, limit: int) -> str:
+        """As much of a text's start as fits in `limit` tokens."""
+        offsets = self._tokenizer.encode(text, add_special_tokens=False).offsets
+        return text[: offsets[limit][0]] if len(offsets) > limit else text
+
     def decode(self, tokens: list[int]) -> str:
         """Bytes that make no whole character are left out, and so are control characters."""
         text: str = self._tokenizer.decode([*self._anchor, *tokens])

@@ -78,7 +78,7 @@ class Engine:
     def _resume(self, state: RequestState) -> Failed | None:
         """Run a request's preparation up to its next pause."""
         assert state.preparation is not None
-        state.started, request = True, state.task.request
+        state.slices, request = state.slices + 1, state.task.request
         try:
             if request.params.samples > (most := self.max_sequences):
                 raise InputError(f"samples must be at most {most}, for lack of memory.")

@@ -6,16 +6,19 @@ It exits when its input closes, so it never outlives the process that started it
 import argparse
 import ctypes
 import os
+import resource
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from queue import SimpleQueue
 
 from engine.api.errors import InputError, without_message
-from engine.api.messages import Fatal, Message, decode, encode
+from engine.api.messages import Fatal, Heartbeat, Message, Ready, decode, encode
 
 _PR_SET_PDEATHSIG = 1
+_PROGRESS_SECONDS = 0.1  # of processor time, which is more than a process that only waits will use
 
 
 def main() -> None:
@@ -36,10 +39,15 @@ def main() -> None:
     output = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
 
+    ready = threading.Event()
+
     def send(message: Message) -> None:
-        output.write(encode(message))
+        if isinstance(message, Ready):
+            ready.set()
+        output.write(encode(message))  # whole, since a buffered file locks each write
         output.flush()
 
+    threading.Thread(target=_report_loading, args=(send, ready), daemon=True).start()
     inbox: SimpleQueue[Message] = SimpleQueue()
     threading.Thread(target=_listen, args=(inbox,), daemon=True).start()
 
@@ -51,6 +59,17 @@ def main() -> None:
     except InputError as error:
         send(Fatal(str(error)))
         os._exit(1)
+
+
+def _report_loading(send: Callable[[Message], None], ready: threading.Event) -> None:
+    """Heartbeats while the process computes or uses the disk, as a slow download does too."""
+    last = resource.getrusage(resource.RUSAGE_SELF)
+    while not ready.wait(1):
+        now = resource.getrusage(resource.RUSAGE_SELF)
+        computed = now.ru_utime + now.ru_stime - last.ru_utime - last.ru_stime > _PROGRESS_SECONDS
+        if computed or (now.ru_inblock, now.ru_oublock) != (last.ru_inblock, last.ru_oublock):
+            send(Heartbeat())
+            last = now
 
 
 def _listen(inbox: "SimpleQueue[Message]") -> None:

@@ -7,12 +7,14 @@ from engine.decoding.base import Decoder
 from engine.generation.sequence import Sequence, Status
 from engine.serving.tasks import Preparation, Task
 
+_QUANTUM = 32  # slices, which is more than an ordinary new subject needs
+
 
 @dataclass
 class RequestState:
     task: Task
     preparation: Preparation | None  # until it has ended
-    started: bool = False  # whether the preparation has begun
+    slices: int = 0  # how often the preparation has been resumed
     # Those to decode now: a new subject's listings while it prepares, and then its own.
     sequences: list[Sequence] = field(default_factory=list)
     admitted_at: float = 0.0
@@ -45,23 +47,24 @@ class Scheduler:
         """Admit the waiting sequences that have room, and return the preparations to resume.
 
         A new request's preparation ends at once if all that it needs is cached. Of those that
-        have paused for slow work, only the oldest goes on, so a step gains one such slice at most.
+        have paused for slow work, only one goes on, so a step gains one such slice at most. It is
+        the oldest, until that has had a quantum more than another.
         """
-        full: set[Decoder] = set()
-        resumed, slow_work_taken = [], False
-        for index, state in enumerate(self.requests.values()):
-            request = state.task.request
-            if request.isolated and index > 0:
+        states = list(self.requests.values())
+        for index, state in enumerate(states):
+            if state.task.request.isolated:  # it runs once it is the oldest, and then alone
+                states = states[: max(1, index)]
                 break
+        paused = (state for state in states if state.slices and state.preparation)
+        slow = min(paused, key=lambda state: state.slices // _QUANTUM, default=None)
+        full: set[Decoder] = set()
+        resumed = []
+        for state in states:
+            has_room = self._decoder(state.task.request.params.method) not in full
             if not state.decoded:
                 self._admit(state, full)
-            elif state.started:
-                resumed += [] if slow_work_taken else [state]
-            elif self._decoder(request.params.method) not in full:
+            elif state is slow or (has_room and not state.slices):
                 resumed.append(state)
-            slow_work_taken |= state.started and state.preparation is not None
-            if request.isolated:
-                break
         return resumed[: self._max_sequences]
 
     def _admit(self, state: RequestState, full: set[Decoder]) -> None:

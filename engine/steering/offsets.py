@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, cycle
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +15,7 @@ from engine.steering.resumable import Resumable
 REFERENCE_KL = 0.1  # from the plain model, per token, at a gain of 1
 _KEYWORDS = 8
 _MIN_KEYWORDS = 4
+_LIST_TOKENS = 96  # the most in one list, so that no one's long words stall the other sequences
 _AT_ONCE = 2  # lists in one forward pass, between two pauses
 
 
@@ -84,11 +85,9 @@ class Offsets:
 
     def _in_frames(self, lists: Sequence[Sequence[str]]) -> list[tuple[str, str]]:
         """Each list under its heading, and the opening that is to follow it."""
-        heading, openings = self._model.language.keywords, self._openings
-        return [
-            (f"{heading}: {', '.join(words)}.\n\n", openings[index % len(openings)])
-            for index, words in enumerate(lists)
-        ]
+        heading, vocabulary = self._model.language.keywords, self._model.vocabulary
+        texts = (vocabulary.head(", ".join(words), _LIST_TOKENS) for words in lists)
+        return list(zip((f"{heading}: {t}.\n\n" for t in texts), cycle(self._openings)))
 
     def _after_keywords(self, framed: list[tuple[str, str]]) -> Tensor:
         text_batch = self._model.text_batch([keywords + opening for keywords, opening in framed])

@@ -19,18 +19,22 @@ def run_to_end(work: Resumable[T]) -> T:
 
 
 class ResultCache(Generic[T]):
-    """An LRU cache for the results of such work."""
+    """An LRU cache for the results of such work, whose sizes add up to `capacity` at most."""
 
-    def __init__(self, size: int) -> None:
-        self._size, self._results = size, OrderedDict[Hashable, T]()
+    def __init__(self, capacity: int) -> None:
+        self._room, self._results = capacity, OrderedDict[Hashable, tuple[T, int]]()
 
-    def get(self, key: Hashable, work: Generator[Y, None, T]) -> Generator[Y | None, None, T]:
+    def get(
+        self, key: Hashable, work: Generator[Y, None, T], size: int = 1
+    ) -> Generator[Y | None, None, T]:
         """A hit does not pause. A miss pauses first, and another request may fill it meanwhile."""
         if key not in self._results:
             yield None
         if key not in self._results:
-            self._results[key] = yield from work
+            result = yield from work
+            self._room -= 0 if key in self._results else size
+            self._results[key] = result, size
         self._results.move_to_end(key)
-        if len(self._results) > self._size:
-            self._results.popitem(last=False)
-        return self._results[key]
+        while self._room < 0 and len(self._results) > 1:
+            self._room += self._results.popitem(last=False)[1][1]
+        return self._results[key][0]

@@ -1,5 +1,6 @@
 """Resolves a request's topic and sentiment into bags, heads and offsets, and caches those."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 
 from torch import Tensor
@@ -19,8 +20,19 @@ from engine.steering.tokenized_bag import TokenizedBag
 from engine.steering.tuning import Tuning
 
 _MIN_THEMED_WORDS = 9  # beside its title, for a person's bag to count as one subject's list
-_CACHED_BAGS = 128
-_WORDS_AT_ONCE = 100  # that are tokenized between two pauses
+_CACHED_BAGS = 128  # of ordinary size
+_BAG_BYTES = 4000  # a larger bag counts as several
+_SLICE_BYTES = 2000  # of words that are tokenized between two pauses
+
+
+def _bytes(words: Iterable[str]) -> int:
+    """What a bag costs follows this, since a rare character takes a token for each byte."""
+    return len(" ".join(words).encode())
+
+
+def _slices(words: Sequence[str]) -> Iterator[Sequence[str]]:
+    step = max(1, len(words) * _SLICE_BYTES // (_bytes(words) + 1))
+    return (words[start : start + step] for start in range(0, len(words), step))
 
 
 class Steering:
@@ -64,8 +76,8 @@ class Steering:
         own, wanted, avoided = (params.bags or {}) | listed, {}, []
         for name, avoid in params.topic_parts:
             if name in own:
-                work = self._word_list(name, own[name])
-                words = yield from self._word_lists.get((name, *own[name]), work)
+                work, size = self._word_list(name, own[name]), 1 + _bytes(own[name]) // _BAG_BYTES
+                words = yield from self._word_lists.get((name, *own[name]), work, size)
             else:
                 words = WordList(builtin_bags()[name])
             if avoid:
@@ -82,25 +94,26 @@ class Steering:
         return Plan(params, topics, against, sentiment)
 
     def _word_list(self, name: str, own: list[str]) -> Resumable[WordList]:
-        words, usual_case = [], self.model.vocabulary.usual_case
-        for count, word in enumerate((word for word in own if word != name), 1):
-            words.append(usual_case(word))
-            if count % _WORDS_AT_ONCE == 0:
+        words, usual_case = list[str](), self.model.vocabulary.usual_case
+        for some in _slices([word for word in own if word != name]):
+            if words:
                 yield
+            words += map(usual_case, some)
         return WordList(tuple(words), usual_case(name) if name in own else None)
 
     def _topic(
         self, name: str, words: WordList, themed: bool, params: SamplingParams
     ) -> Resumable[Topic]:
-        bag, offset = (yield from self._bags.get(words, self._tokenize(words))), None
+        size, offset = 1 + _bytes(words.words) // _BAG_BYTES, None
+        bag = yield from self._bags.get(words, self._tokenize(words), size)
         if params.method == "fast" and params.strength:
-            offset = yield from self._offsets.get(words, self.offsets.for_words(*words))
+            offset = yield from self._offsets.get(words, self.offsets.for_words(*words), size)
         return Topic(name, bag, offset, themed)
 
     def _tokenize(self, words: WordList) -> Resumable[TokenizedBag]:
         bag = TokenizedBag([words.title] if words.title else [], self.model.vocabulary)
-        for start in range(0, len(words.words), _WORDS_AT_ONCE):
-            if start:
+        for index, some in enumerate(_slices(words.words)):
+            if index:
                 yield
-            bag.extend(words.words[start : start + _WORDS_AT_ONCE])
+            bag.extend(some)
         return bag

@@ -25,12 +25,12 @@ async def telegram(request, clock):
 
 
 @pytest.fixture
-async def processes(telegram, data_dir):
+async def processes(telegram, data_dir, request):
     processes = Processes(telegram, data_dir)
     yield processes
     output = await processes.close()
-    for secret in (TOKEN.partition(":")[2], "kitten", "Traceback"):
-        assert secret not in output, output
+    assert TOKEN.partition(":")[2] not in output and "kitten" not in output, output
+    assert "Traceback" not in output or request.node.get_closest_marker("tracebacks"), output
 
 
 @pytest.fixture

@@ -47,8 +47,8 @@ async def test_commands_answer_while_the_engine_is_stuck_loading(processes, tele
     assert "Sentiment: negative" in await telegram.ask(1, "/sentiment negative")
     listed = await telegram.ask(1, "/help")
     assert all(f"/{name}" in listed for name, each in COMMANDS.items() if not each.owner_only)
-    await until(lambda: telegram.called("sendMessageDraft"))
-    assert telegram.called("sendMessageDraft")[0]["text"] == "Waking the model up"
+    (notice,) = await until(lambda: telegram.answers(1, waiting))
+    assert notice["text"] == "Waking the model up …"
     processes.script("loading", False)
     assert (await telegram.answer(1, waiting))["text"].startswith("The kitten")
 

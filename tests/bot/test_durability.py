@@ -4,6 +4,7 @@ import signal
 import sqlite3
 from contextlib import closing
 
+import asyncpg
 import psutil
 import pytest
 
@@ -124,11 +125,101 @@ async def test_jobs_outlive_a_dead_worker_and_an_emptied_broker(processes, broke
     assert (await telegram.answer(2, asked))["text"].startswith("The puppy")
 
 
-@pytest.mark.parametrize("shape", [load.Shape(requests=60, chats=20, kills=6, failure_rate=0.05)])
+@pytest.mark.tracebacks
+@pytest.mark.parametrize("shape", [load.Shape(requests=60, chats=20, kills=6, abuses=False)])
 async def test_nothing_is_lost_doubled_or_misdelivered_under_faults(
     shape, shared, broker, processes
 ):
     processes.settings |= shared
     outcome = await load.run(shape, processes, broker if shared else None)
-    assert (outcome.lost, outcome.doubled_turns, outcome.misdelivered) == (0, 0, 0)
+    assert (outcome.lost, outcome.doubled_turns, outcome.misdelivered, outcome.leaks) == (
+        0,
+        0,
+        0,
+        0,
+    )
     assert outcome.kills.total() == shape.kills
+
+
+async def test_a_revoked_token_loses_no_request(processes, telegram, clock):
+    processes.script("hold")
+    bot = await processes.bot()
+    asked = {user: telegram.send(user, "The puppy") for user in range(1, 7)}
+    await until(lambda: len(processes.requests()) == 6)
+    telegram.token = "4200000:the-new-token-from-botfather"
+    processes.script("hold", False)
+    telegram.send(9, "ignored", -5)
+    clock.set_speed(200)
+    assert await bot.wait() == 1 and "STEERBOT_TOKEN" in bot.output.splitlines()[-1]
+
+    clock.set_speed(20)
+    await processes.bot(token=telegram.token)
+    for place in asked.items():
+        assert (await telegram.answer(*place))["text"].startswith("The puppy")
+
+
+async def test_a_disk_that_fills_after_an_answer_does_not_repeat_it(start, telegram, data_dir):
+    bot = await start()
+    await telegram.ask(1, "/story Once", -5)
+    process, send = psutil.Process(bot.pid), telegram._sendMessage
+
+    async def fill_the_disk(params):
+        process.rlimit(psutil.RLIMIT_FSIZE, (8000, -1))
+        return await send(params)
+
+    telegram._sendMessage = fill_the_disk
+    answer = await telegram.post(1, "/unfix", -5)
+    del telegram._sendMessage
+    await bot.says("The database cannot be used", times=2)
+    process.rlimit(psutil.RLIMIT_FSIZE, (-1, -1))
+    line = await telegram.answer(-5, await when_linked(telegram, answer, data_dir))
+    assert line["text"].startswith("On.") and len(telegram.messages[-5]) == 3
+
+
+async def when_linked(telegram, message, data_dir):
+    """Replies to a message once it counts as the story's."""
+    with closing(sqlite3.connect(data_dir / "steerbot.sqlite3")) as database:
+        query = "SELECT * FROM story_messages WHERE message_id = ?"
+        await until(lambda: database.execute(query, [message["message_id"]]).fetchall())
+    return telegram.reply(1, "On.", message)
+
+
+async def test_a_dead_workers_job_is_claimed_behind_many_live_ones(processes, broker, telegram):
+    processes.settings["queue_url"] = broker.url
+    processes.script("hold")
+    live = await processes.worker()
+    await processes.bot()
+    for user in range(1, 13):
+        telegram.send(user, "The puppy")
+    await until(lambda: len(processes.requests()) == 12)
+    os.kill(live.pid, signal.SIGSTOP)
+    await asyncio.sleep(1.1)  # until its wait for a new job has ended
+    doomed = await processes.worker()
+    asked = telegram.send(13, "The hen")
+    await until(lambda: len(processes.requests()) == 13)
+    os.kill(live.pid, signal.SIGCONT)
+    await doomed.stop(signal.SIGKILL)
+    await until(lambda: [each.prompt.text for each in processes.requests()].count("The hen") == 2)
+    processes.script("hold", False)
+    assert (await telegram.answer(13, asked))["text"].startswith("The hen")
+
+
+async def test_postgresqls_lock_is_taken_again_after_its_connection_dies(
+    start, telegram, new_postgresql, tmp_path
+):
+    bot = await start(database_url=(url := new_postgresql()))
+    connection = await asyncpg.connect(url)
+    holders = "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND objid = 4200000"
+    holders += " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+    first = await connection.fetchval(holders)
+    await connection.execute("SELECT pg_terminate_backend($1)", first)
+    async with asyncio.timeout(60):
+        while (holder := await connection.fetchval(holders)) in (None, first):
+            await asyncio.sleep(0.02)
+    second = await start(database_url=url, data_dir=tmp_path / "elsewhere", wait=False)
+    assert await second.wait() == 1 and "running already" in second.output
+
+    # If another bot gets there first, this one gives way.
+    await connection.execute(f"SELECT pg_terminate_backend({holder}), pg_advisory_lock(4200000)")
+    assert await bot.wait() == 1 and "running already" in bot.output
+    await connection.close()

@@ -1,9 +1,11 @@
 import signal
+from operator import attrgetter
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bot.jobs.fair_queue import MAX_AT_ONCE, NOBODY, FairQueue, Ticket
+from bot.jobs.fair_queue import MAX_AT_ONCE, NOBODY, FairQueue, Place, Ticket
 from bot.jobs.queue import MAX_JOBS_EACH
 from tests.telegram_server.server import until
 
@@ -54,13 +56,36 @@ def test_every_job_goes_once_in_its_lanes_order_within_the_limits(jobs, random):
     for ticket in tickets:
         fair_queue.join(ticket)
     while fair_queue.lanes:
+        before = len(running)
         running += fair_queue.admit()
         users = [ticket.user for ticket in running]
         assert len({ticket.lane for ticket in running}) == len(running) <= 3
-        assert max(map(users.count, users)) <= MAX_AT_ONCE
+        for ticket in running[before:]:  # past the limit, only for the sake of another who waits
+            others = {each.user for each in fair_queue.lanes[ticket.lane]} - {ticket.user}
+            assert others or users[: running.index(ticket)].count(ticket.user) < MAX_AT_ONCE
         order.append(running.pop(random.randrange(len(running))))
         fair_queue.leave(order[-1])
-    assert sorted(order, key=lambda t: t.lane) == sorted(tickets, key=lambda t: t.lane)
+    key = attrgetter("lane", "user")
+    assert sorted(order, key=key) == sorted(tickets, key=key)
+
+
+@pytest.mark.parametrize(
+    ("joining", "expected"),
+    [
+        ("a1 a2 a3 b1 b2 c1", "a1 b1 c1 a2 b2 a3"),
+        ("a1 a-undo a3 b1", "a1 a-undo b1 a3"),
+        ("a1 a2 b-end c1", "a1 a2 b-end c1"),
+        ("a1 a2 b-poll", "b-poll a1 a2"),
+    ],
+)
+def test_people_take_turns_within_a_story(joining, expected):
+    places = {"undo": Place.ATTACHED, "end": Place.LAST, "poll": Place.FIRST}
+    queue, names = FairQueue(lambda: 1, per_minute=60), {}
+    for name in joining.split():
+        ticket = Ticket(ord(name[0]), "story", places.get(name[2:], Place.IN_TURN))
+        names[ticket] = name
+        queue.join(ticket)
+    assert " ".join(names[ticket] for ticket in queue.lanes["story"]) == expected
 
 
 async def test_the_queue_is_bounded_and_shows_people_their_place(start, telegram):
@@ -72,9 +97,7 @@ async def test_the_queue_is_bounded_and_shows_people_their_place(start, telegram
     for user in range(2, 19):
         telegram.send(user, "The kitten")
     place = "You are number 2 in the queue"
-    await until(
-        lambda: any(draft["text"] == place for draft in telegram.called("sendMessageDraft"))
-    )
+    await until(lambda: any(each.get("text") == place + " …" for _, each in telegram.calls))
 
 
 async def test_a_flood_of_commands_leaves_a_group_its_turn(start, telegram, clock):
@@ -83,10 +106,8 @@ async def test_a_flood_of_commands_leaves_a_group_its_turn(start, telegram, cloc
     for _ in range(100):
         telegram.command(1, "/settings", -500)
     asked = telegram.command(2, "/help", -500)
-    await until(lambda: not telegram.updates and len(telegram.messages[-500]) == 5)
-    while not telegram.answers(-500, asked):  # the time that each message takes, and no more
-        sent = len(telegram.messages[-500])
-        clock.advance(4.01)
-        await until(lambda sent=sent: len(telegram.messages[-500]) > sent)
+    await until(lambda: clock.advance(0.001) or telegram.answers(-500, asked))
+    clock.set_speed(20)
+    await until(lambda: len(telegram.messages[-500]) >= 12)
     texts = [message["text"] for message in telegram.messages[-500].values()]
     assert len(texts) < 20 and sum("too much at once" in text for text in texts) == 1

@@ -1,10 +1,12 @@
 import asyncio
+import signal
 import sqlite3
 import subprocess
 import time
 from contextlib import closing
 
 import aiohttp
+import pytest
 from sqlalchemy import func, select
 
 from bot.core.retry import with_retries
@@ -15,7 +17,7 @@ from bot.storage.erasing import DAY, prune
 from bot.storage.tables import Job, StoredUpdate
 from tests.conftest import steerbot
 from tests.servers import free_port
-from tests.telegram_server.server import TOKEN
+from tests.telegram_server.server import TOKEN, until
 
 
 async def test_a_webhook_takes_only_updates_that_carry_its_secret(start, telegram):
@@ -43,7 +45,9 @@ async def test_health_metrics_and_a_private_data_folder(start, telegram, data_di
     await start(metrics=port)
     await telegram.ask(1, "The kitten")
     async with aiohttp.ClientSession(f"http://127.0.0.1:{port}") as client:
-        assert await (await client.get("/health")).json() == {"engine": True, "database": True}
+        assert await (await client.get("/health")).json() == dict.fromkeys(
+            ["engine", "updates", "database", "answers"], True
+        )
         metrics = await (await client.get("/metrics")).text()
     for line in [
         "steerbot_first_token_seconds_count 1.0",
@@ -128,3 +132,22 @@ async def test_of_two_chats_racing_to_insert_a_row_one_wins_and_neither_fails(da
                 return moved
 
         assert sorted(await asyncio.gather(with_retries(move), with_retries(move))) == [False, True]
+
+
+@pytest.mark.parametrize("running", [True, False])
+async def test_a_backup_holds_open_work_only_if_no_bot_goes_on_with_it(
+    processes, telegram, database_url, data_dir, running
+):
+    processes.script("hold")
+    bot = await processes.bot(database_url=database_url)
+    await telegram.ask(1, "/topic pirates")
+    telegram.send(1, "The puppy")
+    await until(processes.requests)
+    if not running:
+        await bot.stop(signal.SIGKILL)
+    copy = data_dir / "copy"
+    await asyncio.to_thread(steerbot, data_dir, "backup", copy, database_url=database_url)
+    content = copy.read_bytes()
+    if not database_url.startswith("sqlite"):
+        content = await asyncio.to_thread(subprocess.check_output, ["pg_restore", "-f", "-", copy])
+    assert b"pirates" in content and (b"The puppy" in content) != running

@@ -7,7 +7,7 @@ from engine.api.prose import ends_sentence, words
 from engine.api.topics import builtin_bags
 from tests.conftest import STEERBOT
 from tests.telegram_server.people import is_final
-from tests.telegram_server.rules import ApiError, too_many_requests
+from tests.telegram_server.rules import ApiError, buttons, too_many_requests
 from tests.telegram_server.server import until
 
 GROUP = -100500
@@ -133,7 +133,9 @@ async def test_inline_mode_writes_only_for_the_chosen_result(start, telegram):
     telegram.deliver("inline_query", query | {"id": "1", "offset": ""})
     (answer,) = await until(lambda: telegram.called("answerInlineQuery"))
     (result,) = answer["results"]
-    assert answer["is_personal"] and result["reply_markup"]
+    assert (
+        answer["is_personal"] and "switch_inline_query" in buttons(result)[0]
+    )  # as channels allow
     message = telegram.inline["abc"] = {"text": result["input_message_content"]["message_text"]}
     assert message["text"] == "The kitten …"
     telegram.deliver(

@@ -1,5 +1,7 @@
 """Blends, things to avoid, people's own words, and subjects that the model lists."""
 
+import tracemalloc
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,6 +12,9 @@ from engine.api.params import SamplingParams
 from engine.api.topics import Part, parse_topic, parts_of, spell
 from engine.serving.engine import Engine
 from engine.steering.plan import WordList, split_shared_words
+from engine.steering.resumable import ResultCache, run_to_end
+from engine.steering.tokenized_bag import TokenizedBag
+from tests.abuses import heavy_words
 from tests.engine.conftest import request_for, write
 from tests.engine.test_scheduler import bag_words, texts
 
@@ -118,3 +123,33 @@ def test_cancelling_a_topic_that_is_being_built_frees_its_places(steering):
     assert not engine.decoder.slots.free
     engine.abort("new")
     assert len(engine.decoder.slots.free) == 4 and not engine.busy
+
+
+def test_huge_bags_take_little_memory_and_let_anothers_topic_go_first(steering):
+    bags = {f"heavy{number}": heavy_words(number) for number in range(4)}
+    engine = Engine(steering)
+    topic = ", ".join(f"-{name}" for name in bags)
+    engine.add_request(request_for("heavy", "Hi", topic, bags=bags, max_tokens=2))
+    light = request_for("light", "Hi", "few", bags={"few": ["quill", "anvil"]}, max_tokens=2)
+    assert [event.id for event in engine.stream([light]) if isinstance(event, Done)] == [
+        "light",
+        "heavy",
+    ]
+
+    tracemalloc.start()
+    bag = TokenizedBag(bags["heavy0"], steering.model.vocabulary)
+    size, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert size < 40 * sum(map(len, bag.spellings))  # bytes for each token, however long the words
+
+
+def test_a_cache_counts_large_results_as_several():
+    cache, built = ResultCache(10), []
+
+    def work(key):
+        built.append(key)
+        yield
+
+    for key, size in [("a", 1), ("b", 5), ("a", 1), ("c", 5), ("a", 1), ("b", 5)]:
+        run_to_end(cache.get(key, work(key), size))
+    assert built == ["a", "b", "c", "b"]

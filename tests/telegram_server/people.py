@@ -37,6 +37,8 @@ class Telegram(Server):
                 message["entities"] = [
                     {"type": "bot_command", "offset": 0, "length": command.end()}
                 ]
+        if "message_thread_id" in fields and "is_topic_message" not in fields:
+            self.threads[message["message_id"]] = fields["message_thread_id"]
         self.deliver(kind, message)
         return message["message_id"]
 
@@ -75,27 +77,24 @@ class Telegram(Server):
     async def ask(self, sender, text, to=None, **fields):
         return (await self.post(sender, text, to, **fields))["text"]
 
-    async def press(self, sender, message, label=None, data=None):
-        """Press the button with this label, or send forged data. Returns the toast."""
+    def tap(self, sender, message, label=None, data=None):
+        """Press the button with this label, or send forged data. Returns the query's id."""
         data = data or next(b["callback_data"] for b in buttons(message) if label in b["text"])
-        query = {
-            "id": str(next(self.ids)),
-            "from": self.person(sender),
-            "chat_instance": "1",
-            "data": data,
-        }
-        self.deliver(
-            "callback_query",
-            query | {"message": self.as_message(message["chat_id"], message["message_id"])},
-        )
-        answers = await until(
-            lambda: [
-                a
-                for a in self.called("answerCallbackQuery")
-                if a["callback_query_id"] == query["id"]
+        shown = self.as_message(message["chat_id"], message["message_id"])
+        query = {"id": str(next(self.ids)), "from": self.person(sender), "chat_instance": "1"}
+        self.deliver("callback_query", query | {"data": data, "message": shown})
+        return query["id"]
+
+    async def press(self, *arguments, **options):
+        """The same, and returns the toast."""
+        pressed = self.tap(*arguments, **options)
+
+        def answers():
+            return [
+                a for a in self.called("answerCallbackQuery") if a["callback_query_id"] == pressed
             ]
-        )
-        return answers[0].get("text", "")
+
+        return (await until(answers))[0].get("text", "")
 
     async def newest(self, to, after):
         """The bot's next finished message after this one."""

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections import defaultdict, deque
+from http import HTTPStatus
 from typing import NamedTuple
 
 # Required and optional parameters of the methods that are served.
@@ -15,6 +16,8 @@ METHODS = {
     "setWebhook": ("url", "secret_token allowed_updates max_connections"),
     "getUpdates": ("", "offset limit timeout allowed_updates"),
     "setMyCommands": ("commands", "scope language_code"),
+    "getWebhookInfo": ("", ""),
+    "getChatMember": ("chat_id user_id", ""),
     "getFile": ("file_id", ""),
     "getChatAdministrators": ("chat_id", ""),
     "sendChatAction": ("chat_id action", "message_thread_id"),
@@ -41,6 +44,16 @@ class ApiError(Exception):
     def __init__(self, code, description, **parameters):
         super().__init__(description)
         self.code, self.description, self.parameters = code, description, parameters
+
+
+class Page(ApiError):
+    """What a proxy sends in Telegram's place. Without a body, it quotes the address asked for."""
+
+    def __init__(self, code, body=None):
+        super().__init__(code, body)
+
+
+STATUSES = [status.value for status in HTTPStatus if status >= 300 and status != 304]
 
 
 class RuleError(ApiError):
@@ -114,6 +127,8 @@ def check(method, params, specification=None):
 def _check_text(text, entities):
     if units(text) > 4096:
         raise RuleError("message is too long")
+    if len(entities) > 100:
+        raise RuleError("entities after the 100th are ignored")
     encoded = text.encode("utf-16-le")
     for entity in entities:
         start, end = entity["offset"], entity["offset"] + entity["length"]

@@ -11,7 +11,7 @@ from itertools import count
 from aiohttp import web
 
 from tests.telegram_server import rules
-from tests.telegram_server.rules import ApiError, RuleError
+from tests.telegram_server.rules import ApiError, Page, RuleError
 
 PATIENCE = float(os.environ.get("PATIENCE", 120))  # seconds, after which a waiting test fails
 TOKEN = "4200000:local-test-token-not-for-telegram"
@@ -22,6 +22,7 @@ _OUTAGES = [
     rules.too_many_requests(1),
     None,
 ]
+_PAGES = [Page(status) for status in rules.STATUSES]
 
 
 async def until(condition, seconds=PATIENCE):
@@ -41,8 +42,7 @@ def user(user_id, language="en"):
         "id": user_id,
         "is_bot": False,
         "first_name": f"User{user_id}",
-        "language_code": language,
-    }
+    } | ({"language_code": language} if language else {})
 
 
 class Server:
@@ -54,7 +54,11 @@ class Server:
         self.inline = {}  # the same for messages sent in inline mode
         self.updates = []
         self.files = {}  # id -> content
-        self.admins = defaultdict(list)
+        self.token, self.webhook = TOKEN, {"url": ""}
+        self.serves_files, self.local_folder = True, None  # a self-hosted server serves none
+        self.threads = {}  # message -> the channel post that it is a comment on
+        self.admins, self.anonymous_admins = defaultdict(list), defaultdict(list)
+        self.broken = {}  # method -> the error that every call of it gets
         self.closed = {}  # chat -> the error that every call to it gets
         self.failure_rate, self.random = 0.0, random.Random(0)
         self.ids = count(1)
@@ -79,6 +83,9 @@ class Server:
         """The next calls of this method get these errors, one each."""
         self._faults[method] += errors
 
+    def will_fail(self, method):
+        return bool(self._faults[method])
+
     def called(self, method):
         return [params for name, params in self.calls if name == method]
 
@@ -93,6 +100,8 @@ class Server:
         shown = {name: stored[name] for name in ("text", "reply_markup") if stored.get(name)}
         if thread := stored.get("message_thread_id"):
             shown |= {"message_thread_id": thread, "is_topic_message": True}
+        elif message_id in self.threads:
+            shown["message_thread_id"] = self.threads[message_id]
         return {
             "message_id": message_id,
             "date": int(time.time()),
@@ -103,16 +112,18 @@ class Server:
     async def _handle(self, request):
         method = request.match_info["method"]
         try:
-            if request.match_info["token"] != TOKEN:
+            if request.match_info["token"] != self.token:
                 raise ApiError(401, "Unauthorized")
             params = rules.parse(await request.post())
             rules.check(method, params, self.specification)
             if self._faults[method]:
                 raise self._faults[method].pop(0)
+            if method in self.broken:
+                raise self.broken[method]
             if params.get("chat_id") in self.closed:
                 raise self.closed[params["chat_id"]]
             failing = self.random.random() < self.failure_rate
-            if failing and (outage := self.random.choice(_OUTAGES)):
+            if failing and (outage := self._outage(method)):
                 raise outage
             if method.startswith(("send", "edit")) and method != "sendChatAction":
                 self._flood.admit(params.get("chat_id", -1))
@@ -122,20 +133,49 @@ class Server:
                 raise ApiError(504, "Gateway Timeout")
         except ApiError as error:
             self.errors.append((method, error))
+            if isinstance(error, Page):
+                page = (
+                    f"<html>No {request.path}" if error.description is None else error.description
+                )
+                return web.Response(text=page, status=error.code)
             body = {"ok": False, "error_code": error.code, "description": error.description}
             extra = {"parameters": error.parameters} if error.parameters else {}
             return web.json_response(body | extra, status=error.code)
         self.calls.append((method, params))
         return web.json_response({"ok": True, "result": result})
 
+    def _outage(self, method):
+        """Any status may come from a proxy, and to getUpdates from Telegram too."""
+        if self.random.random() < 0.5:
+            return self.random.choice(_OUTAGES)
+        page = self.random.choice(_PAGES)
+        own = method == "getUpdates" and self.random.random() < 0.5
+        return ApiError(page.code, "No") if own else page
+
     async def _download(self, request):
-        if request.match_info["token"] != TOKEN:
+        if request.match_info["token"] != self.token or not self.serves_files:
             raise web.HTTPNotFound
         return web.Response(body=self.files[request.match_info["id"]])
 
     async def _getFile(self, params):
         name = params["file_id"]
-        return {"file_id": name, "file_unique_id": name, "file_path": f"documents/{name}"}
+        path = self.local_folder / name if self.local_folder else f"documents/{name}"
+        if self.local_folder and self.local_folder.exists():
+            path.write_bytes(self.files[name])
+        return {"file_id": name, "file_unique_id": name, "file_path": str(path)}
+
+    async def _setWebhook(self, params):
+        self.webhook = {"url": params["url"]}
+        return True
+
+    async def _getWebhookInfo(self, params):
+        return {"has_custom_certificate": False, "pending_update_count": 0} | self.webhook
+
+    async def _getChatMember(self, params):
+        member = {"status": "member", "user": user(params["user_id"])}
+        if params["user_id"] in self.anonymous_admins[params["chat_id"]]:
+            member |= {"status": "creator", "is_anonymous": True}
+        return member
 
     async def _getMe(self, params):
         return BOT
@@ -160,6 +200,8 @@ class Server:
 
     async def _sendMessage(self, params):
         message_id = next(self.ids)
+        if thread := self.threads.get(params.get("reply_parameters", {}).get("message_id")):
+            self.threads[message_id] = thread
         self.messages[params["chat_id"]][message_id] = (
             {"text": ""} | params | {"message_id": message_id}
         )

@@ -1,0 +1,78 @@
+"""PTB's HTTP client, made to tell the Bot API's own answers from whatever else may come back."""
+
+import json
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from telegram.error import (
+    BadRequest,
+    ChatMigrated,
+    Conflict,
+    Forbidden,
+    InvalidToken,
+    NetworkError,
+    TelegramError,
+)
+from telegram.request import HTTPXRequest
+
+from bot.core.retry import Backoff
+
+T = TypeVar("T")
+_KNOWN_STATUSES = (400, 401, 403, 404, 409, 429)  # for which PTB has errors of their own
+_BRIEF_TRIES = 3
+
+# Telegram has understood the call and turned it down, so repeating it is of no use.
+REFUSALS = (BadRequest, Forbidden, ChatMigrated)
+
+
+class HttpError(NetworkError):
+    """Unlike PTB's errors it holds no body, which may quote the token or people's text."""
+
+    def __init__(self, status: int) -> None:
+        super().__init__(f"HTTP {status}" + ", with a broken body" * (status < 300))
+        self.status = status
+
+
+class Transport(HTTPXRequest):
+    def __init__(self) -> None:
+        super().__init__(read_timeout=20)  # a send that times out may have arrived, so give it time
+
+    async def do_request(
+        self, url: str, method: str, *args: Any, **kwargs: Any
+    ) -> tuple[int, bytes]:
+        status, body = await super().do_request(url, method, *args, **kwargs)
+        if method == "GET" and status == 200:  # a file
+            return status, body
+        try:
+            answer = json.loads(body)
+            understood = "result" in answer if answer["ok"] else status in _KNOWN_STATUSES
+        except (ValueError, KeyError, TypeError):
+            understood = False  # a proxy's page, say, whose 403 does not mean that we are blocked
+        if not understood or method == "GET":
+            raise HttpError(status)
+        return status, body
+
+
+def describe(error: TelegramError) -> str:
+    """For the operator."""
+    if isinstance(error, Conflict):
+        return "Another program is using this token. Stop it, or use another bot's token"
+    if isinstance(error, InvalidToken):
+        return "Telegram does not accept the token"
+    cause = error if isinstance(error, HttpError) else type(error).__name__
+    return f"Telegram did not answer ({cause})"
+
+
+async def briefly(call: Callable[[], Awaitable[T]]) -> T:
+    """A few tries, for a call that something else has to wait for."""
+    with Backoff("answers", "telegram") as backoff:
+        while True:
+            try:
+                return await call()
+            except TelegramError as error:
+                if (
+                    isinstance(error, (*REFUSALS, InvalidToken))
+                    or backoff.failures + 1 == _BRIEF_TRIES
+                ):
+                    raise
+                await backoff.wait(describe(error))
