@@ -56,12 +56,16 @@ class Inbox:
     async def put(self, updates: list[Json]) -> None:
         """Returns once they are stored. One that has come before is dropped."""
         by_id = {number: raw for raw in updates if (number := update_id(raw)) is not None}
-        async with self._storing:
-            try:
+        try:
+            async with self._storing:
                 self._enqueue(await with_retries(partial(self._store, by_id)))
-            except Exception:
-                log.exception("Some updates cannot be stored, and are handled all the same.")
-                self._enqueue([self._row(number, raw) for number, raw in by_id.items()])
+        except Exception:
+            for number, raw in by_id.items():
+                if len(by_id) > 1:  # to find the one that is to blame
+                    await self.put([raw])
+                else:
+                    log.exception("Update %s cannot be stored, and is handled anyway.", number)
+                    self._enqueue([self._row(number, raw)])
 
     async def resume(self) -> None:
         """Queue the updates that were stored, and not yet handled, when the bot last stopped."""

@@ -27,7 +27,7 @@ class _Health(RequestHandler):
     async def get(self) -> None:
         services: Services = self.settings["services"]
         parts = {"engine": services.engine.ready.is_set()}
-        parts |= {part: health.is_well(part) for part in get_args(health.Part)}
+        parts |= {part: health.is_well(part) for part in get_args(health.Check)}
         try:
             async with asyncio.timeout(3), services.database() as session:
                 await session.execute(select(1))

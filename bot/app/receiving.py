@@ -28,7 +28,7 @@ from bot.app.inbox import Inbox, update_id
 from bot.core import clock
 from bot.core.retry import Backoff
 from bot.core.settings import Settings
-from bot.delivery.transport import HttpError, describe
+from bot.delivery.transport import HttpError, trouble_of
 from engine.api.errors import InputError
 
 T = TypeVar("T")
@@ -52,7 +52,7 @@ async def _until_answered(call: Callable[[], Awaitable[T]]) -> T:
                 rejected = isinstance(error, InvalidToken | EndPointNotFound)
                 if (rejections := (rejections + 1) * rejected) == _MAX_REJECTIONS:
                     raise InputError(REVOKED) from None
-                await backoff.wait(describe(InvalidToken() if rejected else error))
+                await backoff.wait(trouble_of(InvalidToken() if rejected else error))
                 if isinstance(error, RetryAfter):
                     wait = error.retry_after
                     await clock.sleep(wait if isinstance(wait, int) else wait.total_seconds())
@@ -69,9 +69,11 @@ class Poller:
     async def serve(self) -> None:
         """Asking for a later offset confirms the earlier updates, so they are stored first."""
         while True:
-            if updates := await _until_answered(self._fetch):
+            updates = await _until_answered(self._fetch)
+            if updates:
                 await self._inbox.put(updates)
-                self._offset = max(update_id(raw) or 0 for raw in updates) + 1
+            # Back to none once all are confirmed, since ids start afresh after a quiet week.
+            self._offset = max(((update_id(raw) or 0) + 1 for raw in updates), default=0)
 
     def stop(self) -> None:
         """There is nothing to close."""

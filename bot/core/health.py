@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from typing import Literal
 
 # Whether updates are being fetched, stored and answered.
-Part = Literal["updates", "database", "answers"]
+Check = Literal["updates", "database", "answers"]
 
-_failures: Counter[Part] = Counter()
+_failures: Counter[Check] = Counter()
 
 
 @contextmanager
-def failing(part: Part) -> Iterator[None]:
+def failing(part: Check) -> Iterator[None]:
     _failures[part] += 1
     try:
         yield
@@ -20,5 +20,5 @@ def failing(part: Part) -> Iterator[None]:
         _failures[part] -= 1
 
 
-def is_well(part: Part) -> bool:
+def is_well(part: Check) -> bool:
     return not _failures[part]

@@ -24,7 +24,7 @@ _logged: dict[str, float] = {}
 class Backoff(ExitStack):
     """Exponential backoff. From the first failure to the block's end, `part` is failing."""
 
-    def __init__(self, part: health.Part, metric: str) -> None:
+    def __init__(self, part: health.Check, metric: str) -> None:
         super().__init__()
         self._part, self._metric, self.failures = part, metric, 0
 

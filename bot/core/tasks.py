@@ -28,7 +28,7 @@ async def race(*coroutines: Coroutine[Any, Any, Any]) -> Any:
             await asyncio.gather(task, return_exceptions=True)
 
 
-async def supervised(task: Callable[[], Awaitable[None]], part: health.Part) -> None:
+async def supervised(task: Callable[[], Awaitable[None]], part: health.Check) -> None:
     """Runs a task for ever, and starts it again if it fails. An `InputError` stops the program."""
     while True:
         try:

@@ -12,7 +12,7 @@ from telegram.ext import ExtBot
 from bot.core.retry import Backoff
 from bot.delivery.pacing import Charge, ChatRateLimiter, inline_key
 from bot.delivery.rendering import Text, as_text
-from bot.delivery.transport import REFUSALS, HttpError, describe
+from bot.delivery.transport import REFUSALS, HttpError, trouble_of
 from bot.locale.i18n import N_, _
 
 T = TypeVar("T")
@@ -155,7 +155,7 @@ class Destination:
                 except TelegramError as error:
                     if apologized:  # this try came after that, so it is no outage that has ended
                         raise Undeliverable from error
-                    await backoff.wait(describe(error))
+                    await backoff.wait(trouble_of(error))
                     rejected = isinstance(error, HttpError) and 400 <= error.status < 500
                     tries = _TRIES_IF_REJECTED if rejected else _TRIES
                     if backoff.failures >= tries and not isinstance(error, RetryAfter):

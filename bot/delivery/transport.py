@@ -50,10 +50,14 @@ class Transport(HTTPXRequest):
             understood = False  # a proxy's page, say, whose 403 does not mean that we are blocked
         if not understood or method == "GET":
             raise HttpError(status)
+        if isinstance(result := answer.get("result"), dict) and "reply_to_message" in result:
+            # A message that was sent quotes the one it answers, which PTB may fail to parse.
+            del result["reply_to_message"]
+            body = json.dumps(answer).encode()
         return status, body
 
 
-def describe(error: TelegramError) -> str:
+def trouble_of(error: TelegramError) -> str:
     """For the operator."""
     if isinstance(error, Conflict):
         return "Another program is using this token. Stop it, or use another bot's token"
@@ -75,4 +79,4 @@ async def briefly(call: Callable[[], Awaitable[T]]) -> T:
                     or backoff.failures + 1 == _BRIEF_TRIES
                 ):
                     raise
-                await backoff.wait(describe(error))
+                await backoff.wait(trouble_of(error))

@@ -38,7 +38,7 @@ async def pressed(context: Context, button: Forget) -> None:
 
 async def _erase(context: Context, user: int) -> None:
     services, wiper = context.services, context.services.wiper
-    await services.jobs.drop(lambda job: job.user_id == user)
+    await services.jobs.drop(lambda job: job.user_id == user or job.chat_id == user > 0)
     async with context.begin() as session:
         owned = set((await bags.names(session, user)).values())
     await services.jobs.rewrite(partial(erasing.without_topics_of, user, owned))

@@ -63,7 +63,8 @@ class JobQueue:
         return [entry.runner for entry in self._entries.values() if wanted(entry.runner.job)]
 
     def is_waiting(self, runner: AnyRunner) -> bool:
-        return not self._entries[runner.job.id].ticket.admitted
+        entry = self._entries.get(runner.job.id)
+        return entry is not None and not entry.ticket.admitted
 
     def require_room(self, user: int) -> None:
         if self._per_user[user] >= (most := MAX_JOBS_EACH):
@@ -162,8 +163,19 @@ class JobQueue:
             self._changed.set()
 
     async def _serve_one(self, entry: _Entry) -> None:
+        """No error leaves this, so one job cannot take the others with it."""
         job = entry.runner.job
         set_language(job.language)
+        try:
+            await self._answer(entry)
+            await with_retries(partial(self._close, job))
+        except Exception:
+            log.exception("Job %s cannot be closed, and comes up again at the next start.", job.id)
+        metrics.ANSWERED.inc(job.user_id != NOBODY)
+        self._remove(entry)
+
+    async def _answer(self, entry: _Entry) -> None:
+        job = entry.runner.job
         try:
             while job.state == JobState.WAITING:
                 await with_retries(partial(self._store, entry, await self._run(entry)))
@@ -181,9 +193,6 @@ class JobQueue:
             if job.user_id != NOBODY and not isinstance(error, Undeliverable):
                 with suppress(TelegramError, Undeliverable):
                     await entry.runner.stream.finish(_(APOLOGY))
-        await with_retries(partial(self._close, job))
-        metrics.ANSWERED.inc(job.user_id != NOBODY)
-        self._remove(entry)
 
     async def _leave_engine(self, entry: _Entry) -> None:
         await entry.admitted.wait()

@@ -46,6 +46,7 @@ async def forget(session: AsyncSession, user_id: int) -> None:
         await session.execute(delete(table).where(table.user_id == user_id))
     if user_id > 0:  # an anonymous admin's id is the group's own
         await session.execute(delete(Story).where(Story.chat_id == user_id))
+        await session.execute(delete(Job).where(Job.chat_id == user_id))
     await _forget_topics(session, user_id)
     updates = update(StoredUpdate).where(StoredUpdate.user_id == user_id)
     for statement in (
@@ -62,13 +63,13 @@ async def _forget_topics(session: AsyncSession, user_id: int) -> None:
     Settings from version 0.1.0 name no owner. Those count if they name a bag that no one has now.
     """
     for table in (Story, Turn):
-        stored = cast(table.steering, Text)
-        ownerless = ~stored.contains('"owner"') & stored.contains('"bags"')
-        theirs = stored.contains(f'"owner": {user_id}}}')
-        for row in (await session.execute(select(table).where(theirs | ownerless))).scalars().all():
+        owner = table.steering["owner"].as_string()
+        ownerless = owner.is_(None) & cast(table.steering, Text).contains('"bags": {"')
+        found = select(table).where((cast(owner, Text) == str(user_id)) | ownerless)
+        for row in (await session.scalars(found)).all():
             assert isinstance(row, Story | Turn) and row.steering
-            others = await bags.words(session, row.steering.bags)
-            if row.steering.owner == user_id or len(others) < len(row.steering.bags):
+            bag_ids = row.steering.bags
+            if row.steering.owner or len(await bags.words(session, bag_ids)) < len(bag_ids):
                 row.steering = _anonymous(row.steering)
     for turn in await session.scalars(select(Turn).where(Turn.author_id == user_id)):
         if turn.steering.owner is None and not turn.steering.fixed:

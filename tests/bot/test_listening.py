@@ -53,8 +53,11 @@ async def test_an_odd_update_stops_no_other_and_is_not_fetched_again(start, tele
     telegram.send(2, "a\0b \ud83d", STRANGE_GROUP, location={"latitude": float("nan")})
     # A part that PTB cannot parse, and that the bot does not need, loses no command.
     assert "Topic" in await telegram.ask(1, "/settings", GROUP, forward_origin={"type": "user"})
+    await telegram.ask(1, "The puppy", forward_origin={"type": "user"})
     await until(lambda: not telegram.updates)
-    assert await bot.stop() == 0 and bot.output.count("cannot be read") == 2
+    assert await bot.stop() == 0
+    assert len(telegram.messages[GROUP]) == len(telegram.messages[1]) == 1
+    assert "Sorry" not in str(telegram.calls) and bot.output.count("cannot be read") == 2
 
     bot = await start(allow="1", database_url=database_url)
     assert "Topic" in await telegram.ask(1, "/settings")

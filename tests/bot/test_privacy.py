@@ -54,7 +54,7 @@ async def test_forget_takes_a_bags_name_out_of_every_story_turn_and_open_vote(
 
 async def test_forget_finds_bags_in_settings_that_name_no_owner(database_url):
     async with open_database(await restore(database_url)) as db, db.begin() as session:
-        fixed = '{"topic": "pets, art", "bags": {"pets": "%s"}, "strength": 5, "fixed": true}'
+        fixed = '{"topic": "pets, art", "bags": {"pets": "%s"}, "strength": 5, "owner": null}'
         for number, owner in enumerate((1, 11)):
             bag = await session.scalar(text("SELECT id FROM bags WHERE user_id = 1"))
             if owner == 11:

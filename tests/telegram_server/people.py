@@ -39,6 +39,7 @@ class Telegram(Server):
                 ]
         if "message_thread_id" in fields and "is_topic_message" not in fields:
             self.threads[message["message_id"]] = fields["message_thread_id"]
+        self.received[message["message_id"]] = message
         self.deliver(kind, message)
         return message["message_id"]
 

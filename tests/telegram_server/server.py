@@ -53,6 +53,7 @@ class Server:
         self.messages = defaultdict(dict)  # chat -> id -> the bot's message, as last edited
         self.inline = {}  # the same for messages sent in inline mode
         self.updates = []
+        self.received = {}  # id -> a person's message, which an answer to it quotes
         self.files = {}  # id -> content
         self.token, self.webhook = TOKEN, {"url": ""}
         self.serves_files, self.local_folder = True, None  # a self-hosted server serves none
@@ -205,7 +206,9 @@ class Server:
         self.messages[params["chat_id"]][message_id] = (
             {"text": ""} | params | {"message_id": message_id}
         )
-        return self.as_message(params["chat_id"], message_id)
+        quoted = self.received.get(params.get("reply_parameters", {}).get("message_id"))
+        sent = self.as_message(params["chat_id"], message_id)
+        return sent | ({"reply_to_message": quoted} if quoted else {})
 
     _sendPhoto = _sendDocument = _sendMessage
 
