@@ -47,7 +47,7 @@ def load_network(
         network.layers.append(layer)
         start = layer.query_key_value(layer.attention_norm(hidden[:1]))
         hidden = network.run(hidden, text_batch, range(index, index + 1))
-        quantized = {
+        quantized: dict[str, Any] = {
             name: part.quantized(precision, backward=index >= network.shape.top)
             for name, part in vars(layer).items()
             if isinstance(part, FloatLinear)
@@ -144,7 +144,7 @@ def _llama(weights: _Weights) -> tuple[Network, Callable[[int], Layer]]:
         config.get("num_key_value_heads") or heads,
         config.get("head_dim") or config["hidden_size"] // heads,
     )
-    config.setdefault("tie_word_embeddings", False)
+    config.setdefault("tie_word_embeddings", config["model_type"] == "smollm3")
     ends = weights.ends("embed_tokens.weight")
     activation = _ACTIVATIONS[config["hidden_act"]]
 
@@ -172,6 +172,7 @@ def _llama(weights: _Weights) -> tuple[Network, Callable[[int], Layer]]:
             query_key_norm(attention)
             if f"{attention}.q_norm.weight" in weights.checkpoint
             else None,
+            uses_rotary=_uses_rotary(config, index),
         )
 
     return Network(
@@ -184,7 +185,31 @@ def _llama(weights: _Weights) -> tuple[Network, Callable[[int], Layer]]:
     ), layer
 
 
-_BUILDERS = {"gpt2": _gpt2, "llama": _llama, "qwen2": _llama, "qwen3": _llama}
+_BUILDERS = {"gpt2": _gpt2, "llama": _llama, "qwen2": _llama, "qwen3": _llama, "smollm3": _llama}
+
+
+def _uses_rotary(config: dict[str, Any], layer: int) -> bool:
+    if config["model_type"] != "smollm3":
+        return True
+    if flags := config.get("no_rope_layers"):  # despite its name, 1 marks a layer that has it
+        return bool(flags[layer])
+    return bool((layer + 1) % config.get("no_rope_layer_interval", 4))
+
+
+def before_projection(checkpoint: Checkpoint, offsets: Tensor, layers: range) -> Tensor:
+    """Offsets for the fast path that act as these do on the stock path: [count, layers, width].
+
+    The stock path adds them after attention's output projection, and the fast path before it. A
+    little ridge keeps them small where the projection is nearly singular.
+    """
+    converted = []
+    for layer in layers:
+        weight = checkpoint.tensor(f"layers.{layer}.self_attn.o_proj.weight")
+        gram = weight.T @ weight
+        gram.diagonal().add_(1e-4 * gram.diagonal().mean())
+        converted.append(torch.linalg.solve(gram, offsets[:, layer] @ weight, left=False))
+    padding = (0, 0, layers.start, offsets.shape[1] - layers.stop)
+    return F.pad(torch.stack(converted, 1), padding)
 
 
 def _rotary(checkpoint: Checkpoint, shape: Shape) -> Tensor:

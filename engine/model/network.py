@@ -56,6 +56,7 @@ class Layer:
     activation: Function
     mlp_out: Function
     query_key_norm: Function | None = None  # in Qwen 3
+    uses_rotary: bool = True  # every fourth layer of SmolLM3 has no position embedding
     # What `query_key_value` gives for the start token, in fp32. Every text opens with that token
     # and attends to it heavily, and its activations are too extreme to quantize.
     start: Tensor | None = None
@@ -122,7 +123,7 @@ class Network:
             both, value = heads.split_with_sizes([shape.heads + shape.kv_heads, shape.kv_heads], 1)
             if layer.query_key_norm:
                 both = layer.query_key_norm(both)
-            if turn:
+            if turn and layer.uses_rotary:
                 both = _rotate(both, *turn)
             query, key = both.split_with_sizes([shape.heads, shape.kv_heads], 1)
             attended = batch.attend(index, query, key, value).flatten(1)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,6 +14,8 @@ from torch import Tensor
 
 from engine.api.catalog import SHIPPED, head_files, write_atomically
 from engine.api.errors import InputError
+from engine.model.architectures import before_projection
+from engine.model.model import Model
 from engine.model.text_batch import standardize
 
 FORMAT = "1"
@@ -42,6 +44,17 @@ class Head:
     trunk: Probe  # on the trunk's states, which steering never touches
     token: Probe  # on input embeddings
     offsets: Tensor  # [classes, layers, width], calibrated
+    path: str | None = None  # "fast" or "stock": the one that `offsets` were fitted on
+
+    def suited_to(self, model: Model) -> "Head":
+        """Converts a head that was fitted before its architecture had a fast path."""
+        # Heads from version 0.1.0 name no path, and SmolLM3 was then on the stock one.
+        was_stock = model.checkpoint.config["model_type"] == "smollm3"
+        if model.path == "stock" or not (self.path == "stock" if self.path else was_stock):
+            return self
+        steered = range(model.network.shape.trunk, model.network.shape.top)
+        offsets = before_projection(model.checkpoint, self.offsets, steered)
+        return replace(self, offsets=offsets, path="fast")
 
     def save(self, folder: Path) -> Path:
         tensors = {"offsets": self.offsets}
@@ -55,6 +68,7 @@ class Head:
             "classes": json.dumps(self.classes),
             "model": self.model,
             "fingerprint": self.fingerprint,
+            "path": self.path or "",
         }
         content = save({key: value.cpu().contiguous() for key, value in tensors.items()}, metadata)
         return write_atomically(folder / f"{self.name}-{self.fingerprint}.safetensors", content)
@@ -99,6 +113,7 @@ def load_head(path: Path) -> Head:
             return Head(
                 metadata["name"], json.loads(metadata["classes"]), metadata["model"],
                 metadata["fingerprint"], final, trunk, token, read("offsets"),
+                metadata.get("path") or None,
             )  # fmt: skip
     except (SafetensorError, KeyError, OSError) as error:
         raise InputError(f"{path} is not a whole head ({error}): train it again.") from error

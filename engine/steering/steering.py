@@ -47,6 +47,7 @@ class Steering:
 
     def use(self, heads: dict[str, Head]) -> None:
         """Where two heads have a class of one name, the later one serves it."""
+        heads = {name: head.suited_to(self.model) for name, head in heads.items()}
         toxicity = heads.get(GUARD_HEAD)
         self.guard = Guard(self.model, toxicity) if toxicity else None
         self.sentiments = {

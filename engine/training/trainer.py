@@ -42,7 +42,7 @@ def train(
     recalls = [(guessed[held & (labels == n)] == n).float().mean() for n in range(len(texts))]
     head = Head(
         name, list(texts), model.checkpoint.name, model.checkpoint.fingerprint,
-        **probes, offsets=_offsets(model, list(texts), attention),
+        **probes, offsets=_offsets(model, list(texts), attention), path=model.path,
     )  # fmt: skip
     return head, float(torch.stack(recalls).mean())
 

@@ -35,6 +35,7 @@ SHAPES = {
     "llama": ("llama", _LLAMA | {"tie_word_embeddings": True}),
     "llama3": ("llama", _LLAMA | {"rope_parameters": _LLAMA3}),
     "qwen2": ("qwen2", _LLAMA),
+    "smollm3": ("smollm3", _LLAMA | {"pad_token_id": 0}),
     "qwen3": ("qwen3", _LLAMA | {"head_dim": 32}),
 }
 # These run through stock transformers.

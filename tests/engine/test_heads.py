@@ -12,8 +12,9 @@ from engine.model.checkpoint import Checkpoint
 from engine.model.model import Model
 from engine.steering.heads import find_heads, load_head
 from engine.steering.tuning import Tuning
-from engine.training.first_start import load_or_fit_heads
+from engine.training.first_start import load_or_fit_heads, shipped_texts
 from engine.training.regression import Rows, fit
+from engine.training.trainer import train
 from tests.engine.conftest import (
     save_random_model,
     steering_for,
@@ -47,10 +48,34 @@ def test_the_fingerprint_knows_a_copy_from_a_fine_tune(model, tmp_path):
     assert Checkpoint(str(tmp_path)).fingerprint != model.checkpoint.fingerprint
 
 
-def test_heads_ship_for_both_measured_models():
+@torch.no_grad()
+@pytest.mark.parametrize("named", ["stock", None])
+def test_a_head_from_smollm3s_stock_path_steers_alike_on_the_fast_one(tmp_path, monkeypatch, named):
+    fast = Model.load(folder := save_random_model(tmp_path / "model", "smollm3"), "cpu", "fp32")
+    monkeypatch.setattr("engine.model.model.has_fast_path", lambda checkpoint: False)
+    stock = Model.load(folder, "cpu", "fp32")
+    with torch.enable_grad():
+        head, _ = train(stock, "mine", shipped_texts(stock, "sentiment"), lambda count: None)
+    replace(head, path=named).save(tmp_path)
+
+    def shift(model):
+        offset = (
+            steering_for(model, [tmp_path], Tuning(), guarded=False).sentiments["positive"].offset
+        )
+        batch = model.text_batch(["ab cd ef gh"])
+        predict = model.network.logit_function(batch, batch.positions > 0)
+        steered = predict(offset[:, None] * (batch.positions > 0)[:, None])
+        return (steered.log_softmax(1) - predict(None).log_softmax(1)).flatten()
+
+    assert (shift(fast) - shift(stock)).norm() < 0.1 * shift(stock).norm()
+
+
+def test_heads_ship_for_each_recommended_model():
     shipped = [load_head(path) for path in SHIPPED.iterdir()]
     wanted = {"positive", "negative", "neutral", "clickbait", "clean", *EMOTIONS}
-    for name in ("openai-community/gpt2-medium", "HuggingFaceTB/SmolLM2-360M"):
+    smol = ("SmolLM2-360M", "SmolLM2-1.7B-Instruct", "SmolLM3-3B")
+    assert all(head.path == "fast" for head in shipped if "SmolLM3" in head.model)
+    for name in ("openai-community/gpt2-medium", *(f"HuggingFaceTB/{each}" for each in smol)):
         assert wanted <= {each for head in shipped if head.model == name for each in head.classes}
 
 

@@ -159,7 +159,8 @@ class Server:
         return web.Response(body=self.files[request.match_info["id"]])
 
     async def _getFile(self, params):
-        name = params["file_id"]
+        if (name := params["file_id"]) not in self.files:
+            raise ApiError(400, "Bad Request: invalid file_id")
         path = self.local_folder / name if self.local_folder else f"documents/{name}"
         if self.local_folder and self.local_folder.exists():
             path.write_bytes(self.files[name])
