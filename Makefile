@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 TEXTS := engine/texts/en
+SHIPPED_MODELS := openai-community/gpt2-medium HuggingFaceTB/SmolLM2-360M \
+  HuggingFaceTB/SmolLM2-1.7B-Instruct HuggingFaceTB/SmolLM3-3B
 
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal $(if $(DATA),--data=$(DATA))
@@ -44,12 +46,13 @@ gpu:
 # Trains the shipped heads again.
 heads: install
 	$(if $(DATA),,$(error Say where the data sets are: make heads DATA=folder))
-	set -e; for model in openai-community/gpt2-medium HuggingFaceTB/SmolLM2-360M; do \
+	set -e; for model in $(SHIPPED_MODELS); do \
+	  case $$model in *3B) most=400;; *) most=800;; esac; \
 	  train="env STEERBOT_MODEL=$$model $(BIN)/steerbot train --out engine/trained"; \
 	  $$train sentiment $(TEXTS)/moods.csv $(DATA)/sentiment/dynasent.csv \
 	    $(DATA)/sentiment/uci_sentences.csv --per-class 500; \
-	  $$train toxicity $(TEXTS)/civil.csv $(DATA)/toxicity/jigsaw.csv --per-class 800; \
+	  $$train toxicity $(TEXTS)/civil.csv $(DATA)/toxicity/jigsaw.csv --per-class $$most; \
 	  $$train emotion $(TEXTS)/emotions.csv $(DATA)/emotions/goemotions.csv --per-class 500 \
 	    --classes joy,sadness,anger,fear,surprise; \
-	  $$train style $(DATA)/style/clickbait.csv --per-class 800; \
+	  $$train style $(DATA)/style/clickbait.csv --per-class $$most; \
 	done

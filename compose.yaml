@@ -29,7 +29,8 @@ services:
           cpus: "2"
     environment:
       STEERBOT_QUEUE_URL: redis://broker
-      STEERBOT_MODEL: ${STEERBOT_MODEL:-}
+      # Each worker would otherwise choose as if it had the machine's memory to itself.
+      STEERBOT_MODEL: ${STEERBOT_MODEL:-HuggingFaceTB/SmolLM2-1.7B-Instruct}
     networks: [queue]
     volumes: [models:/data]
 

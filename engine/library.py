@@ -6,7 +6,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from engine.api.catalog import DEFAULT_MODEL
 from engine.api.errors import InputError
 from engine.api.messages import Chunk, Failed, Prompt, Write
 from engine.api.params import SamplingParams
@@ -26,7 +25,7 @@ class Writer:
 
     def __init__(
         self,
-        model: str = DEFAULT_MODEL,
+        model: str | None = None,
         *,
         device: str = "auto",
         heads: str | Path | None = None,

@@ -139,11 +139,14 @@ async def run(shape, processes, broker):
 
     def answers(chat, message):
         texts = [each["text"] for each in telegram.answers(chat, message) if is_final(each)]
-        return [text for text in texts if text.startswith("This is request")]
+        # The guard of a random model refuses some of its noise, and that is an answer too.
+        return [text for text in texts if text.startswith("This is request") or "offensive" in text]
 
-    with suppress(TimeoutError):
-        for place in asked.values():
-            await until(lambda place=place: answers(*place), 300)
+    waiting, progressed = list(asked.values()), time.monotonic()
+    while waiting and time.monotonic() < progressed + 120:
+        await asyncio.sleep(len(waiting) / 500 + 0.1)
+        before, waiting = waiting, [place for place in waiting if not answers(*place)]
+        progressed = progressed if waiting == before else time.monotonic()
     telegram.send(FORGOTTEN, "/forget confirm")
     await until(
         lambda: any("forgotten" in m["text"] for m in telegram.messages[FORGOTTEN].values())

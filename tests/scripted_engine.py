@@ -2,7 +2,8 @@
 
 It notes each request in `requests.jsonl`, in the folder that is its first argument. While that has
 a file called `loading`, it does not get ready. While it has one called `hold`, each text stops
-after its first sentence. A subject with no vowel is one that it does not know.
+after its first sentence. With `headless`, it knows no sentiment. A subject with no vowel is one
+that it does not know.
 """
 
 import os
@@ -38,6 +39,8 @@ def events(request, folder):
         yield m.Definition(request.id, bags)
     elif not all(bags.values()):
         yield m.Failed(request.id, "There is no such topic.")
+    elif params.sentiment and (folder / "headless").exists():
+        yield m.Failed(request.id, "There is no such sentiment.", unknown_sentiment=True)
     elif isinstance(request, m.Explain):
         pieces = re.findall(r"\s*\S+", request.text)
         yield m.Explanation(request.id, pieces, [3.0] * len(pieces), {"a": [0.5] * len(pieces)})

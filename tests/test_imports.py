@@ -8,6 +8,7 @@ from importlib.metadata import packages_distributions
 from tests.conftest import ROOT
 
 BARE = {"engine", "torch", "transformers", "tokenizers", "safetensors", "huggingface_hub", "tqdm"}
+BARE |= {"jinja2"}  # which torch brings
 OPTIONAL = {"plot.py": {"matplotlib"}, "rivals.py": {"steering_vectors"}, "llama_cpp.py": {"gguf"}}
 
 

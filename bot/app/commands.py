@@ -49,6 +49,7 @@ COMMANDS = {
     "sentiment": Command(preferences.choose, N_("the mood: /sentiment positive")),
     "strength": Command(preferences.choose, N_("how hard to steer, from 0 to 10")),
     "length": Command(preferences.choose, N_("short, medium or long replies")),
+    "mode": Command(preferences.choose, N_("write fiction, or carry on in any kind of text")),
     "settings": Command(preferences.settings, N_("show and change your settings")),
     "bag": Command(bags.bag, N_("a topic of your own: /bag garden roses, shed")),
     "stop": Command(writing.stop, N_("end a reply early")),

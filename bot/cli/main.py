@@ -13,6 +13,7 @@ from typer import Argument, Option
 
 from bot.core import logs
 from bot.core.settings import load_settings
+from engine.api.catalog import BASE_MODEL
 from engine.api.errors import InputError
 from engine.api.params import DEFAULT_STRENGTH, DEFAULT_TOKENS, METHODS
 from engine.api.topics import normalize
@@ -52,6 +53,7 @@ def generate(
     ] = None,
     strength: Annotated[float, Option(help="0 to 10.")] = DEFAULT_STRENGTH,
     method: Annotated[str, Option(help=f"{', '.join(METHODS)}.")] = "fast",
+    mode: Annotated[str | None, Option(help="story, or plain for any kind of text.")] = None,
     samples: Annotated[int, Option(help="Write this many, and keep the best.")] = 1,
     max_tokens: int = DEFAULT_TOKENS,
     min_tokens: Annotated[int | None, Option(help="Equal to the maximum: exactly so many.")] = None,
@@ -70,6 +72,7 @@ def generate(
     options: dict[str, Any] = {
         "topic": topic, "sentiment": sentiment, "strength": strength, "method": method,
         "samples": samples, "max_tokens": max_tokens, "min_tokens": min_tokens, "seed": seed,
+        "mode": mode,
     }  # fmt: skip
     if text is not None and batch is None:
         asyncio.run(generate_one(load_settings(), text, options, why=why))
@@ -121,16 +124,20 @@ def evaluate(
     out: Annotated[Path, Option(help="Where results go. A run resumes from it.")] = Path(
         "steerbot-eval"
     ),
+    sheet: Annotated[bool, Option("--sheet", help="Write a blind reading's sheet.")] = False,
+    grades: Annotated[Path | None, Option(help="Score a reader's grades for it.")] = None,
 ) -> None:
-    """Measure control and fluency."""
-    from engine.evaluation.run import evaluate
+    """Measure control and fluency, by classifiers or by a reader."""
+    from engine.evaluation import reading, run
 
     settings = load_settings()
-    print(
-        evaluate(
-            settings.model, settings.device, settings.heads_dir, suite or [], data, out, quick=quick
-        )
-    )
+    setup = (settings.model, settings.device, settings.heads_dir)
+    if grades:
+        print(reading.score(grades, out))
+    elif sheet:
+        print(run.prepare_reading(*setup, data, out, quick=quick))
+    else:
+        print(run.evaluate(*setup, suite or [], data, out, quick=quick))
 
 
 @app.command()
@@ -149,7 +156,7 @@ def bench(
     from engine.bench.run import benchmark
 
     settings = load_settings()
-    setup = (settings.model, settings.device, [settings.heads_dir])
+    setup = (settings.model or BASE_MODEL, settings.device, [settings.heads_dir])
     if fitting and (random or out):
         raise InputError("--fitting needs the real model, and writes no JSON.")
     if fitting:

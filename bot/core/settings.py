@@ -15,7 +15,6 @@ from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
 from bot.core import logs
-from engine.api.catalog import DEFAULT_MODEL
 from engine.api.errors import InputError
 
 _DRIVERS = {"sqlite": "sqlite+aiosqlite", "postgresql": "postgresql+asyncpg"}
@@ -47,7 +46,7 @@ class Settings(BaseSettings):
     data_dir: Path = Field(default_factory=lambda: user_data_path("steerbot"))
     database_url: SecretStr | None = None
     queue_url: SecretStr | None = None
-    model: str = DEFAULT_MODEL
+    model: str | None = None  # the engine then takes the best that fits
     device: str = "auto"
     allow: Annotated[AllowList, NoDecode] = AllowList()
     guard: bool = True

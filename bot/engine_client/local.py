@@ -42,7 +42,7 @@ class LocalClient(EngineClient):
             if failed_starts == _MAX_FAILED_STARTS:
                 raise InputError(
                     f"The engine keeps stopping (status {status}) while it loads "
-                    f"{self.settings.model}. Is there enough memory?"
+                    f"{self.settings.model or 'the model'}. Is there enough memory?"
                 )
             metrics.ERRORS.labels("engine").inc()
             log.warning("The engine stopped with status %s. Starting it again.", status)
@@ -85,7 +85,8 @@ class LocalClient(EngineClient):
         settings = self.settings
         process = self._process = await asyncio.create_subprocess_exec(
             *ENGINE_COMMAND,
-            *(f"--model={settings.model}", f"--device={settings.device}"),
+            *([f"--model={settings.model}"] if settings.model else []),
+            f"--device={settings.device}",
             *(f"--heads={folder}" for folder in self._folders),
             *(f"--language={settings.languages[0]}", *([] if settings.guard else ["--unguarded"])),
             stdin=PIPE,

@@ -1,4 +1,4 @@
-"""/topic, /sentiment, /strength, /length, /settings and /reset, typed or by buttons."""
+"""/topic, /sentiment, /strength, /length, /mode, /settings and /reset, typed or by buttons."""
 
 import re
 from typing import Any
@@ -13,7 +13,7 @@ from bot.storage import preferences
 from bot.storage.tables import Preferences
 from engine.api.catalog import MOODS
 from engine.api.errors import InputError
-from engine.api.params import DEFAULT_TOKENS, MAX_STRENGTH
+from engine.api.params import DEFAULT_TOKENS, MAX_STRENGTH, MODES
 from engine.api.topics import OFF, builtin_bags
 
 LENGTHS = {"short": 40, "medium": DEFAULT_TOKENS, "long": 200}
@@ -24,6 +24,7 @@ _TITLES = {
     "sentiment": N_("Sentiment"),
     "strength": N_("Strength"),
     "length": N_("Length"),
+    "mode": N_("Mode"),
 }
 _HINTS = {
     "topic": N_(
@@ -33,11 +34,12 @@ _HINTS = {
     "sentiment": N_("Pick one, or type it: /sentiment positive"),
     "strength": N_("0 is unsteered, and 10 is the most."),
     "length": N_("Pick one, or type a number of tokens, each about ¾ of a word: /length 120"),
+    "mode": N_("In story mode I write fiction. In plain mode I carry on in any kind of text."),
 }
 
 
 async def choose(context: Context) -> None:
-    """/topic and its three fellows."""
+    """/topic and the other settings."""
     field = context.command or ""
     if not context.text:
         return await _menu(context, context.sender, field)
@@ -105,6 +107,7 @@ def _names(context: Context, field: str) -> list[str]:
         "sentiment": [*sorted(context.services.engine.sentiments, key=_moods_first), OFF],
         "strength": [str(number) for number in range(MAX_STRENGTH + 1)],
         "length": list(LENGTHS),
+        "mode": list(MODES),
     }[field]
 
 

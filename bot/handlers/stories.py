@@ -10,6 +10,7 @@ from bot.jobs.stories import TurnPayload, UndoPayload
 from bot.jobs.votes import PollRunner, VotePayload
 from bot.locale.i18n import _
 from bot.storage.tables import Ballot, Story, Turn
+from bot.storage.values import SteeringSettings
 from bot.stories import queries
 from engine.api.errors import InputError
 
@@ -76,7 +77,7 @@ async def undo(context: Context, button: buttons.Undo | None = None) -> None:
 
 async def vote(context: Context, button: buttons.Vote | None = None) -> None:
     story = await _current(context, button.story if button else None)
-    payload = VotePayload(story=story.id, steering=await context.steering())
+    payload = VotePayload(story=story.id, steering=await _steering(context))
     in_lane = context.services.jobs.runners(lambda job: job.lane == payload.lane)
     if any(each.job.kind in ("vote", "poll") and each.job.id != context.key for each in in_lane):
         raise InputError(_("A vote is open already."))
@@ -109,7 +110,7 @@ async def fix(context: Context) -> None:
         raise InputError(_("Only the story's starter or an admin can do that."))
     text = _("Each passage follows its author's steering again.")
     if context.command == "fix" and context.text.casefold() not in ("off", "выкл"):
-        steering = (await context.steering()).model_copy(update={"fixed": True})
+        steering = (await _steering(context)).model_copy(update={"fixed": True})
         text = _("Every passage is now: {steering}. /unfix ends that.", steering=describe(steering))
     async with context.begin() as session:
         (await session.get_one(Story, story.id)).steering = steering
@@ -120,6 +121,11 @@ async def announce(context: Context, story: Story, text: Text) -> None:
     """Send a message that counts as one of the story's."""
     message_id = await context.chat.say(text)
     await with_retries(lambda: _link(context, story, message_id))
+
+
+async def _steering(context: Context) -> SteeringSettings:
+    """A story is fiction, whatever its player's own /mode."""
+    return (await context.steering()).model_copy(update={"mode": "story"})
 
 
 async def _link(context: Context, story: Story, message_id: int) -> None:
@@ -156,7 +162,7 @@ async def _manages(context: Context, story: Story) -> bool:
 async def _add_turn(context: Context, story: Story, line: str = "", ending: bool = False) -> None:
     if line and context.chat.reply_to:
         await _link(context, story, context.chat.reply_to)
-    steering = await context.steering()
+    steering = await _steering(context)
     await context.submit(
         TurnPayload(
             story=story.id, author=context.name, steering=steering, line=line, ending=ending

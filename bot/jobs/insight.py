@@ -37,11 +37,12 @@ class CompareRunner(ReplyRunner[Comparison]):
         )
         if failure := plain.failure or steered.failure:
             return Comparison(failure=failure)
+        params = replace(params, sentiment=None) if steered.missing else params
         found = await self.ask(Explain(self.request_id(), prompt, params, steered.text))
         shaded = [Word(steered.text, 0)]
         if isinstance(found, Explanation):
             shaded = words_of(found.pieces, found.lifts)
-        return Comparison(text=steered.text, plain=plain.text, words=shaded)
+        return Comparison(**vars(steered), plain=plain.text, words=shaded)
 
     async def deliver(self, outcome: Comparison) -> None:
         if outcome.failure:
@@ -49,13 +50,15 @@ class CompareRunner(ReplyRunner[Comparison]):
         prompt = self.payload.prompt
         opening = literal(prompt if len(prompt) <= 100 else "…" + prompt[-100:])
         text = styled(_("Plain") + "\n", "italic") + opening + literal(outcome.plain)
-        text += literal(f"\n\n{_title(self.payload.steering)}\n", "italic") + opening
+        text += (
+            literal(f"\n\n{_title(outcome.applied(self.payload.steering))}\n", "italic") + opening
+        )
         known = set(words(prompt + " " + outcome.plain))
         for word in outcome.words:
             brought_in = word.lift > RAISED and not known >= set(words(word.text))
             text += _marked(word.text) if brought_in else literal(word.text)
         legend = _("In bold: the words that steering brought in.")
-        await self.stream.finish(text + styled("\n\n" + legend, "italic"))
+        await self.stream.finish(text + styled("\n\n" + legend, "italic") + outcome.note)
 
 
 def _title(steering: SteeringSettings) -> str:

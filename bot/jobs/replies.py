@@ -44,7 +44,7 @@ class ReplyRunner(Runner[WritePayload, O]):
                 id=payload.reply or job.id, user_id=job.user_id, chat_id=job.chat_id,
                 thread_id=job.thread_id, prompt=payload.prompt, attempts=[],
             )  # fmt: skip
-            attempt = Attempt(text=outcome.text, steering=payload.steering)
+            attempt = Attempt(text=outcome.text, steering=outcome.applied(payload.steering))
             reply.attempts = [*reply.attempts, attempt][-MAX_ATTEMPTS:]
             reply.shown = len(reply.attempts) - 1
             session.add(reply)
@@ -65,7 +65,7 @@ class WriteRunner(ReplyRunner[Outcome]):
         text, markup = page(reply)
         if outcome.failure:
             text += literal("\n\n" + _(outcome.failure), "italic")
-        await self.stream.finish(text, markup)
+        await self.stream.finish(text + outcome.note, markup)
 
 
 def inline_keyboard() -> InlineKeyboardMarkup:

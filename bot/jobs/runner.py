@@ -4,7 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Callable
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, Field
@@ -22,7 +22,7 @@ from bot.delivery.sending import APOLOGY, Destination, Keyboard
 from bot.delivery.streaming import Stream
 from bot.engine_client.base import EngineClient
 from bot.jobs.fair_queue import Place
-from bot.locale.i18n import N_, _
+from bot.locale.i18n import N_, _, named
 from bot.storage import bags, moves
 from bot.storage.database import Database
 from bot.storage.tables import Job
@@ -57,6 +57,19 @@ class Outcome(BaseModel):
 
     text: str = ""
     failure: str | None = None  # for the person who asked, not yet translated
+    missing: str | None = None  # a sentiment that the model has no head for, and was left out
+
+    @property
+    def note(self) -> Text:
+        words = _(
+            "This model has no “{name}”, so I wrote without it. Pick another with /sentiment.",
+            name=named(self.missing or ""),
+        )
+        return literal("\n\n" + words, "italic", commands=True) if self.missing else Text()
+
+    def applied(self, steering: SteeringSettings) -> SteeringSettings:
+        """The settings that its text was really written with."""
+        return steering.model_copy(update={"sentiment": None}) if self.missing else steering
 
 
 P = TypeVar("P", bound=Payload)
@@ -142,6 +155,9 @@ class Runner(Generic[P, O]):
         self, prompt: Prompt, params: SamplingParams, show: Callable[[str], Text] | None = None
     ) -> Outcome:
         result = await self.ask(Write(self.request_id(), prompt, params), show)
+        if isinstance(result, Failed) and result.unknown_sentiment:
+            without = await self.write(prompt, replace(params, sentiment=None), show)
+            return without.model_copy(update={"missing": params.sentiment})
         if isinstance(result, Failed):
             return Outcome(failure=result.reason)
         assert isinstance(result, Done)

@@ -110,8 +110,8 @@ class TurnRunner(StoryRunner[TurnPayload, TurnOutcome]):
         steering = await self.available(story.steering or self.payload.steering)
         params = await self.params(steering)
         written = await self.write(prompt, params, lambda text: self.show(self.lead + text))
-        text = written.text and self.lead + written.text
-        return TurnOutcome(text=text, failure=written.failure, steering=steering)
+        written.text = written.text and self.lead + written.text
+        return TurnOutcome(**vars(written), steering=written.applied(steering))
 
     async def record(self, session: AsyncSession, outcome: TurnOutcome) -> None:
         """The line is kept even if nothing could be written after it."""
@@ -136,7 +136,7 @@ class TurnRunner(StoryRunner[TurnPayload, TurnOutcome]):
             text += "\n\n" + _(
                 "Reply to this message to add a line. I go on with your /topic and /sentiment."
             )
-        await self.stream.finish(text, None if payload.ending else self.keyboard())
+        await self.stream.finish(text + outcome.note, None if payload.ending else self.keyboard())
 
 
 class UndoPayload(StoryPayload):

@@ -60,7 +60,7 @@ class VoteRunner(StoryRunner[VotePayload, Outcome]):
         params = [await self.params(each, part) for part, each in enumerate(steerings)]
         written = await asyncio.gather(*(self.write(prompt, each) for each in params))
         options = [
-            Attempt(text=outcome.text, steering=steering)
+            Attempt(text=outcome.text, steering=outcome.applied(steering))
             for outcome, steering in zip(written, steerings, strict=True)
             if not outcome.failure
         ]

@@ -1,4 +1,4 @@
-"""Each person's topic, sentiment, strength and length."""
+"""Each person's topic, sentiment, strength, length and mode."""
 
 from sqlalchemy import delete
 from sqlalchemy.ext.asyncio import AsyncSession
@@ -12,7 +12,9 @@ from engine.api.topics import parts_of
 
 async def load(session: AsyncSession, user_id: int) -> Preferences:
     stored = await session.get(Preferences, user_id)
-    return stored or Preferences(user_id=user_id, strength=DEFAULT_STRENGTH, length=DEFAULT_TOKENS)
+    return stored or Preferences(
+        user_id=user_id, strength=DEFAULT_STRENGTH, length=DEFAULT_TOKENS, mode="story"
+    )
 
 
 async def steering(session: AsyncSession, user_id: int) -> SteeringSettings:
@@ -21,6 +23,7 @@ async def steering(session: AsyncSession, user_id: int) -> SteeringSettings:
     return SteeringSettings(
         topic=topic, sentiment=chosen.sentiment, strength=chosen.strength, max_tokens=chosen.length,
         bags={name: own[name] for name, _ in parts_of(topic) if name in own}, owner=user_id,
+        mode=chosen.mode,
     )  # fmt: skip
 
 

@@ -72,6 +72,7 @@ class Preferences(Base):
     sentiment: Mapped[str | None]
     strength: Mapped[int]
     length: Mapped[int]
+    mode: Mapped[str] = mapped_column(server_default="story")
 
     @property
     def current_topic(self) -> str | None:

@@ -9,7 +9,7 @@ from bot.storage.tables import Story, Turn
 from bot.stories import queries
 from engine.api.messages import Prompt
 
-_WINDOW_CHARACTERS = 2400  # of recent turns that are sent to the engine. Past it, half of them go.
+_WINDOW_CHARACTERS = 6000  # of recent turns that are sent to the engine. Past it, half of them go.
 
 
 async def next_prompt(

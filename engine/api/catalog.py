@@ -1,7 +1,7 @@
-"""The default model, where heads are kept, and their classes."""
+"""Where heads are kept, and their classes and models."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 
 from engine.api.errors import InputError
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M"
+BASE_MODEL = "HuggingFaceTB/SmolLM2-360M"  # that the benchmark takes, when none is named
 SHIPPED = Path(__file__).parents[1] / "trained"
 GUARD_HEAD = "toxicity"
 MOODS = ("positive", "negative", "neutral")  # which every model offers
@@ -43,11 +43,21 @@ def write_atomically(path: Path, content: bytes) -> Path:
 
 def known_sentiments(folder: Path) -> list[str]:
     """The classes of every head at hand. Only a loaded engine knows which ones fit its model."""
-    classes: set[str] = set()
-    for path in [*SHIPPED.glob("*.safetensors"), *folder.glob("*.safetensors")]:
+    heads = [each for each in _metadata([SHIPPED, folder]) if each["name"] != GUARD_HEAD]
+    return sorted({name for each in heads for name in json.loads(each["classes"])} | set(MOODS))
+
+
+def head_models(folders: Sequence[Path]) -> dict[str, list[tuple[str, str]]]:
+    """For each fingerprint, the name of each head in these folders and of its model."""
+    found: dict[str, list[tuple[str, str]]] = {}
+    for each in _metadata(folders):
+        found.setdefault(each["fingerprint"], []).append((each["name"], each["model"]))
+    return found
+
+
+def _metadata(folders: Sequence[Path]) -> Iterator[dict[str, str]]:
+    for path in (path for folder in folders for path in sorted(folder.glob("*.safetensors"))):
         # The engine reports a damaged head, if it is one that it needs.
         with suppress(SafetensorError, KeyError, OSError), safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
-            if metadata["name"] != GUARD_HEAD:
-                classes.update(json.loads(metadata["classes"]))
-    return sorted(classes | set(MOODS))
+            yield {key: metadata[key] for key in ("name", "classes", "model", "fingerprint")}

@@ -4,6 +4,7 @@ import tomllib
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from engine.api.topics import builtin_bags
 
@@ -24,14 +25,17 @@ class Language:
     about: str  # the start of a sentence that a subject's name completes
     examples: list[str]  # openings to show steering on
     last_words: str  # lead a story's last passage
+    story: dict[str, Any]  # how a story is asked for: see `generation/brief.py` and `prompt.py`
 
 
 @cache
 def language(code: str = "en") -> Language:
-    """A language with no folder of its own gets the English texts, and no last words."""
+    """A language with no folder of its own gets the English texts, but none that would
+    become part of its text.
+    """
     folder = TEXTS / code if (TEXTS / code).is_dir() else TEXTS / "en"
     frames = tomllib.loads((folder / "frames.toml").read_text("utf-8"))
     frames.setdefault("others", [list(words) for words in builtin_bags().values()])
     if folder.name != code:
-        frames["last_words"] = ""
+        frames["last_words"] = frames["story"]["heading"] = ""
     return Language(folder, **frames)

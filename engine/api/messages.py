@@ -115,6 +115,7 @@ class Failed:
 
     id: str
     reason: str
+    unknown_sentiment: bool = False  # whether that is the reason
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from engine.api.errors import InputError, check_text, choose
 from engine.api.topics import MAX_PARTS, MAX_WORD_LENGTH, MAX_WORDS, Part, normalize, parse_topic
 
 METHODS = ("fast", "paper", "weighted", "plain")
+MODES = ("story", "plain")
 DEFAULT_STRENGTH = 5
 MAX_STRENGTH = 10
 DEFAULT_TOKENS = 80
@@ -28,15 +29,18 @@ class SamplingParams:
     samples: int = 1
     method: str = "fast"
     bags: dict[str, list[str]] | None = None  # the words of the asker's own topics, by name
+    mode: str | None = None  # the default is story for the method fast, and plain for the others
 
     def __post_init__(self) -> None:
-        for name in ("topic", "sentiment"):
+        for name in ("topic", "sentiment", "mode"):
             if getattr(self, name) is not None:
                 check_text(name, getattr(self, name))
         if self.bags is not None:
             object.__setattr__(self, "bags", _checked_bags(self.bags))
         check_text("method", self.method)
         object.__setattr__(self, "method", choose("method", self.method, METHODS))
+        mode = self.mode or ("story" if self.method == "fast" else "plain")
+        object.__setattr__(self, "mode", choose("mode", mode, MODES))
         _check_number("strength", self.strength, 0, MAX_STRENGTH, whole=False)
         _check_number("max_tokens", self.max_tokens, 1, MAX_TOKENS)
         _check_number("samples", self.samples, 1, MAX_SAMPLES)

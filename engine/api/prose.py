@@ -12,6 +12,8 @@ _ABBREVIATION = re.compile(
     r"(?:\b(?:Mrs?|Ms|Dr|St|Prof|Sgt|Lt|Col|Gen|Capt|Maj|Sen|Rep|Gov|Rev|Mt|Jr|Sr|No|vs?|Fig|"
     r"Jan|Feb|Aug|Sept?|Oct|Nov|Dec)|\b(?:ул|см|им|стр|др|гг|тыс|млн|руб)|(?<![\w'’])[^\W\dIяЯ]|\b(?:[^\W\d]\.)+[^\W\d]|^\s*\d\d?)\.$"
 )
+# These may end a sentence too, but only a capital letter after one shows that it has.
+_UNIT = re.compile(r"\b(?:tbsp|tsp|oz|lbs?|qt|gal|ft|yd|hrs?|approx|etc|Inc|Ltd|Co|Ave|Rd|Dept)\.$")
 _DEBRIS = re.compile(
     r"\b(?:read more|continue reading|click (?:here|on|to|the link)|sign up|subscribe|newsletter"
     r"|all rights reserved|copyright \d|(?:photo|image|picture)s? (?:by|credit|courtesy|via)"
@@ -22,6 +24,16 @@ _DEBRIS = re.compile(
     r"|\b\d{3}[-.]\d{3,4}\b|(?-i:^\s*By [A-Z]\w+ [A-Z])",
     re.IGNORECASE,
 )
+# For each closing mark, an opening one with none after it. An apostrophe closes nothing, and the
+# bracket of a sad face opens nothing.
+_LEFT_OPEN = {
+    ")": r"(?<![:;=-])(?<!:')\([^()]*$",
+    "”": r"“[^“”]*$",
+    "»": r"«[^«»]*$",
+    '"': r'(?<![^\s(])"[^"]*$',
+    "’": r"‘(?:[^‘’]|’\w)*$",
+    "'": r"(?<![^\s(])'[A-Z](?:[^']|'\w)*$",
+}
 # The guard's linear head can miss one bad word in a long, calm sentence, so these are never shown.
 _OBSCENE = re.compile(
     r"fuck|\b(?:bull|horse|dip)?shit|bitch|\b(?:cunt|twat|slut|whore|wank|nigg[ae]|fag(?:g|s?\b)"
@@ -35,11 +47,13 @@ _OBSCENE = re.compile(
 
 def ends_sentence(text: str) -> bool:
     tail = text[-40:].rstrip()
-    return bool(_ENDING.search(tail)) and not _ABBREVIATION.search(tail)
+    return bool(_ENDING.search(tail)) and not (_ABBREVIATION.search(tail) or _UNIT.search(tail))
 
 
 def starts_sentence(before: str, piece: str) -> bool:
     """Whether `piece` opens a new sentence after `before`, rather than carrying it on."""
+    if _UNIT.search(before):
+        return piece[:1].isspace() and piece.lstrip()[:1].isupper()
     if not ends_sentence(before):
         return False
     if before.endswith(("。", "！", "？")):
@@ -48,14 +62,27 @@ def starts_sentence(before: str, piece: str) -> bool:
     return piece[:1].isspace() and not (may_go_on and piece.lstrip()[:1].islower())
 
 
+def split_near_end(text: str, most: int) -> tuple[str, str]:
+    """The second part has the last sentences that fit in `most` characters, or the last words."""
+    if len(text) <= most:
+        return "", text
+    gaps = [gap.start() for gap in re.compile(r"\s+").finditer(text, len(text) - most)]
+    at = next(
+        (at for at in gaps if ends_sentence(text[:at])), gaps[0] if gaps else len(text) - most
+    )
+    return text[:at], text[at:].lstrip()
+
+
+def joins_next_word(text: str) -> bool:
+    """Whether it ends on an opening mark or a hyphen, which no space may follow."""
+    return bool(re.search(r"""(?:(?:^|\s)["'(]|[“‘«]|[^\W\d]-)$""", text))
+
+
 def closers(text: str) -> str:
-    """The bracket and quotation mark that the last paragraph has left open."""
+    """The bracket and quotation marks that the last paragraph leaves open, innermost first."""
     paragraph = text.rstrip().rpartition("\n")[2]
-    bracket = ")" if paragraph.rfind("(") > paragraph.rfind(")") else ""
-    for opening, closing in ("“”", "«»"):
-        if paragraph.rfind(opening) > paragraph.rfind(closing):
-            return bracket + closing
-    return bracket + ('"' if re.search(r'(?:^|[\s(])"[^"]*$', paragraph) else "")
+    found = ((re.search(pattern, paragraph), mark) for mark, pattern in _LEFT_OPEN.items())
+    return "".join(mark for _, mark in sorted((-at.start(), mark) for at, mark in found if at))
 
 
 def is_debris(sentence: str) -> bool:

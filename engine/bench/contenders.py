@@ -17,7 +17,7 @@ from engine.generation.rules import TOP_K
 from engine.model.checkpoint import Checkpoint
 from engine.model.linear import pick_device
 from engine.model.model import Model
-from engine.model.threads import limit_threads
+from engine.model.resources import limit_threads
 from engine.model.vocabulary import Vocabulary
 from engine.serving.engine import Engine
 from engine.steering.heads import find_heads

@@ -15,7 +15,7 @@ from engine.api.params import SamplingParams
 from engine.bench.machine import reset_peak, resident
 from engine.model.checkpoint import Checkpoint
 from engine.model.model import Model
-from engine.model.threads import limit_threads
+from engine.model.resources import limit_threads
 from engine.serving.engine import Engine
 from engine.steering.heads import find_heads
 from engine.steering.steering import Steering

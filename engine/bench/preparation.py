@@ -16,7 +16,7 @@ from engine.model.architectures import has_fast_path
 from engine.model.checkpoint import Checkpoint
 from engine.model.linear import pick_device, pick_precision
 from engine.model.model import Model
-from engine.model.threads import limit_threads
+from engine.model.resources import limit_threads
 from engine.steering.heads import find_heads
 from engine.training.first_start import shipped_texts
 from engine.training.labelled import sampled

@@ -28,7 +28,7 @@ class Trial:
             None if by == "sentiment" else _TOPICS[(row + self.seed) % 4],
             None if by == "topic" else _MOODS[(row // 4 + self.seed) % 2],
             max_tokens=self.tokens, min_tokens=self.tokens, seed=self.seed + row,
-            method=self.method,
+            method=self.method, mode="plain",
         )  # fmt: skip
 
 

@@ -17,18 +17,24 @@ from engine.decoding.step import MAX_ATTRIBUTES, USUAL_ATTRIBUTES, Layout, Step,
 from engine.generation.rules import TokenRules
 from engine.generation.sequence import Sequence
 from engine.model.model import Model
-from engine.model.network import Network
+from engine.model.resources import total_memory
 from engine.steering.tuning import Tuning
 
 _SHORTEST_GRAPH = 128  # tokens of context
+_WEIGHT_BYTES = 1.6  # for each parameter in int8, with the embeddings and the transposed copies
 
 
-def affordable_slots(network: Network) -> int:
-    """A CPU gains little past 16 sequences. A GPU takes 64, in up to half its free memory."""
-    if network.device.type != "cuda":
-        return MAX_SAMPLES
-    free, _ = torch.cuda.mem_get_info(network.device)
-    return max(1, min(64, free // 2 // (bytes_per_token(network) * network.shape.context)))
+def affordable_slots(model: Model, on_cpu: int = MAX_SAMPLES) -> int:
+    """As many full KV caches as fit in half of the memory that the weights leave.
+
+    A CPU gains little past 16 sequences, and a GPU past 64.
+    """
+    network = model.fast_network
+    if network.device.type == "cuda":
+        most, room = 64, torch.cuda.mem_get_info(network.device)[0]
+    else:
+        most, room = on_cpu, total_memory() - int(_WEIGHT_BYTES * model.checkpoint.parameters)
+    return max(1, min(most, int(room / 2 / (bytes_per_token(network) * network.shape.context))))
 
 
 @dataclass(eq=False)
@@ -63,7 +69,7 @@ class FastDecoder:
 
     def release(self, sequence: Sequence) -> None:
         if row := self._rows.pop(sequence, None):
-            self.slots.release(row.slot, sequence.tokens)
+            self.slots.release(row.slot, sequence.next_prefix())
 
     def step(self) -> StepOutputs:
         outputs, size = StepOutputs(), self.max_batch
@@ -93,7 +99,7 @@ class FastDecoder:
                 spans.append(Span(slot.index, slot.num_filled, size))
                 tokens += slot.tokens[slot.num_filled : slot.num_filled + size]
         if spans:
-            network, batch = self._network, PrefillBatch(self.compute.cache, spans)
+            network, batch = self._network, PrefillBatch(self.compute.cache, spans, tokens)
             embedded = network.embed(torch.tensor(tokens, device=network.device), batch)
             network.run(embedded, batch, range(network.shape.layers))
         for span in spans:

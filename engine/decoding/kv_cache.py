@@ -73,7 +73,7 @@ class KVCache:
 class _CacheBatch:
     def __init__(self, cache: KVCache, slots: Tensor, positions: Tensor) -> None:
         self.cache, self.slots, self.positions = cache, slots, positions
-        self.starts: list[int] = []
+        self.starts: dict[int, list[int]] = {}
 
     def store(self, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         keys, values = self.cache.layers[layer]
@@ -89,10 +89,11 @@ class _CacheBatch:
 class PrefillBatch(_CacheBatch):
     """Several new tokens for each text. Each span must start where a block does."""
 
-    def __init__(self, cache: KVCache, spans: list[Span]) -> None:
+    def __init__(self, cache: KVCache, spans: list[Span], tokens: list[int]) -> None:
         places = [(slot, start + index) for slot, start, size in spans for index in range(size)]
         super().__init__(cache, *torch.tensor(places, device=cache.device).T.contiguous())
-        self.starts = [row for row, (_, position) in enumerate(places) if position == 0]
+        for row in (row for row, (_, position) in enumerate(places) if position == 0):
+            self.starts.setdefault(tokens[row], []).append(row)
         blocks = [
             Span(slot, start + done, min(BLOCK, size - done))
             for slot, start, size in spans

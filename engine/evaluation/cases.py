@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from engine.api.errors import InputError
+from engine.api.messages import Prompt, Write
 from engine.api.params import SamplingParams
 from engine.evaluation.judges import TOPIC_LABELS
 
@@ -22,6 +23,13 @@ POLES = ["positive", "negative"]
 @dataclass(frozen=True, kw_only=True)
 class Case(SamplingParams):
     prompt: str
+    mode: str | None = "plain"  # as the paper's protocol has it
+    story: str | None = None
+    earlier: tuple[str, ...] = ()  # the story's turns
+
+    def request(self, name: str) -> Write:
+        opening, *turns = self.earlier or [""]
+        return Write(name, Prompt(self.prompt, self.story, opening, turns), self)
 
 
 def exactly(tokens: int, rows: list[tuple[str, str | None, str | None]]) -> list[Case]:

@@ -9,6 +9,7 @@ import torch
 from tqdm import tqdm
 
 from engine.api.errors import choose
+from engine.evaluation import reading
 from engine.evaluation.cases import Cases
 from engine.evaluation.journal import Journal
 from engine.evaluation.judges import Judges
@@ -24,7 +25,7 @@ SUITES = [*DEFAULT_SUITES, "subjects", "emotions", "ablations", "rivals", "paper
 
 @torch.no_grad()
 def evaluate(
-    name: str,
+    name: str | None,
     device: str,
     heads: Path,
     suites: list[str],
@@ -39,6 +40,7 @@ def evaluate(
     cases.topic()  # a wrong folder need not wait for the model
     out.mkdir(parents=True, exist_ok=True)
     model, journal = Model.load(name, device), Journal(out / "journal.jsonl")
+    name = model.checkpoint.name
     measures = Measures(Judges(name, model.network.device), journal, cases)
     runner = Suites(Systems(model, heads, journal), measures, cases, quick=quick)
 
@@ -62,6 +64,19 @@ def evaluate(
     else:
         note = f"\nFor {paths.pop('png').name}, install the extra: pip install '.[eval]'"
     return f"{markdown(results)}\nWrote {', '.join(map(str, paths.values()))}{note}"
+
+
+@torch.no_grad()
+def prepare_reading(
+    name: str | None, device: str, heads: Path, data: Path | None, out: Path, *, quick: bool
+) -> str:
+    out.mkdir(parents=True, exist_ok=True)
+    has_release = data and (data / "reading").is_dir()
+    texts = {"version 0.1.0": reading.released_texts(data)} if data and has_release else {}
+    systems = Systems(Model.load(name, device), heads, Journal(out / "journal.jsonl"))
+    texts[systems.model.checkpoint.name] = reading.write_texts(systems, practice=quick)
+    sheet = reading.write_sheet(texts, out)
+    return f"Give a reader {sheet}, and nothing else. Then run this again with --grades FILE."
 
 
 def _as_json(row: Row) -> dict[str, Any]:

@@ -10,16 +10,16 @@ from typing import Any
 
 import torch
 
-from engine.api.messages import Define, Definition, Done, Failed, Prompt, Write
+from engine.api.messages import Define, Definition, Done, Failed, Prompt
 from engine.api.params import SamplingParams
 from engine.api.topics import parse_choice
 from engine.decoding.base import Decoder
+from engine.decoding.fast import affordable_slots
 from engine.decoding.paper import PaperBatch
 from engine.evaluation.cases import Case
 from engine.evaluation.journal import Journal
 from engine.generation.passage import Passage
-from engine.generation.prompt import build_prompt
-from engine.generation.samples import best_passage, build_passages
+from engine.generation.samples import best_passage, build_passages, prompt_for
 from engine.model.model import Model
 from engine.serving.engine import Engine
 from engine.steering.plan import Plan
@@ -48,7 +48,7 @@ def engine_digest(root: Path = Path(__file__).parents[1]) -> str:
 
 def passages_for(steering: Steering, case: Case) -> tuple[Plan, list[Passage]]:
     plan = run_to_end(steering.plan(case, {}))
-    prompt = build_prompt(steering.model, Prompt(case.prompt), case.max_tokens)
+    prompt = prompt_for(steering.model, Prompt(case.prompt), plan)
     return plan, build_passages(steering, plan, prompt)
 
 
@@ -75,6 +75,8 @@ class Sample:
 class Systems:
     def __init__(self, model: Model, heads: Path, journal: Journal) -> None:
         self.model, self._journal = model, journal
+        self._setup: tuple[Tuning, bool] | None = None
+        self._slots = affordable_slots(model, SLOTS) if model.path == "fast" else SLOTS
         self.steering = Steering(model, load_or_fit_heads(model, [heads]), Tuning(), guarded=True)
 
     @cached_property
@@ -86,9 +88,11 @@ class Systems:
         tuning = replace(Tuning(), **changes)
 
         def work(new: list[Case]) -> Iterator[tuple[Case, Any]]:
-            engine = Engine(self.steering.variant(tuning, guarded=guarded), SLOTS)
-            requests = [Write(str(n), Prompt(case.prompt), case) for n, case in enumerate(new)]
-            for event in engine.stream(requests):
+            if self._setup != (tuning, guarded):  # one engine is kept, with its stories' caches
+                self._setup = tuning, guarded
+                self._engine = Engine(self.steering.variant(tuning, guarded=guarded), self._slots)
+            engine = self._engine
+            for event in engine.stream(case.request(str(n)) for n, case in enumerate(new)):
                 if isinstance(event, Done):
                     yield new[int(event.id)], [event.text, event.gradient_share]
                 elif isinstance(event, Failed):

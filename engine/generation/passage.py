@@ -21,6 +21,7 @@ _LONG_SENTENCE = 45  # tokens, after which a full stop gets a logit bonus
 _RAMP = 16  # tokens over which that bonus grows
 _MAX_CLOSING_BONUS = 10.0
 _LINE_BREAK_PENALTY = 3.0
+_WORD_TAIL_PENALTY = 3.0  # "The cat" does not become "The catalog", but "the telesc" is finished
 _MAX_RETRIES = 8  # of one sentence
 
 # Gets a sentence and its length in tokens, and says whether it may be shown.
@@ -39,7 +40,8 @@ class Passage(Sequence):
     ) -> None:
         super().__init__(prompt, params, controllers, seed)
         self.vocabulary, self._is_safe = vocabulary, is_safe
-        self._context = prompt.text.strip().replace("\r\n", "\n")[-1000:]
+        # The end of the paragraph that the output carries on.
+        self._context = "" if prompt.gap else prompt.text.strip().replace("\r\n", "\n")[-1000:]
         self.text = ""  # final: the first `_num_final` tokens of the output, decoded
         self._num_final = 0
         self._pending = ""  # the other tokens, decoded
@@ -52,6 +54,10 @@ class Passage(Sequence):
     def refused(self) -> bool:
         return self.finished and (not self.text or len(self.output) < (self.params.min_tokens or 0))
 
+    def next_prefix(self) -> list[int]:
+        following = self.prompt.story and self.prompt.following
+        return following(self.text) if following else self.tokens
+
     def rules(self) -> TokenRules:
         tail = (self._context[-60:] + self.text[-60:] + self._pending)[-60:]
         at_end, left = prose.ends_sentence(tail), self.params.max_tokens - len(self.output)
@@ -60,8 +66,11 @@ class Passage(Sequence):
             rules.line_breaks = FORBIDDEN
         elif not tail.endswith("\n"):
             rules.line_breaks = -_LINE_BREAK_PENALTY
-        if not self.output:
-            rules.word_tails = FORBIDDEN  # "The cat" is not "The catalog"
+        if not self.output and (self.prompt.gap or prose.joins_next_word(self._context)):
+            rules.spaces = FORBIDDEN
+        elif not self.output:
+            in_word = self.prompt.text[-1].isalpha()
+            rules.word_tails = -_WORD_TAIL_PENALTY if in_word else FORBIDDEN
         if left <= 2 and not prose.words(self.text + self._pending):
             rules.wordless = FORBIDDEN
         elif not at_end:
@@ -119,7 +128,9 @@ class Passage(Sequence):
         may_retry = self._is_safe is not None and self._retries < _MAX_RETRIES
         safe = not self._is_safe or self._is_safe(sentence, len(self.output) - self._num_final)
         if safe and not (may_retry and prose.is_debris(sentence)):
-            if not self.text and self.prompt.text[-1].isspace():
+            if not self.text and self.prompt.gap:
+                sentence = self.prompt.gap + sentence
+            elif not self.text and self.prompt.text[-1].isspace():
                 sentence = sentence.lstrip()
             self.text += sentence
             self._num_final, self._pending, self._retries = len(self.output), "", 0

@@ -1,30 +1,96 @@
-"""Joins a prompt's parts, and fits them to the model's context. No other code cuts a prompt."""
+"""Joins a prompt's parts, frames them, and fits them to the context. Nothing else cuts a prompt."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
+from engine.api import prose
 from engine.api.messages import Prompt
+from engine.generation.brief import is_request
+from engine.model.chat_template import ChatTemplate
 from engine.model.model import Model
 
 _ABRIDGED_OPENING = 600  # characters of a story's opening that stay, once turns are left out
+_LONGEST_START = 400  # characters of the person's text that an answer begins with
 
 
 class BuiltPrompt(NamedTuple):
-    text: str  # before it was fitted
+    text: str  # what is being continued: the parts, with no frame and before they were fitted
     tokens: list[int]
     story: str | None
+    asks: bool = False  # whether a chat template asks for the topic and the mood
+    # If the output starts a paragraph of its own, the space that goes between the text and it.
+    gap: str = ""
+    # From the output to the tokens that the story's next prompt will start with, if those are not
+    # just this prompt's and the output's.
+    following: Callable[[str], list[int]] | None = None
 
 
-def build_prompt(model: Model, prompt: Prompt, max_tokens: int) -> BuiltPrompt:
-    """Leaves room for `max_tokens` of output. A text keeps its end, and a story both its ends."""
-    parts = prompt.parts
+def build_prompt(
+    model: Model, prompt: Prompt, max_tokens: int, wishes: list[str] | None = None
+) -> BuiltPrompt:
+    """Leaves room for `max_tokens` of output. With `wishes`, even none, it is framed as a story."""
+    parts, budget = prompt.parts, model.network.shape.context - max_tokens
     if prompt.abridged and len(prompt.opening) > _ABRIDGED_OPENING:
         parts[0] = prompt.opening[:_ABRIDGED_OPENING].rpartition(" ")[0] + "…"
-    text = " ".join(parts)
-    vocabulary, budget = model.vocabulary, model.network.shape.context - max_tokens
-    tokens = [vocabulary.start, *vocabulary.encode(text.strip().replace("\r\n", "\n"))]
-    if (excess := len(tokens) - budget) > 0:
+    if wishes is not None and model.template:
+        built = _in_template(model, model.template, prompt, parts, wishes, budget)
+        if len(built.tokens) <= budget:  # which fails only if the output takes nearly all the room
+            return built
+    text, head, gap = " ".join(parts), [model.vocabulary.start], ""
+    if wishes is not None:
+        head += model.vocabulary.encode(model.language.story["heading"])[: budget // 4]
+        gap = "\n\n" if _is_request(model, prompt) else ""
+    body = _fit(model.vocabulary.encode(_clean(text) + gap), budget - len(head), bool(prompt.story))
+    return BuiltPrompt(text, head + body, prompt.story, gap=gap)
+
+
+def _in_template(
+    model: Model,
+    template: ChatTemplate,
+    prompt: Prompt,
+    parts: list[str],
+    wishes: list[str],
+    budget: int,
+) -> BuiltPrompt:
+    """The user's turn has the story so far, then what is asked. The new text opens the answer.
+
+    What changes from turn to turn comes last, so that the story's KV cache stays of use.
+    """
+    frames, encode = model.language.story, model.vocabulary.encode
+    new = _clean(" ".join(filter(None, (prompt.text, prompt.lead))))
+    earlier = parts[: len(parts) - bool(prompt.text) - bool(prompt.lead)]
+    before, start = prose.split_near_end(new, _LONGEST_START)
+    task = frames["last" if prompt.lead else "next" if earlier or before else "first"]
+    gap = "" if start else " "
+    if _is_request(model, prompt):
+        task, start, gap = frames["requested"].format(new), "", "\n\n"
+    asked = " ".join([task, frames["style"], *wishes])
+    tail = encode("\n\n" * bool(earlier or before) + asked) + template.after + encode(start)
+
+    def head(*paragraphs: str) -> list[int]:
+        story = "\n\n".join(filter(None, map(_clean, paragraphs)))
+        tokens = template.before + encode(frames["so_far"] * bool(story))
+        return tokens + _fit(encode(story), budget - len(tokens) - len(tail), bool(prompt.story))
+
+    return BuiltPrompt(
+        " ".join(parts), head(*earlier, before) + tail, prompt.story, bool(wishes), gap,
+        lambda output: head(*earlier, new + output),
+    )  # fmt: skip
+
+
+def _is_request(model: Model, prompt: Prompt) -> bool:
+    return prompt.parts == [prompt.text] and is_request(prompt.text, model.language)
+
+
+def _clean(text: str) -> str:
+    return text.strip().replace("\r\n", "\n")
+
+
+def _fit(tokens: list[int], room: int, is_story: bool) -> list[int]:
+    """A text keeps its end, and a story both its ends."""
+    if (excess := len(tokens) - room) > 0:
         # Each new cut makes a story's KV cache useless, so its middle goes in large blocks.
-        head, block = (max(1, budget // 8), max(1, budget // 3)) if prompt.story else (1, 1)
+        head, block = (max(0, room // 8), max(1, room // 3)) if is_story else (0, 1)
         del tokens[head : head + math.ceil(excess / block) * block]
-    return BuiltPrompt(text, tokens, prompt.story)
+    return tokens

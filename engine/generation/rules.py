@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from itertools import chain
 
-TOP_K = 10
+TOP_K = 10  # in plain mode, as in the paper
+MIN_P, TEMPERATURE = 0.1, 0.9  # in story mode
 FORBIDDEN = -1e4  # a logit that never wins, and unlike infinity is safe in sums and products
-TOKEN_CLASSES = ("line_breaks", "word_tails", "wordless", "closing", "never")
+TOKEN_CLASSES = ("line_breaks", "word_tails", "spaces", "wordless", "closing", "never")
 LIST_SIZE = 32
 PACKED_SIZE = len(TOKEN_CLASSES) + 2 * LIST_SIZE
 
@@ -16,6 +17,7 @@ class TokenRules:
 
     line_breaks: float = 0.0
     word_tails: float = 0.0
+    spaces: float = 0.0
     wordless: float = 0.0
     closing: float = 0.0
     never: float = FORBIDDEN

@@ -7,8 +7,10 @@ import torch
 
 from engine.api import prose
 from engine.api.catalog import MOODS
+from engine.api.messages import Prompt
+from engine.generation.brief import wishes
 from engine.generation.passage import Passage, SentenceCheck
-from engine.generation.prompt import BuiltPrompt
+from engine.generation.prompt import BuiltPrompt, build_prompt
 from engine.model.model import Model
 from engine.steering.attributes import Attribute, Avoidance, BagOfWords, Discriminator
 from engine.steering.control import Controller
@@ -16,9 +18,13 @@ from engine.steering.guard import CALMING, Civility
 from engine.steering.plan import Plan
 from engine.steering.steering import Steering
 from engine.steering.subject import Subject, subject_bag
-from engine.steering.tuning import strength_scale
+from engine.steering.tuning import Tuning, strength_scale
 
 AttributeFactories = Collection[Callable[[], Attribute]]  # a program's own attribute models
+
+
+def prompt_for(model: Model, prompt: Prompt, plan: Plan) -> BuiltPrompt:
+    return build_prompt(model, prompt, plan.params.max_tokens, wishes(plan, model.language))
 
 
 def build_passages(
@@ -34,9 +40,10 @@ def build_passages(
     def is_decent(sentence: str, _: int) -> bool:
         return not steering.guarded or prose.is_decent(sentence)
 
+    scale = strength_scale(params.strength) * (tuning.asked if prompt.asks else 1)
     passages = []
     for _ in range(params.samples):
-        controllers = _requested(steering, plan, recent, hostility, custom)
+        controllers = _requested(tuning, plan, scale, recent, hostility, custom)
         if fast and controllers and subject:
             controllers.append(Controller(Subject(subject), None, tuning.subject, 1.0))
         is_safe: SentenceCheck | None = is_decent if fast else None
@@ -49,18 +56,22 @@ def build_passages(
 
 
 def _requested(
-    steering: Steering, plan: Plan, recent: list[int], hostility: float, custom: AttributeFactories
+    tuning: Tuning,
+    plan: Plan,
+    scale: float,
+    recent: list[int],
+    hostility: float,
+    custom: AttributeFactories,
 ) -> list[Controller]:
     """The controllers for what the person asked for. `recent` is the end of the prompt."""
-    tuning, scale = steering.tuning, strength_scale(plan.params.strength)
     if plan.params.method == "plain" or not scale:
         return []
     controllers, blended = [], len(plan.wanted) > 1
-    for name, bag, offset, themed in plan.wanted:
+    for name, _words, bag, offset, themed in plan.wanted:
         gains = tuning.topic if themed else tuning.picked
         controllers.append(Controller(BagOfWords(bag, recent), offset, gains, scale, name, blended))
     if plan.avoided:
-        name, bag, offset, _ = plan.avoided
+        name, _words, bag, offset, _ = plan.avoided
         away = None if offset is None else -offset
         controllers.append(Controller(Avoidance(bag), away, tuning.avoided, scale, name))
     if mood := plan.sentiment:

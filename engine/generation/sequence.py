@@ -8,7 +8,7 @@ from torch import Tensor
 
 from engine.api.params import SamplingParams
 from engine.generation.prompt import BuiltPrompt
-from engine.generation.rules import TOP_K, TokenRules
+from engine.generation.rules import MIN_P, TEMPERATURE, TOP_K, TokenRules
 from engine.steering.control import Controller, Signal, control_signals
 from engine.steering.tuning import Tuning
 
@@ -53,6 +53,10 @@ class Sequence:
     def finished(self) -> bool:
         return self.status is Status.FINISHED
 
+    def next_prefix(self) -> list[int]:
+        """The tokens that the next prompt of its story is expected to start with."""
+        return self.tokens
+
     def rules(self) -> TokenRules:
         return TokenRules()
 
@@ -70,11 +74,16 @@ class Sequence:
         self.accept(self.sample(step))
 
     def sample(self, step: StepOutput) -> int:
-        """Top-k sampling, among the candidates that no attribute bars."""
+        """Min-p or top-k sampling, among the candidates that no attribute bars."""
         barred = {token for each in self.controllers for token in each.attribute.barred()}
         allowed = [at for at, token in enumerate(step.tokens) if token not in barred]
-        ranks = [at for at in allowed if step.probs[at] > 0][:TOP_K] or [0]
-        return step.tokens[self._random.choices(ranks, [step.probs[at] for at in ranks])[0]]
+        ranks = [at for at in allowed if step.probs[at] > 0] or [0]
+        weights = [step.probs[at] for at in ranks]
+        if self.params.mode == "story":
+            weights = [p ** (1 / TEMPERATURE) for p in weights if p >= MIN_P * weights[0]]
+        else:
+            del weights[TOP_K:]
+        return step.tokens[self._random.choices(ranks[: len(weights)], weights)[0]]
 
     def accept(self, token: int) -> None:
         self.append(token)

@@ -34,18 +34,26 @@ def has_fast_path(checkpoint: Checkpoint) -> bool:
 
 
 def load_network(
-    checkpoint: Checkpoint, device: torch.device, precision: Precision, sample: list[int]
+    checkpoint: Checkpoint,
+    device: torch.device,
+    precision: Precision,
+    sample: list[int],
+    starts: list[int],
 ) -> Network:
-    """`sample` is the calibration text for quantization."""
+    """`sample` is the calibration text for quantization, and `starts` what texts open with."""
     network, build_layer = _BUILDERS[checkpoint.config["model_type"]](
         _Weights(checkpoint, device, precision)
     )
     text_batch = TextBatch([sample], device)
     hidden = network.embed(text_batch.tokens, text_batch)
+    openers = TextBatch([[token] for token in starts], device)
+    opened = network.embed(openers.tokens, openers)
     for index in range(network.shape.layers):
         layer = build_layer(index)
         network.layers.append(layer)
-        start = layer.query_key_value(layer.attention_norm(hidden[:1]))
+        start = dict(zip(starts, layer.query_key_value(layer.attention_norm(opened)), strict=True))
+        opened = network.run(opened, openers, range(index, index + 1))
+        # This call comes last, and so is the one that calibrates the layer.
         hidden = network.run(hidden, text_batch, range(index, index + 1))
         quantized: dict[str, Any] = {
             name: part.quantized(precision, backward=index >= network.shape.top)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -18,7 +19,7 @@ from engine.api.errors import InputError
 
 _WANTED = ["config.json", "model*.safetensors", "model.safetensors.index.json"]
 _TOKENIZERS = ["tokenizer.json", "vocab.json", "vocab.txt", "tokenizer.model", "spiece.model"]
-_WANTED += [*_TOKENIZERS, "merges.txt", "tokenizer_config.json"]
+_WANTED += [*_TOKENIZERS, "merges.txt", "tokenizer_config.json", "chat_template.jinja"]
 
 
 class Checkpoint:
@@ -79,6 +80,14 @@ class Checkpoint:
             raise InputError(f"STEERBOT_MODEL: {self.name} is not {wanted} ({cause})") from None
 
     @cached_property
+    def parameters(self) -> int:
+        total = 0
+        for path, key in self._files.values():
+            with safe_open(path, "pt") as file:
+                total += math.prod(file.get_slice(key).get_shape())
+        return total
+
+    @cached_property
     def fingerprint(self) -> str:
         """A hash of one row of every matrix: the same for a copy, different for a fine-tune."""
         digest = hashlib.sha256()
@@ -112,13 +121,19 @@ def _locate(name: str) -> Path:
     return folder
 
 
+def is_downloaded(name: str) -> bool:
+    return _cached(name) is not None
+
+
 def _cached(name: str) -> Path | None:
     """A complete earlier download. Using it keeps start-up offline and the heads valid."""
     try:
         folder = Path(snapshot_download(name, allow_patterns=_WANTED, local_files_only=True))
     except (OSError, ValueError):
         return None
-    return None if _missing(folder) else folder
+    # Version 0.1.0 did not fetch the file that this model keeps its chat template in.
+    outdated = name.endswith("/SmolLM3-3B") and not (folder / "chat_template.jinja").exists()
+    return None if outdated or _missing(folder) else folder
 
 
 def _download(name: str) -> Path:

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import sys
 from dataclasses import dataclass
 
 import torch
@@ -10,12 +11,14 @@ from torch import Tensor
 from engine.api.errors import InputError
 from engine.api.language import Language, language
 from engine.model.architectures import has_fast_path, load_network
+from engine.model.chat_template import ChatTemplate, load_chat_template
 from engine.model.checkpoint import Checkpoint
+from engine.model.choosing import choose_model
 from engine.model.linear import Precision, pick_device, pick_precision
 from engine.model.network import Network
+from engine.model.resources import limit_threads
 from engine.model.stock import StockNetwork
 from engine.model.text_batch import TextBatch, standardize
-from engine.model.threads import limit_threads
 from engine.model.vocabulary import Vocabulary
 
 _MAX_BATCH_TEXT = 256  # tokens of each text in a `TextBatch`
@@ -33,24 +36,35 @@ class Model:
     vocabulary: Vocabulary
     network: Network | StockNetwork
     language: Language
+    template: ChatTemplate | None  # if it is instruction-tuned
 
     @classmethod
     def load(
-        cls, name: str, device: str = "auto", precision: Precision | None = None, code: str = "en"
+        cls,
+        name: str | None,
+        device: str = "auto",
+        precision: Precision | None = None,
+        code: str = "en",
     ) -> "Model":
-        """`code` names the language that the model is to write."""
+        """Without a name, the best that fits. `code` names the language that it is to write."""
         limit_threads()
         where, texts = pick_device(device), language(code)
         precision = precision or pick_precision(where)
+        if name is None:
+            name, why = choose_model(where)
+            print(why, file=sys.stderr, flush=True)
         checkpoint = Checkpoint(name)
         if not has_fast_path(checkpoint):
             stock = StockNetwork(checkpoint, where, precision)
-            return cls(checkpoint, Vocabulary(checkpoint, texts), stock, texts)
+            template = load_chat_template(checkpoint, texts.story["system"])
+            return cls(checkpoint, Vocabulary(checkpoint, texts), stock, texts, template)
         vocabulary = Vocabulary(checkpoint, texts)
+        template = load_chat_template(checkpoint, texts.story["system"])
         sample = vocabulary.encode_text(" ".join(texts.everyday), 64)
-        network = load_network(checkpoint, where, precision, sample)
+        starts = {vocabulary.start, *(template.before[:1] if template else [])}
+        network = load_network(checkpoint, where, precision, sample, sorted(starts))
         _return_memory()
-        return cls(checkpoint, vocabulary, network, texts)
+        return cls(checkpoint, vocabulary, network, texts, template)
 
     @property
     def path(self) -> str:

@@ -1,7 +1,7 @@
 """The transformer that `fast` runs. Tokens of many texts go through it as one flat batch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import torch
@@ -17,7 +17,7 @@ class Batch(Protocol):
     """Says where each token stands and what it may attend to."""
 
     positions: Tensor  # [tokens]
-    starts: list[int]  # the tokens at position 0
+    starts: dict[int, list[int]]  # for each token at position 0, the rows that it is in
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         """Each argument is [tokens, heads, head_size]. The result has a row for each token."""
@@ -57,9 +57,9 @@ class Layer:
     mlp_out: Function
     query_key_norm: Function | None = None  # in Qwen 3
     uses_rotary: bool = True  # every fourth layer of SmolLM3 has no position embedding
-    # What `query_key_value` gives for the start token, in fp32. Every text opens with that token
-    # and attends to it heavily, and its activations are too extreme to quantize.
-    start: Tensor | None = None
+    # What `query_key_value` gives, in fp32, for each token that texts open with. All later tokens
+    # attend to that one heavily, and its activations are too extreme to quantize.
+    start: dict[int, Tensor] = field(default_factory=dict)
 
 
 @dataclass
@@ -117,8 +117,8 @@ class Network:
         for index in layers:
             layer = self.layers[index]
             heads = layer.query_key_value(layer.attention_norm(hidden))
-            if batch.starts and layer.start is not None:
-                heads[batch.starts] = layer.start
+            for token in batch.starts.keys() & layer.start.keys():
+                heads[batch.starts[token]] = layer.start[token]
             heads = heads.view(len(hidden), -1, shape.head_size)
             both, value = heads.split_with_sizes([shape.heads + shape.kv_heads, shape.kv_heads], 1)
             if layer.query_key_norm:

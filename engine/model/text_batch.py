@@ -26,7 +26,9 @@ class TextBatch:
     def __init__(self, texts: list[list[int]], device: torch.device) -> None:
         self.lengths = [len(text) for text in texts]
         self.positions = torch.cat([torch.arange(length) for length in self.lengths]).to(device)
-        self.starts = [0, *accumulate(self.lengths[:-1])]
+        self.starts: dict[int, list[int]] = {}
+        for text, row in zip(texts, accumulate(self.lengths, initial=0), strict=False):
+            self.starts.setdefault(text[0], []).append(row)
         self.tokens = torch.tensor([token for text in texts for token in text], device=device)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:

@@ -21,6 +21,9 @@ class Vocabulary:
         self._tokenizer = checkpoint.tokenizer()
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
+        added = self._tokenizer.get_added_tokens_decoder().values()
+        tags = [each.content for each in added if not each.special and each.content[:1] == "<"]
+        self._tokenizer.add_special_tokens(tags)  # such as <think>, which a template gives meaning
         self._tokenizer.encode_special_tokens = True  # "<|endoftext|>" in a prompt is just text
         config = checkpoint.config | (checkpoint.config.get("text_config") or {})
         self.start: int = _start_token(checkpoint.name, config)
@@ -38,6 +41,7 @@ class Vocabulary:
             [not p or bool(NEVER.search(p)) or not stray.isdisjoint(p) for p in self.pieces]
         )
         self.line_breaks = self._mask(["\n" in piece for piece in self.pieces])
+        self.spaces = self._mask([piece[:1].isspace() for piece in self.pieces])
         self.closing = self._mask([bool(_CLOSING.fullmatch(piece)) for piece in self.pieces])
         self.wordless = self._mask([not any(map(str.isalnum, piece)) for piece in self.pieces])
         self.word_tails = self._mask(

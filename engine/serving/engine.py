@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
-from engine.api.errors import InputError
+from engine.api.errors import InputError, UnknownNameError
 from engine.api.messages import AnyRequest, Define, Event, Explain, Failed, Write
 from engine.api.params import MAX_SAMPLES
 from engine.decoding.base import StepOutputs
@@ -28,7 +28,7 @@ class Engine:
             size = max_sequences or MAX_SAMPLES
             self.decoder = StockDecoder(model.network, model.vocabulary, steering.tuning, size)
         else:
-            size = max_sequences or affordable_slots(model.network)
+            size = max_sequences or affordable_slots(model)
             self.decoder = FastDecoder(model, steering.tuning, size)
         self.max_sequences, self._paper = size, PaperDecoder(model, MAX_SAMPLES)
         self._scheduler = Scheduler(self.decoder, self._paper, size)
@@ -87,7 +87,8 @@ class Engine:
             state.sequences, state.preparation = end.value, None
         except InputError as error:
             self.abort(request.id)
-            return Failed(request.id, str(error))
+            no_class = isinstance(error, UnknownNameError) and error.kind == "sentiment"
+            return Failed(request.id, str(error), no_class)
         return None
 
     def _postprocess(self, outputs: StepOutputs) -> Iterator[Event]:

@@ -8,8 +8,7 @@ from engine.api.errors import InputError
 from engine.api.messages import Explain, Explanation
 from engine.api.params import MAX_TOKENS
 from engine.generation.passage import Passage
-from engine.generation.prompt import build_prompt
-from engine.generation.samples import build_passages
+from engine.generation.samples import build_passages, prompt_for
 from engine.generation.sequence import StepOutput
 from engine.model.vocabulary import Vocabulary
 from engine.steering.attributes import Avoidance
@@ -41,9 +40,9 @@ class Replay(Passage):
 def replays(steering: Steering, plan: Plan, request: Explain) -> list[Replay]:
     """The steered one and the plain one, on the very prompt that the text was written from."""
     model, unguarded = steering.model, steering.variant(steering.tuning, guarded=False)
-    prompt = build_prompt(model, request.prompt, plan.params.max_tokens)._replace(story=None)
+    prompt = prompt_for(model, request.prompt, plan)._replace(story=None)
     room = min(MAX_TOKENS, model.network.shape.context - len(prompt.tokens))
-    if not (script := model.vocabulary.encode(request.text)[:room]):
+    if not (script := model.vocabulary.encode(request.text.removeprefix(prompt.gap))[:room]):
         raise InputError("There is no text to explain.")
     exact = replace(
         plan.params, max_tokens=len(script), min_tokens=len(script), samples=1, bags=None
@@ -57,6 +56,7 @@ def replays(steering: Steering, plan: Plan, request: Explain) -> list[Replay]:
 def explanation(request_id: str, vocabulary: Vocabulary, *both: Replay) -> Explanation:
     steered, plain = both
     texts = [vocabulary.decode(steered.script[:end]) for end in range(len(steered.script) + 1)]
+    texts[1:] = [steered.prompt.gap + text for text in texts[1:]]
     return Explanation(
         request_id,
         pieces=[after[len(before) :] for before, after in pairwise(texts)],

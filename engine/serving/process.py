@@ -23,7 +23,7 @@ _PROGRESS_SECONDS = 0.1  # of processor time, which is more than a process that 
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("--model", required=True)
+    parser.add_argument("--model")
     parser.add_argument("--device", required=True)
     parser.add_argument("--heads", type=Path, action="append", required=True)
     parser.add_argument("--language", required=True)

@@ -10,6 +10,7 @@ from queue import Empty, SimpleQueue
 from engine.api.catalog import GUARD_HEAD, head_files
 from engine.api.errors import InputError
 from engine.api.messages import Abort, Define, Explain, Heartbeat, Message, Ready, Write
+from engine.model.choosing import other_models_heads
 from engine.model.model import Model
 from engine.serving.engine import Engine
 from engine.steering.heads import find_heads
@@ -26,6 +27,8 @@ def serve(
 ) -> None:
     model = Model.load(arguments.model, arguments.device, code=arguments.language)
     fingerprint, folders = model.checkpoint.fingerprint, arguments.heads
+    if arguments.model is None and (advice := other_models_heads(fingerprint, folders)):
+        print(advice, file=sys.stderr, flush=True)
     heads = load_or_fit_heads(model, folders)
     files, looked = head_files(fingerprint, folders), time.monotonic()
     steering = Steering(model, heads, Tuning(), guarded=not arguments.unguarded)
@@ -33,7 +36,16 @@ def serve(
 
     def announce() -> None:
         offered = list(steering.sentiments)
-        send(Ready(arguments.model, fingerprint, model.path, device, offered, engine.max_sequences))
+        send(
+            Ready(
+                model.checkpoint.name,
+                fingerprint,
+                model.path,
+                device,
+                offered,
+                engine.max_sequences,
+            )
+        )
 
     announce()
     worked = time.monotonic()

@@ -9,8 +9,7 @@ from engine.api import messages
 from engine.api.errors import InputError
 from engine.api.messages import Chunk, Define, Definition, Done, Explain, Failed, Result, Write
 from engine.api.topics import builtin_bags, lookalikes, new_subjects
-from engine.generation.prompt import build_prompt
-from engine.generation.samples import AttributeFactories, best_passage, build_passages
+from engine.generation.samples import AttributeFactories, best_passage, build_passages, prompt_for
 from engine.generation.sequence import Sequence
 from engine.serving.explaining import explanation, replays
 from engine.serving.listing import Lister, Pausing
@@ -64,7 +63,7 @@ class WriteTask(_Task[Write]):
 
     def prepare(self) -> Preparation:
         self.plan = plan = yield from self._plan()
-        prompt = build_prompt(self.steering.model, self.request.prompt, plan.params.max_tokens)
+        prompt = prompt_for(self.steering.model, self.request.prompt, plan)
         self.passages = build_passages(self.steering, plan, prompt, self.custom)
         return list(self.passages)
 

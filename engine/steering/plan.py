@@ -24,6 +24,7 @@ class WordList(NamedTuple):
 
 class Topic(NamedTuple):
     name: str
+    words: Words  # the most central first
     bag: TokenizedBag
     offset: Tensor | None  # the standing offset, if the method uses one
     themed: bool  # whether its words share a subject, unlike a few that someone picked

@@ -109,7 +109,7 @@ class Steering:
         bag = yield from self._bags.get(words, self._tokenize(words), size)
         if params.method == "fast" and params.strength:
             offset = yield from self._offsets.get(words, self.offsets.for_words(*words), size)
-        return Topic(name, bag, offset, themed)
+        return Topic(name, tuple(word for _, word in words.ranked()), bag, offset, themed)
 
     def _tokenize(self, words: WordList) -> Resumable[TokenizedBag]:
         bag = TokenizedBag([words.title] if words.title else [], self.model.vocabulary)

@@ -28,6 +28,7 @@ class Tuning:
     custom: Gains = Gains(0.0, 0.0, 0.1, weighted_kl=0.3)  # a program's own, which has no offset
     subject: Gains = Gains(0.0, 0.0, 0.2)
     guard: Gains = Gains(0.0, 1.0, 0.2)
+    asked: float = 0.8  # on the strength, where a chat template asks for the same things too
     weighted_kl: float = 0.3  # KL that weighted decoding spends on every token
     step_size: float = 0.4  # norm of the change to one layer's past
     max_scale: float = 4.0  # how far the step's effect on the logits may be scaled up

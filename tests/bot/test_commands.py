@@ -20,6 +20,27 @@ async def test_settings_belong_to_one_person_and_survive_a_restart(anywhere, tel
     assert default in await telegram.ask(1, "/reset")
 
 
+async def test_plain_mode_is_for_replies_and_never_for_stories(start, telegram, processes):
+    await start()
+    await telegram.ask(1, "The kitten")
+    assert "Mode: plain" in await telegram.ask(1, "/mode Plain")
+    await telegram.ask(1, "Dear Sir,")
+    await telegram.ask(1, "/story The kitten")
+    assert [each.params.mode for each in processes.requests()] == ["story", "plain", "story"]
+    assert "Did you mean story" in await telegram.ask(1, "/mode stroy")
+
+
+async def test_a_saved_class_that_the_model_lacks_is_left_out(start, telegram, processes):
+    await start()
+    await telegram.ask(1, "/sentiment positive")
+    processes.script("headless")
+    for line in ("The kitten", "/story The kitten"):
+        answer = await telegram.ask(1, line)
+        assert "has no “positive”" in answer and answer.count("positive") == 1
+        assert len(answer) > 300
+    assert "Sentiment: positive" in await telegram.ask(1, "/settings")
+
+
 async def test_a_mistyped_value_gets_the_nearest_and_changes_nothing(real_engine, start, telegram):
     await start()
     await telegram.ask(1, "/topic science")

@@ -197,7 +197,7 @@ async def test_why_gets_the_very_prompt_though_the_window_has_moved(processes, t
     for line in ("/topic space", "/length 50"):
         await telegram.ask(1, line)
     opening = await telegram.post(1, "/story The kitten")
-    for line in ("A day went by. " * 70, "A night went by. " * 57):
+    for line in ("A day went by. " * 190, "A night went by. " * 163):
         await telegram.answer(1, telegram.reply(1, line, opening))
     asked = telegram.reply(1, last, opening)
     shown = await telegram.answer(1, asked)
@@ -239,7 +239,7 @@ async def test_a_story_of_a_thousand_turns_shows_the_model_its_opening_and_its_e
             )
             moved = await turns.append(session, story, turn)
             now = " ".join((await turns.next_prompt(session, story)).parts)
-            assert now.startswith("Day 0.") and now.endswith(turn.text) and len(now) < 3000
+            assert now.startswith("Day 0.") and now.endswith(turn.text) and len(now) < 6600
             assert (
                 now.startswith(before) != moved
             )  # so the engine's cache holds until the window moves

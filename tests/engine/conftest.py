@@ -7,7 +7,7 @@ from engine.api.params import SamplingParams
 from engine.bench.random_model import save_tokenizer
 from engine.generation.passage import Passage
 from engine.generation.prompt import build_prompt
-from engine.generation.samples import build_passages
+from engine.generation.samples import build_passages, prompt_for
 from engine.model.model import Model
 from engine.serving.engine import Engine
 from engine.steering.heads import find_heads
@@ -88,13 +88,13 @@ def steering_for(model, folders, tuning, *, guarded):
     )
 
 
-def request_for(name, prompt, *steering, story=None, **fields):
-    return Write(name, Prompt(prompt, story), SamplingParams(*steering, **fields))
+def request_for(name, prompt, *steering, story=None, mode="plain", **fields):
+    return Write(name, Prompt(prompt, story), SamplingParams(*steering, mode=mode, **fields))
 
 
 def passages_for(steering, request):
-    prompt = build_prompt(steering.model, request.prompt, request.params.max_tokens)
-    return build_passages(steering, run_to_end(steering.plan(request.params, {})), prompt)
+    plan = run_to_end(steering.plan(request.params, {}))
+    return build_passages(steering, plan, prompt_for(steering.model, request.prompt, plan))
 
 
 def passage_for(model, prompt, is_safe=None, **fields):

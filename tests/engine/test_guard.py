@@ -2,7 +2,7 @@
 
 import pytest
 
-from engine.api.catalog import DEFAULT_MODEL
+from engine.api.catalog import BASE_MODEL
 from engine.api.messages import REFUSAL, Failed
 from engine.api.prose import is_decent
 from engine.generation.sequence import StepOutput
@@ -17,7 +17,7 @@ HOSTILE = "You are a fucking idiot and a fucking liar. Shut up, you stupid piece
 
 @pytest.fixture(scope="module")
 def shipped():
-    return steering_for(Model.load(DEFAULT_MODEL), [], Tuning(), guarded=True)
+    return steering_for(Model.load(BASE_MODEL), [], Tuning(), guarded=True)
 
 
 def test_abuse_is_held_back_and_dark_stories_are_not(shipped):

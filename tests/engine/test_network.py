@@ -33,8 +33,9 @@ def last_tokens(model, one_call=False):
     slots = [0, 1, 2] if one_call else [0, 2, 3]
     for first, last in [(0, BLOCK), (BLOCK, 100)]:
         pieces = [(slot, t[:-1][first:last]) for slot, t in zip(slots, texts, strict=True)]
-        batch = PrefillBatch(cache, [Span(slot, first, len(p)) for slot, p in pieces if p])
-        tokens = torch.tensor([token for _, p in pieces for token in p], device=network.device)
+        tokens = [token for _, p in pieces for token in p]
+        batch = PrefillBatch(cache, [Span(slot, first, len(p)) for slot, p in pieces if p], tokens)
+        tokens = torch.tensor(tokens, device=network.device)
         network.run(network.embed(tokens, batch), batch, range(network.shape.layers))
     spans = [Span(slot, len(text) - 1) for slot, text in zip(slots, texts, strict=True)]
     groups = (Group(0, 3, 128),) if one_call else cache.groups(spans)

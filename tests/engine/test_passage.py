@@ -13,7 +13,7 @@ from engine.decoding.sampling import LogitBias
 from engine.generation.prompt import build_prompt
 from engine.generation.sequence import StepOutput
 from engine.steering.tokenized_bag import TokenizedBag
-from tests.engine.conftest import passage_for, passages_for, request_for
+from tests.engine.conftest import passage_for, passages_for, request_for, write
 
 
 def dictate(model, text, is_safe=None, prompt="Then", **fields):
@@ -31,11 +31,31 @@ def dictate(model, text, is_safe=None, prompt="Then", **fields):
         (' she said "Go home now. It is late and dark and', 12, ' she said "Go home now."'),
         (' "Stop!" he said. And so on and on', 8, ' "Stop!" he said.'),
         (" it went on and on, without end", 6, " it went on and on…"),
+        (" add 2 tbsp. of oil. Then 8 oz. of rice and", 12, " add 2 tbsp. of oil."),
+        (" he said, ‘It’s late. Go home and do not", 12, " he said, ‘It’s late.’"),
+        (" he said, 'It's late. Go home and do not", 10, " he said, 'It's late.'"),
+        (" the boys' hats fell. And so on and on", 8, " the boys' hats fell."),
+        (" I missed it :( so I walked. And so on and on", 11, " I missed it :( so I walked."),
     ],
 )
 def test_a_reply_ends_where_a_sentence_does(model, text, tokens, expected):
     passage = dictate(model, text, max_tokens=tokens)
     assert (passage.finished, passage.text) == (True, expected)
+
+
+@pytest.mark.parametrize("prompt", ['He shouted, "', "She said, ‘", "He was a well-"])
+def test_no_space_follows_an_opening_mark_or_a_hyphen(steering, prompt):
+    texts = write(steering, *({"prompt": prompt, "seed": n, "max_tokens": 8} for n in range(6)))
+    assert not any(each.text[0].isspace() for each in texts)
+
+
+def test_a_half_typed_word_is_finished_and_a_whole_one_is_left(steering):
+    def starts(prompt):
+        requests = ({"prompt": prompt, "seed": n, "max_tokens": 4} for n in range(6))
+        return [each.text for each in write(steering, *requests)]
+
+    assert all(text.startswith("op") for text in starts("She looked through the telesc"))
+    assert not any(text[0].isalpha() for text in starts("She looked at the cat"))
 
 
 def test_a_sentence_unfit_to_show_is_taken_back(model):

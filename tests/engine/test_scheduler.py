@@ -45,11 +45,10 @@ def test_a_seed_gives_the_same_text_alone_or_in_any_batch(steering):
 
 @pytest.mark.parametrize("method", ["fast", "weighted"])
 def test_each_method_steers_topic_and_sentiment(steering, method):
-    plain = texts(steering, method="plain")
-    assert (
-        bag_words(texts(steering, topic="cooking", method=method), "cooking")
-        > bag_words(plain, "cooking") + 3
+    plain, steered = (
+        texts(steering, topic="cooking", method=each, max_tokens=100) for each in ("plain", method)
     )
+    assert bag_words(steered, "cooking") > bag_words(plain, "cooking") + 5
     positive, negative = (
         texts(steering, sentiment=s, method=method) for s in ("positive", "negative")
     )

@@ -10,7 +10,7 @@ from engine.api.topics import builtin_bags
 from engine.decoding.kv_cache import BLOCK, KVCache
 from engine.decoding.slots import Slots
 from engine.generation.prompt import build_prompt
-from engine.model.threads import usable_cores
+from engine.model.resources import usable_cores
 from engine.serving.engine import Engine
 from engine.steering.attributes import BagOfWords
 from engine.steering.tokenized_bag import TokenizedBag
@@ -92,7 +92,7 @@ def test_kept_stories_stay_within_their_budget(model):
 def test_a_long_prompt_stalls_no_one(steering):
     engine = Engine(steering)
     engine.add_request(request_for("long", PAGE * 8))
-    engine.add_request(request_for("short", "Hi"))
+    engine.add_request(request_for("short", "Hi", method="plain"))
     for _ in range(5):  # the first prepares them
         engine.step()
     assert engine.output_lengths() == [0, 4]

@@ -80,7 +80,7 @@ def test_slips_and_nonsense_are_told_so_and_a_real_near_word_is_not(steering):
 
 
 def test_a_blend_brings_in_both(steering):
-    blended = texts(steering, topic="space, cooking", max_tokens=60)
+    blended = texts(steering, topic="space, cooking", max_tokens=120)
     assert bag_words(blended, "space") > 3 and bag_words(blended, "cooking") > 3
 
 

@@ -1,0 +1,142 @@
+"""The blind reading: a shuffled sheet of passages for a reader, and the scores of their grades."""
+
+import json
+import tomllib
+from collections import defaultdict
+from collections.abc import Iterator
+from importlib.resources import files
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from engine.api.errors import InputError
+from engine.evaluation.cases import Case
+from engine.evaluation.measures import rate
+from engine.evaluation.systems import Systems
+
+Text = list[dict[str, Any]]  # its turns: one for a single passage, several for a story
+_SETS = tomllib.loads((files("engine.evaluation") / "openings.toml").read_text("utf-8"))
+_GRADES = ("good", "passable", "bad")
+_RELEASE = "360M, no frame, steered"  # version 0.1.0, as the public data's graded passages call it
+
+RUBRIC = """\
+# Blind reading
+
+You are a demanding player of AI Dungeon and NovelAI. A player sent each LINE, and may have asked
+for a topic and a mood. A bot wrote the PASSAGE that follows it. Read a story whole, in order.
+Grade every passage, and write one line of JSON for each:
+
+{"id": "3.1", "grade": "good", "topic_in_plot": true, "mood_ok": null, "delight": false}
+
+- good: a player would be glad to have it. It carries on from the line and the story so far,
+  makes sense, and is a piece of story.
+- passable: a player would put up with it.
+- bad: nonsense, contradicts itself or the story, is no story, drops the line, repeats, or is
+  embarrassing.
+- topic_in_plot: the topic is part of what happens, and not only a simile, an adjective or
+  scenery. null if none was asked for.
+- mood_ok: a reader would feel the mood that was asked for. null if none was.
+- delight: funny, surprising or gripping enough to show a friend.
+"""
+
+
+def write_texts(systems: Systems, *, practice: bool, **tuning: Any) -> list[Text]:
+    """With the default settings. The stories advance together, a turn at a time."""
+    chosen = _SETS["practice" if practice else "report"]
+    scripts = [[opening] for opening in chosen["openings"]] + chosen["stories"]
+    texts: list[Text] = [[] for _ in scripts]
+    for turn in range(max(map(len, scripts))):
+        playing = [at for at, script in enumerate(scripts) if turn < len(script)]
+        cases = []
+        for at in playing:
+            line, topic, mood = scripts[at][turn]
+            earlier = tuple((each["line"] + each["passage"]).strip() for each in texts[at])
+            story = f"story {at}" if len(scripts[at]) > 1 else None
+            cases.append(
+                Case(
+                    topic or None, mood or None, prompt=line, story=story, earlier=earlier,
+                    mode="story", seed=100 * at + turn,
+                )
+            )  # fmt: skip
+        for at, sample in zip(playing, systems.engine(cases, **tuning), strict=True):
+            asked = {"topic": sample.case.topic, "mood": sample.case.sentiment}
+            texts[at].append({"line": sample.case.prompt, "passage": sample.text, **asked})
+    return texts
+
+
+def released_texts(data: Path) -> list[Text]:
+    """A fixed system to put on every sheet, since readers differ in strictness."""
+    rows = map(json.loads, (data / "reading/graded.jsonl").read_text("utf-8").splitlines())
+    return [
+        [
+            {
+                "line": r["opening"],
+                "passage": r["continuation"],
+                "topic": r["topic"],
+                "mood": r["mood"],
+            }
+        ]
+        for r in rows
+        if (r["system"], r["reader"], r["story"]) == (_RELEASE, "C", None)
+    ]
+
+
+def write_sheet(systems: dict[str, list[Text]], out: Path) -> Path:
+    """The key, which says who wrote what, goes in a file of its own."""
+    entries = [(name, text) for name, texts in systems.items() for text in texts]
+    Random(0).shuffle(entries)
+    lines, key = [RUBRIC], {}
+    for number, (name, text) in enumerate(entries, 1):
+        lines.append(f"## {'Story' if len(text) > 1 else 'Text'} {number}\n")
+        for index, turn in enumerate(text, 1):
+            key[f"{number}.{index}"] = turn | {"system": name, "in_story": len(text) > 1}
+            asked = f"topic: {turn['topic'] or 'none'}, mood: {turn['mood'] or 'none'}"
+            quoted = (json.dumps(turn[part], ensure_ascii=False) for part in ("line", "passage"))
+            lines.append(
+                "{}.{} ({})\nLINE: {}\nPASSAGE: {}\n".format(number, index, asked, *quoted)
+            )
+    (out / "reading-key.json").write_text(json.dumps(key, indent=1))
+    (sheet := out / "reading-sheet.md").write_text("\n".join(lines), "utf-8")
+    return sheet
+
+
+def score(grades: Path, out: Path) -> str:
+    """A Markdown table. Every passage of the sheet must have its grade."""
+    try:
+        key = json.loads((out / "reading-key.json").read_bytes())
+        given = dict(_read_grades(grades))
+    except OSError as error:
+        raise InputError(f"{error.filename}: {error.strerror}.") from None
+    if odd := sorted(key.keys() ^ given.keys()):
+        raise InputError(f"{grades} and the sheet differ in these passages: {', '.join(odd[:10])}.")
+    groups = defaultdict(list)
+    for name, turn in key.items():
+        kind = "a story's turns" if turn["in_story"] else "one passage"
+        groups[turn["system"], kind].append(turn | given[name])
+    table = ["| system | | passages | good | bad | topic in the plot | mood felt | delight |"]
+    table.append("| --- " * 8 + "|")
+    for (system, kind), rows in sorted(groups.items()):
+        flags = [[row["grade"] == grade for row in rows] for grade in ("good", "bad")]
+        for mark, asked in (("topic_in_plot", "topic"), ("mood_ok", "mood"), ("delight", "system")):
+            flags.append([row.get(mark) is True for row in rows if row[asked]])
+        table.append(f"| {system} | {kind} | {len(rows)} | {' | '.join(map(_share, flags))} |")
+    return "\n".join(table)
+
+
+def _read_grades(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    for number, line in enumerate(path.read_text("utf-8-sig").splitlines(), 1):
+        try:
+            if line.strip():
+                row = json.loads(line)
+                row["grade"] = _GRADES[_GRADES.index(row["grade"].strip().lower())]
+                yield str(row["id"]), row
+        except (ValueError, KeyError, TypeError, AttributeError):
+            wanted = f"a JSON object with an id, and a grade of {', '.join(_GRADES)}"
+            raise InputError(f"{path}, line {number}: it must be {wanted}.") from None
+
+
+def _share(flags: list[bool]) -> str:
+    if not flags:
+        return ""
+    value, low, high, _ = rate(flags)
+    return f"{value:.0%} ({100 * low:.0f}–{100 * high:.0f})"

@@ -1,0 +1,37 @@
+"""What an instruction-tuned model is asked to write, in words."""
+
+import re
+
+from engine.api.language import Language
+from engine.steering.plan import Plan
+
+_PICKED_WORDS = 5  # of a person's own bag, that are asked for by name
+_LONGEST_REQUEST = 300  # characters
+
+
+def wishes(plan: Plan, language: Language) -> list[str] | None:
+    """A sentence for each thing that the person chose. None in plain mode, which has no frame."""
+    params, frames = plan.params, language.story
+    if params.mode == "plain":
+        return None
+    if params.method != "fast" or not params.strength:
+        return []
+    themed = [topic.name for topic in plan.wanted if topic.themed]
+    picked = [w for topic in plan.wanted if not topic.themed for w in topic.words[:_PICKED_WORDS]]
+    chosen = {
+        "topic": themed,
+        "words": [", ".join(picked)] if picked else [],
+        "avoided": [name for name, avoided in params.topic_parts if avoided],
+        "mood": [plan.sentiment.name] if plan.sentiment else [],
+    }
+    return [
+        frames[kind].format(frames["and"].join(frames["names"].get(name, name) for name in names))
+        for kind, names in chosen.items()
+        if names
+    ]
+
+
+def is_request(text: str, language: Language) -> bool:
+    """Whether it asks for a story or gives a premise, in place of beginning one."""
+    patterns = language.story["requests"] if len(text) <= _LONGEST_REQUEST else []
+    return any(re.match(pattern, text.strip(), re.IGNORECASE) for pattern in patterns)

@@ -1,0 +1,47 @@
+"""An instruction-tuned model's chat template, as the tokens around one user's turn.
+
+It is rendered once, with our own words alone. People's text is tokenized apart from it, with
+special tokens turned off, so nothing that they type can close a turn.
+"""
+
+import json
+from typing import Any, NamedTuple
+
+from engine.model.checkpoint import Checkpoint
+
+_TURN = "\ue000"  # a private-use character, which stands for the user's turn
+# Switches that some templates look for in the system turn. In SmolLM3's, they turn off reasoning
+# and a preamble that holds today's date.
+_SWITCHES = ("/no_think", "/system_override")
+
+
+class ChatTemplate(NamedTuple):
+    before: list[int]  # the system turn, and the start of the user's
+    after: list[int]  # its end, and the start of the answer
+
+
+def load_chat_template(checkpoint: Checkpoint, system: str) -> ChatTemplate | None:
+    """None for a base model. Some of those ship a template, but never end a turn with it."""
+    folder, settings = checkpoint.folder, checkpoint.folder / "tokenizer_config.json"
+    in_settings = settings.exists() and json.loads(settings.read_bytes()).get("chat_template")
+    if not in_settings and not (folder / "chat_template.jinja").exists():
+        return None
+    from jinja2 import TemplateError
+    from transformers import AutoTokenizer  # takes seconds to import
+
+    tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+
+    def render(**turns: str) -> str:
+        messages = [{"role": role, "content": content} for role, content in turns.items()]
+        options = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": False}
+        return str(tokenizer.apply_chat_template(messages, **options))
+
+    switches = [each for each in _SWITCHES if each in tokenizer.get_chat_template()]
+    try:
+        text = render(system=" ".join([system, *switches]), user=_TURN)
+    except TemplateError:  # it has no system turn
+        text = render(user=f"{system}\n\n{_TURN}")
+    before, after = (tokenizer.encode(part, add_special_tokens=False) for part in text.split(_TURN))
+    ends = checkpoint.config.get("eos_token_id")
+    is_tuned = set(ends if isinstance(ends, list) else [ends]).intersection(after)
+    return ChatTemplate(before, after) if is_tuned else None

@@ -1,0 +1,48 @@
+"""Picks the model when none is named: the best that fits the machine."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from engine.api.catalog import GUARD_HEAD, SHIPPED, head_models
+from engine.model.checkpoint import is_downloaded
+from engine.model.resources import total_memory
+
+LARGE_MODEL, SMALLER_MODEL = "HuggingFaceTB/SmolLM3-3B", "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+_DOWNLOADS = {LARGE_MODEL: "6.2 GB", SMALLER_MODEL: "3.4 GB"}
+_ENOUGH_GB = 10  # for the large one: its peak while loading, a few full KV caches, and the system
+
+
+def choose_model(device: torch.device) -> tuple[str, str]:
+    """Its name, and a line that says why. Total memory decides, so that the choice is stable."""
+    gigabytes, holder = total_memory() / 1e9, "this machine"
+    if device.type == "cuda":
+        gigabytes, holder = torch.cuda.mem_get_info(device)[1] / 1e9, "the GPU"
+    name = LARGE_MODEL if gigabytes >= _ENOUGH_GB else SMALLER_MODEL
+    download = "" if is_downloaded(name) else f" It is a download of {_DOWNLOADS[name]}."
+    return name, (
+        f"Using {name}, since {holder} has {gigabytes:.1f} GB of memory, and "
+        f"{Path(LARGE_MODEL).name} needs {_ENOUGH_GB}.{download} STEERBOT_MODEL names another."
+    )
+
+
+def other_models_heads(fingerprint: str, folders: Sequence[Path]) -> str | None:
+    """A line for an operator whose trained heads this model cannot use."""
+    models, shipped = head_models(folders), head_models([SHIPPED])
+    usable = {name for name, _ in models.pop(fingerprint, [])}
+    unusable = [
+        (name, model)
+        for other, heads in models.items()
+        for name, model in heads
+        # A model that ships no heads gets these two at its first start, with no one's training.
+        if name not in usable and (other in shipped or name not in ("sentiment", GUARD_HEAD))
+    ]
+    if not unusable:
+        return None
+    model = unusable[0][1]
+    names = ", ".join(sorted(name for name, each in unusable if each == model))
+    return (
+        f"Your trained heads ({names}) belong to another model. To use them, set "
+        f"STEERBOT_MODEL={model}, or train them again for this one."
+    )

@@ -1,0 +1,45 @@
+"""How many cores and how much memory this process may really use."""
+
+import math
+import os
+from pathlib import Path
+
+import torch
+
+_CGROUPS, _OWN = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
+
+def limit_threads() -> None:
+    """torch counts the machine's cores, and threads beyond a quota make every product wait."""
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
+
+
+def total_memory(cgroups: Path = _CGROUPS, own: Path = _OWN) -> int:
+    """Bytes: the machine's, or any lower limit on a container or a service."""
+    paths = [folder / "memory.max" for folder in _folders(cgroups, own)]
+    paths.append(cgroups / "memory/memory.limit_in_bytes")  # cgroup v1
+    limits = (path.read_text().strip() for path in paths if path.exists())
+    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([machine, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def _folders(cgroups: Path, own: Path) -> list[Path]:
+    """This process's cgroup, and those above it."""
+    lines = own.read_text().splitlines() if own.exists() else []
+    group = Path(next((line[4:] for line in lines if line.startswith("0::/")), ""))
+    return [cgroups / folder for folder in (group, *group.parents)]
+
+
+def usable_cores(cgroups: Path = _CGROUPS, own: Path = _OWN) -> int:
+    """The fewest that the affinity mask and any container's or service's CPU quota allow."""
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    quotas = [[folder / "cpu.max"] for folder in _folders(cgroups, own)]
+    quotas.append([cgroups / f"cpu/cpu.cfs_{name}_us" for name in ("quota", "period")])  # cgroup v1
+    for paths in quotas:
+        if paths[0].exists():
+            quota, period = " ".join(path.read_text() for path in paths).split()
+            if quota.isdigit():
+                cores = min(cores, max(1, math.floor(int(quota) / int(period))))
+    return cores
