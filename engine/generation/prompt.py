@@ -61,7 +61,8 @@ def _in_template(
     new = _clean(" ".join(filter(None, (prompt.text, prompt.lead))))
     earlier = parts[: len(parts) - bool(prompt.text) - bool(prompt.lead)]
     before, start = prose.split_near_end(new, _LONGEST_START)
-    task = frames["last" if prompt.lead else "next" if earlier or before else "first"]
+    kind = "onward" if not start else "next" if earlier or before else "first"
+    task = frames["last" if prompt.lead else kind]
     gap = "" if start else " "
     if _is_request(model, prompt):
         task, start, gap = frames["requested"].format(new), "", "\n\n"

@@ -45,6 +45,14 @@ def test_the_prompt_is_the_models_own_template_and_the_answer_starts_with_the_te
     assert passage.controllers
 
 
+def test_a_turn_with_no_line_is_not_asked_about_one(tuned, tokenizer):
+    def asked(line):
+        prompt = Prompt(line, "tale", "Once a fox.")
+        return tokenizer.decode(build_prompt(tuned.model, prompt, 80, []).tokens)
+
+    assert "first sentence" in asked("It ran.") and "first sentence" not in asked("")
+
+
 def test_strength_0_neither_asks_nor_steers(tuned):
     passage = passage_of(tuned, "The kitten", "space", strength=0)
     assert (passage.tokens, passage.controllers) == (passage_of(tuned, "The kitten").tokens, [])
