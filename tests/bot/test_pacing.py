@@ -17,6 +17,7 @@ async def test_a_flood_of_calls_stays_within_telegrams_limits(chats, monkeypatch
 
     monkeypatch.setattr("bot.core.clock.monotonic", lambda: now)
     monkeypatch.setattr("bot.core.clock.sleep", sleep)
+    monkeypatch.setattr("bot.core.clock.wait", lambda _, seconds: sleep(seconds))
     limiter, flood = ChatRateLimiter(), FloodControl(lambda: now)
     for chat in list(chats) * (400 // len(chats)):
         await limiter.process_request(call, (chat,), {}, "sendMessage", {"chat_id": chat}, None)
