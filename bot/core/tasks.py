@@ -12,6 +12,7 @@ from engine.api.errors import InputError
 log = logging.getLogger(__name__)
 
 _RESTART_SECONDS = 5
+_CANCEL_AGAIN_SECONDS = 2
 
 DRAIN_SECONDS = 8  # that a stopping process gives its open work. Docker waits 10 before it kills.
 
@@ -23,9 +24,15 @@ async def race(*coroutines: Coroutine[Any, Any, Any]) -> Any:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         return done.pop().result()
     finally:
-        for task in reversed(tasks):
-            task.cancel()
-            await asyncio.gather(task, return_exceptions=True)
+        await asyncio.shield(_cancel_each(tasks[::-1]))
+
+
+async def _cancel_each(tasks: list[asyncio.Task[Any]]) -> None:
+    for task in tasks:
+        # Python 3.11's `wait_for`, which libraries use, can swallow a cancellation.
+        while task.cancel():
+            await asyncio.wait([task], timeout=_CANCEL_AGAIN_SECONDS)
+        await asyncio.gather(task, return_exceptions=True)
 
 
 async def supervised(task: Callable[[], Awaitable[None]], part: health.Check) -> None:

@@ -56,7 +56,8 @@ class BrokerClient(EngineClient):
     async def _reconcile(self) -> None:
         """Make our entries in the stream the requests that are pending: no more, and no fewer."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._changed.wait(), _CHECK_SECONDS)
+            async with asyncio.timeout(_CHECK_SECONDS):
+                await self._changed.wait()
         self._changed.clear()
         entries = await self._redis.xrange(JOBS)
         ours = {entry for entry, fields in entries if fields[b"events"] == self._events.encode()}

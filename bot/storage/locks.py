@@ -41,7 +41,8 @@ class _AdvisoryLock:
     async def ensure(self) -> None:
         if self._connection:
             with suppress(Exception):
-                await asyncio.wait_for(self._connection.execute(text("SELECT 1")), 10)
+                async with asyncio.timeout(10):
+                    await self._connection.execute(text("SELECT 1"))
                 return
             await self.close()
         self._connection = connection = await self._engine.connect()
