@@ -26,19 +26,19 @@ class Graphs:
 
     def _capture(self, layout: Layout, inputs: Tensor) -> Replay:
         """A step writes the same keys and values each time, so it can warm up on real inputs."""
-        inputs = inputs.to(self._step.cache.device)
+        static = inputs.to(self._step.cache.device)  # the memory that every replay reads
         side = torch.cuda.Stream()
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
             for _ in range(2):
-                self._step(layout, inputs)
+                self._step(layout, static)
         torch.cuda.current_stream().wait_stream(side)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, self._pool):
-            output = self._step(layout, inputs)
+            output = self._step(layout, static)
 
         def replay(inputs: Tensor) -> Tensor:
-            inputs.copy_(inputs)
+            static.copy_(inputs)
             graph.replay()
             return output.cpu()
 
