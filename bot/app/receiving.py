@@ -28,7 +28,7 @@ from bot.app.inbox import Inbox, update_id
 from bot.core import clock
 from bot.core.retry import Backoff
 from bot.core.settings import Settings
-from bot.delivery.transport import HttpError, trouble_of
+from bot.delivery.transport import HttpError, retry_seconds, trouble_of
 from engine.api.errors import InputError
 
 T = TypeVar("T")
@@ -54,8 +54,7 @@ async def _until_answered(call: Callable[[], Awaitable[T]]) -> T:
                     raise InputError(REVOKED) from None
                 await backoff.wait(trouble_of(InvalidToken() if rejected else error))
                 if isinstance(error, RetryAfter):
-                    wait = error.retry_after
-                    await clock.sleep(wait if isinstance(wait, int) else wait.total_seconds())
+                    await clock.sleep(retry_seconds(error))
 
 
 class Poller:

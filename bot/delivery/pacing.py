@@ -10,6 +10,7 @@ from telegram.ext import BaseRateLimiter
 
 from bot.core import clock
 from bot.core.rate_limit import RateLimit
+from bot.delivery.transport import retry_seconds
 
 _MAX_RETRIES = 10
 _RESERVED = 2  # of a group's burst, which neither previews nor a busy payer may use
@@ -114,8 +115,7 @@ class ChatRateLimiter(BaseRateLimiter[Charge]):
                     try:
                         return await callback(*args, **kwargs)
                     except RetryAfter as error:
-                        wait = error.retry_after
-                        chat.limit.pause(wait if isinstance(wait, int) else wait.total_seconds())
+                        chat.limit.pause(retry_seconds(error))
                         if not retries_left:
                             raise
         finally:

@@ -11,6 +11,7 @@ from telegram.error import (
     Forbidden,
     InvalidToken,
     NetworkError,
+    RetryAfter,
     TelegramError,
 )
 from telegram.request import HTTPXRequest
@@ -55,6 +56,11 @@ class Transport(HTTPXRequest):
             del result["reply_to_message"]
             body = json.dumps(answer).encode()
         return status, body
+
+
+def retry_seconds(error: RetryAfter) -> float:
+    wait = error.retry_after
+    return wait if isinstance(wait, int) else wait.total_seconds()
 
 
 def trouble_of(error: TelegramError) -> str:
