@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from engine.api.catalog import GUARD_MODEL
 from engine.api.errors import InputError
 from engine.api.messages import Chunk, Failed, Prompt, Write
 from engine.api.params import SamplingParams
@@ -31,12 +32,15 @@ class Writer:
         heads: str | Path | None = None,
         language: str = "en",
         guard: bool = True,
+        guard_model: str = GUARD_MODEL,
     ) -> None:
         """`heads` is a folder of trained heads, where those fitted to a new model are kept too."""
         loaded = Model.load(model, device, code=language)
         with TemporaryDirectory() as scratch:
             found = load_or_fit_heads(loaded, [Path(heads or scratch).expanduser()])
-        self._engine = Engine(Steering(loaded, found, Tuning(), guarded=guard))
+        self._engine = Engine(
+            Steering(loaded, found, Tuning(), guard=guard_model if guard else None)
+        )
         self._ids = map(str, count())
         self._open: str | None = None
         self.pieces: list[str] = loaded.vocabulary.pieces  # each token's text

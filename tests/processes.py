@@ -64,7 +64,7 @@ class Processes:
         return list(filter(None, map(decode, log.read_bytes().splitlines())))
 
     def script(self, state, on=True):
-        """`state` is "loading" or "hold"."""
+        """`state` is one that `scripted_engine.py` describes."""
         (self.folder / state).touch() if on else (self.folder / state).unlink()
 
     async def bot(self, wait=True, **settings):

@@ -2,8 +2,8 @@
 
 It notes each request in `requests.jsonl`, in the folder that is its first argument. While that has
 a file called `loading`, it does not get ready. While it has one called `hold`, each text stops
-after its first sentence. With `headless`, it knows no sentiment. A subject with no vowel is one
-that it does not know.
+after its first sentence. With `headless`, it knows no sentiment. With `slow-summary`, no summary
+is finished. A subject or mood with no vowel is one that it does not know.
 """
 
 import os
@@ -35,8 +35,14 @@ def events(request, folder):
     params = request.params
     subjects = new_subjects(params.topic_parts, params.bags or ())
     bags = {name: [name, *WORDS] if re.search("[aeiou]", name) else [] for name in subjects}
-    if isinstance(request, m.Define):
+    if not re.search("[aeiou]", params.sentiment or "a"):
+        yield m.Failed(request.id, "There is no such sentiment.", unknown_sentiment=True)
+    elif isinstance(request, m.Define):
         yield m.Definition(request.id, bags)
+    elif isinstance(request, m.Summarize):
+        while (folder / "slow-summary").exists():
+            yield None
+        yield m.Summary(request.id, f"Up to {request.prompt.turns[-1][:20]}", "A <b>kitten</b>.")
     elif not all(bags.values()):
         yield m.Failed(request.id, "There is no such topic.")
     elif params.sentiment and (folder / "headless").exists():

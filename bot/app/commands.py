@@ -9,12 +9,14 @@ from telegram.ext import ExtBot
 
 from bot.delivery import buttons
 from bot.handlers import archive as archive
-from bot.handlers import bags, insight, intro, owner, preferences, privacy, stories, writing
+from bot.handlers import bags, insight, intro, memory, owner, preferences, privacy, stories, writing
 from bot.handlers.context import Context, Handler
 from bot.jobs.insight import CompareRunner, WhyRunner
+from bot.jobs.memory import MemoryRunner
+from bot.jobs.moods import MoodRunner
 from bot.jobs.replies import InlineRunner, WriteRunner
 from bot.jobs.runner import AnyRunner
-from bot.jobs.stories import PrefillRunner, TurnRunner, UndoRunner
+from bot.jobs.stories import TurnRunner, UndoRunner
 from bot.jobs.subjects import SubjectRunner
 from bot.jobs.votes import PollRunner, VoteRunner
 from bot.locale.i18n import LANGUAGES, N_, _, set_language
@@ -47,6 +49,7 @@ COMMANDS = {
     "write": Command(writing.write, N_("continue a text: /write The kitten")),
     "topic": Command(preferences.choose, N_("any subject to write about: /topic volcanoes")),
     "sentiment": Command(preferences.choose, N_("the mood: /sentiment positive")),
+    "mood": Command(preferences.choose, N_("the same, and any mood by name: /mood funny")),
     "strength": Command(preferences.choose, N_("how hard to steer, from 0 to 10")),
     "length": Command(preferences.choose, N_("short, medium or long replies")),
     "mode": Command(preferences.choose, N_("write fiction, or carry on in any kind of text")),
@@ -58,6 +61,8 @@ COMMANDS = {
     "story": Command(stories.begin, N_("start a story: /story The kitten")),
     "undo": Command(stories.undo, N_("take back the story's last turn")),
     "vote": Command(stories.vote, N_("pick one of three continuations")),
+    "remember": Command(memory.remember, N_("pin a fact to the story")),
+    "memory": Command(memory.show, N_("see and drop what the story remembers")),
     "fix": Command(stories.fix, N_("use your steering for everyone in this story"), ("group",)),
     "unfix": Command(stories.fix, N_("let everyone steer again"), ("group",)),
     "end": Command(stories.end, N_("write the story's last passage")),
@@ -86,13 +91,14 @@ BUTTONS: dict[type[buttons.CallbackData], Callable[..., Awaitable[None]]] = {
     buttons.Vote: stories.vote,
     buttons.Pick: stories.pick,
     buttons.CloseVote: stories.close_vote,
+    buttons.Drop: memory.drop,
     buttons.Browse: archive.browse,
     buttons.Resume: archive.resume,
     buttons.Forget: privacy.pressed,
 }
 
-RUNNERS: list[type[AnyRunner]] = [WriteRunner, InlineRunner, CompareRunner, WhyRunner]
-RUNNERS += [SubjectRunner, TurnRunner, UndoRunner, VoteRunner, PollRunner, PrefillRunner]
+RUNNERS: list[type[AnyRunner]] = [WriteRunner, InlineRunner, CompareRunner, WhyRunner, MoodRunner]
+RUNNERS += [SubjectRunner, TurnRunner, UndoRunner, VoteRunner, PollRunner, MemoryRunner]
 
 
 async def publish_menus(bot: ExtBot[Any]) -> None:

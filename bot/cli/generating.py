@@ -64,13 +64,15 @@ async def generate_one(
 def _print_shaded(explained: Explanation) -> None:
     """In colour on a terminal. Elsewhere, each raised word is followed by its factor."""
     console = Console()
-    for word in words_of(explained.pieces, explained.lifts):
+    for word in words_of(explained.pieces, explained.lifts, explained.asked):
         if console.is_terminal:
             style = "black on rgb({},{},{})".format(*word.colour) if word.lift > RAISED / 2 else ""
+            style += " underline" * (word.asked > RAISED)
             gap = word.text.removesuffix(word.text.lstrip())
             console.print(Text(gap) + Text(word.text.lstrip(), style), end="", soft_wrap=True)
         else:
             factor = f"[×{math.exp(word.lift):.0f}]" if word.lift > RAISED else ""
+            factor += f"[asked ×{math.exp(word.asked):.0f}]" * (word.asked > RAISED)
             print(word.text + factor, end="")
     for name, scores in explained.scores.items():
         bars = ("▁▂▃▄▅▆▇█"[round(7 * score)] for score in scores[:: math.ceil(len(scores) / 60)])

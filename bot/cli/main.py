@@ -49,7 +49,7 @@ def generate(
     text: Annotated[str | None, Argument(help="The text to continue.")] = None,
     topic: Annotated[str | None, Option(help="Any subject, or “space, cooking, -war”.")] = None,
     sentiment: Annotated[
-        str | None, Option(help="Such as positive, negative, joy or clickbait.")
+        str | None, Option(help="Such as positive, joy or clickbait, or any mood by name.")
     ] = None,
     strength: Annotated[float, Option(help="0 to 10.")] = DEFAULT_STRENGTH,
     method: Annotated[str, Option(help=f"{', '.join(METHODS)}.")] = "fast",
@@ -113,8 +113,9 @@ def evaluate(
     suite: Annotated[
         list[str] | None,
         Option(
-            help="control, stories, dial, safety (the default); subjects, emotions, ablations, "
-            "rivals, paper; all."
+            help="control, stories, dial, safety (the default); memory, words, subjects, emotions, "
+            "ablations, rivals, paper; all. With --sheet, one of: passages (the default), "
+            "steering, dial, moods, guard."
         ),
     ] = None,
     quick: Annotated[bool, Option("--quick", help="Fewer texts: a few minutes.")] = False,
@@ -135,7 +136,7 @@ def evaluate(
     if grades:
         print(reading.score(grades, out))
     elif sheet:
-        print(run.prepare_reading(*setup, data, out, quick=quick))
+        print(run.prepare_reading(*setup, suite or [], data, out, quick=quick))
     else:
         print(run.evaluate(*setup, suite or [], data, out, quick=quick))
 

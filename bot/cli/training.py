@@ -64,7 +64,9 @@ def train_head(
     others = heads.values()
     if taken := {c for other in others if other.name != name for c in other.classes if c in texts}:
         print(f"It takes over {', '.join(sorted(taken))}. Delete the file to undo that.")
-    steering = Steering(model, heads, Tuning(), guarded=settings.guard)
+    steering = Steering(
+        model, heads, Tuning(), guard=settings.guard_model if settings.guard else None
+    )
     prompt = model.language.examples[-1]
     requests = [
         Write(label, Prompt(prompt), SamplingParams(None, label, max_tokens=_SAMPLE_TOKENS, seed=0))

@@ -15,6 +15,7 @@ from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
 from bot.core import logs
+from engine.api.catalog import GUARD_MODEL
 from engine.api.errors import InputError
 
 _DRIVERS = {"sqlite": "sqlite+aiosqlite", "postgresql": "postgresql+asyncpg"}
@@ -50,6 +51,7 @@ class Settings(BaseSettings):
     device: str = "auto"
     allow: Annotated[AllowList, NoDecode] = AllowList()
     guard: bool = True
+    guard_model: str = GUARD_MODEL
     languages: Annotated[tuple[str, ...], NoDecode] = ("en",)
     rate: float = Field(default=30, gt=0)
     vote_seconds: float = Field(default=90, gt=0, le=86_400)

@@ -104,6 +104,11 @@ class CloseVote(CallbackData, tag="close"):
     job: str
 
 
+class Drop(CallbackData, tag="drop"):
+    story: str
+    digest: str  # of the fact, summary or cast
+
+
 class Browse(CallbackData, tag="shelf"):
     skip: int
 

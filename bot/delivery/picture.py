@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
-from bot.delivery.shading import Word
+from bot.delivery.shading import RAISED, Word
 
 _WIDTH, _MARGIN, _LINE, _CHART = 900, 44, 56, 190
 _INK, _FAINT, _GRID = "#1c1c22", "#6b6b76", "#dcdce2"
@@ -36,16 +36,18 @@ def draw(title: str, prompt: str, words: list[Word], scores: dict[str, list[floa
             width = body.getlength(part)
             if x + gap + width > _WIDTH - _MARGIN:
                 x, y, gap = _MARGIN, y + _LINE, 0
-            boxes.append((x + gap, y, width, part, word.colour, ink))
+            boxes.append((x + gap, y, width, part, word, ink))
             x, gap = x + gap + width, 0
 
     top = y + _LINE + 90
     image = Image.new("RGB", (_WIDTH, top + _CHART + _MARGIN), "white")
     canvas = ImageDraw.Draw(image)
     canvas.text((_MARGIN, _MARGIN), _cut(title, 40), _INK, _font("DejaVuSans-Bold", 34))
-    for x, y, width, _, colour, _ in boxes:
-        if colour != (255, 255, 255):
-            canvas.rounded_rectangle((x - 5, y - 3, x + width + 5, y + 46), 8, colour)
+    for x, y, width, _, word, _ in boxes:
+        if word.colour != (255, 255, 255):
+            canvas.rounded_rectangle((x - 5, y - 3, x + width + 5, y + 46), 8, word.colour)
+        if word.asked > RAISED:
+            canvas.line((x, y + 44, x + width, y + 44), _INK, 4)
     for x, y, _, part, _, ink in boxes:
         canvas.text((x, y), part, ink, body)
     _chart(canvas, top, scores, small)

@@ -1,4 +1,4 @@
-"""An explained text as words, each with how much steering raised it."""
+"""An explained text as words, each with how much steering and asking raised it."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,8 @@ _FULL = 3.0
 
 class Word(NamedTuple):
     text: str  # with the space before it and the punctuation after it
-    lift: float  # in log-probability
+    lift: float  # by steering, in log-probability
+    asked: float = 0.0  # the same by asking in the prompt
 
     @property
     def colour(self) -> tuple[int, int, int]:
@@ -17,11 +18,12 @@ class Word(NamedTuple):
         return 255, round(255 - 115 * depth), round(255 - 235 * depth)
 
 
-def words_of(pieces: list[str], lifts: list[float]) -> list[Word]:
+def words_of(pieces: list[str], lifts: list[float], asked: list[float]) -> list[Word]:
     words: list[Word] = []
-    for piece, lift in zip(pieces, lifts, strict=True):
+    for piece, lift, by_asking in zip(pieces, lifts, asked or [0.0] * len(pieces), strict=True):
         if not words or (piece[:1].isspace() and words[-1].text.strip()):
             words.append(Word("", 0.0))
         counts = any(map(str.isalnum, piece))
-        words[-1] = Word(words[-1].text + piece, words[-1].lift + lift * counts)
+        text, so_far, asked_so_far = words[-1]
+        words[-1] = Word(text + piece, so_far + lift * counts, asked_so_far + by_asking * counts)
     return words

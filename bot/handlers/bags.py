@@ -16,8 +16,8 @@ from bot.locale.languages import is_foreign
 from bot.storage import bags, preferences
 from bot.storage.tables import Bag
 from engine.api import topics
+from engine.api.decency import is_decent
 from engine.api.errors import InputError
-from engine.api.prose import is_decent
 from engine.api.topics import MAX_WORDS, OFF, Part, normalize, parse_topic, parts_of, spell
 
 log = logging.getLogger(__name__)

@@ -7,14 +7,16 @@ from bot.delivery.buttons import Setting, in_rows, keyboard
 from bot.delivery.rendering import literal, shown
 from bot.handlers import topics
 from bot.handlers.context import Context
-from bot.locale.i18n import N_, _, choose_named, named
+from bot.jobs.moods import MoodPayload
+from bot.locale.i18n import N_, _, choose_named, find_named, named, spellings
+from bot.locale.languages import is_foreign
 from bot.storage import bags as own_bags
 from bot.storage import preferences
 from bot.storage.tables import Preferences
 from engine.api.catalog import MOODS
 from engine.api.errors import InputError
 from engine.api.params import DEFAULT_TOKENS, MAX_STRENGTH, MODES
-from engine.api.topics import OFF, builtin_bags
+from engine.api.topics import OFF, builtin_bags, new_mood
 
 LENGTHS = {"short": 40, "medium": DEFAULT_TOKENS, "long": 200}
 SHORTEST, LONGEST = 10, 400
@@ -31,7 +33,7 @@ _HINTS = {
         "Pick one, or type any subject: /topic volcanoes\n"
         "Blend: /topic space, cooking\nAvoid: /topic space, -war"
     ),
-    "sentiment": N_("Pick one, or type it: /sentiment positive"),
+    "sentiment": N_("Pick one, or type any mood: /mood funny"),
     "strength": N_("0 is unsteered, and 10 is the most."),
     "length": N_("Pick one, or type a number of tokens, each about ¾ of a word: /length 120"),
     "mode": N_("In story mode I write fiction. In plain mode I carry on in any kind of text."),
@@ -40,15 +42,32 @@ _HINTS = {
 
 async def choose(context: Context) -> None:
     """/topic and the other settings."""
-    field = context.command or ""
+    field = "sentiment" if context.command == "mood" else context.command or ""
     if not context.text:
         return await _menu(context, context.sender, field)
-    if field != "topic":
+    if field == "sentiment" and (name := _mood_by_name(context)):
+        context.services.jobs.require_room(context.sender)
+        previous = (await _current(context, context.sender)).sentiment
+        async with context.begin() as session:
+            await preferences.change(session, context.sender, field, name)
+        await context.submit(
+            MoodPayload(name=name, previous=None if previous == name else previous)
+        )
+    elif field != "topic":
         await context.chat.say(
             literal(_line(await _change(context, context.sender, field, context.text), field))
         )
     elif answer := await topics.change(context, context.sender, context.text):
         await context.chat.say(answer)
+
+
+def _mood_by_name(context: Context) -> str | None:
+    """What was typed, unless it is a class, a slip for one, or in a foreign language."""
+    names, typed = _names(context, "sentiment"), context.text
+    if find_named(typed, names) or not (name := new_mood(typed, spellings(names))):
+        return None
+    is_readable = name.isascii() or not is_foreign(name, context.services.settings.languages)
+    return name if is_readable else None
 
 
 async def settings(context: Context) -> None:

@@ -53,19 +53,19 @@ async def add_line(context: Context, story: Story) -> None:
 
 
 async def go_on(context: Context, button: buttons.GoOn) -> None:
-    await _add_turn(context, await _current(context, button.story))
+    await _add_turn(context, await current_story(context, button.story))
 
 
 async def end(context: Context) -> None:
-    story = await _current(context)
+    story = await current_story(context)
     await _add_turn(context, story, ending=True)
     async with context.begin() as session:
         (await session.get_one(Story, story.id)).current = False
 
 
 async def undo(context: Context, button: buttons.Undo | None = None) -> None:
-    story = await _current(context)
-    manager, turn = await _manages(context, story), button.turn if button else None
+    story = await current_story(context)
+    manager, turn = await manages(context, story), button.turn if button else None
     if button:  # checked again in the lane, but a toast troubles the group less than a message
         async with context.begin() as session:
             author = (shown := await session.get(Turn, button.turn)) and shown.author_id
@@ -76,7 +76,7 @@ async def undo(context: Context, button: buttons.Undo | None = None) -> None:
 
 
 async def vote(context: Context, button: buttons.Vote | None = None) -> None:
-    story = await _current(context, button.story if button else None)
+    story = await current_story(context, button.story if button else None)
     payload = VotePayload(story=story.id, steering=await _steering(context))
     in_lane = context.services.jobs.runners(lambda job: job.lane == payload.lane)
     if any(each.job.kind in ("vote", "poll") and each.job.id != context.key for each in in_lane):
@@ -96,7 +96,7 @@ async def close_vote(context: Context, button: buttons.CloseVote) -> None:
     poll = _open_poll(context, button.job)
     async with context.begin() as session:
         story = await poll.story(session)
-    if await context.speaks_for(poll.job.user_id) is False and not await _manages(context, story):
+    if await context.speaks_for(poll.job.user_id) is False and not await manages(context, story):
         raise InputError(
             _("Only whoever called the vote, the story's starter or an admin can close it.")
         )
@@ -105,8 +105,8 @@ async def close_vote(context: Context, button: buttons.CloseVote) -> None:
 
 async def fix(context: Context) -> None:
     """/fix makes the sender's steering everyone's in this story, and /unfix ends that."""
-    story, steering = await _current(context), None
-    if not await _manages(context, story):
+    story, steering = await current_story(context), None
+    if not await manages(context, story):
         raise InputError(_("Only the story's starter or an admin can do that."))
     text = _("Each passage follows its author's steering again.")
     if context.command == "fix" and context.text.casefold() not in ("off", "выкл"):
@@ -133,7 +133,7 @@ async def _link(context: Context, story: Story, message_id: int) -> None:
         await queries.link(session, story.id, context.chat.chat_id, message_id)
 
 
-async def _current(context: Context, meant: str | None = None) -> Story:
+async def current_story(context: Context, meant: str | None = None) -> Story:
     """The story being written here. A button names its story, which must be that one."""
     async with context.begin() as session:
         story = await queries.current(session, *context.chat.key)
@@ -154,7 +154,7 @@ def _open_poll(context: Context, job_id: str) -> PollRunner:
     raise InputError(_("That vote is over."))
 
 
-async def _manages(context: Context, story: Story) -> bool:
+async def manages(context: Context, story: Story) -> bool:
     starter = story.starter_id
     return bool(starter and await context.speaks_for(starter)) or await context.is_admin()
 

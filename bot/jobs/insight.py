@@ -22,27 +22,27 @@ class ComparePayload(WritePayload):
 
 class Comparison(Outcome):
     plain: str = ""
+    asked: str = ""  # with the topic and mood in the prompt, but no steering
     words: list[Word] = []  # of the steered text
 
 
 class CompareRunner(ReplyRunner[Comparison]):
-    """Plain and steered from one seed."""
+    """Plain, only asked and steered, from one seed."""
 
     payload_type, outcome_type = ComparePayload, Comparison
 
     async def run(self) -> Comparison:
         prompt, params = Prompt(self.payload.prompt), await self.params(self.payload.steering)
-        plain, steered = await asyncio.gather(
-            self.write(prompt, replace(params, strength=0)), self.write(prompt, params)
-        )
+        variants = replace(params, strength=0), replace(params, method="asked"), params
+        plain, asked, steered = await asyncio.gather(*(self.write(prompt, v) for v in variants))
         if failure := plain.failure or steered.failure:
             return Comparison(failure=failure)
         params = replace(params, sentiment=None) if steered.missing else params
         found = await self.ask(Explain(self.request_id(), prompt, params, steered.text))
         shaded = [Word(steered.text, 0)]
         if isinstance(found, Explanation):
-            shaded = words_of(found.pieces, found.lifts)
-        return Comparison(**vars(steered), plain=plain.text, words=shaded)
+            shaded = words_of(found.pieces, found.lifts, found.asked)
+        return Comparison(**vars(steered), plain=plain.text, asked=asked.text, words=shaded)
 
     async def deliver(self, outcome: Comparison) -> None:
         if outcome.failure:
@@ -50,10 +50,12 @@ class CompareRunner(ReplyRunner[Comparison]):
         prompt = self.payload.prompt
         opening = literal(prompt if len(prompt) <= 100 else "…" + prompt[-100:])
         text = styled(_("Plain") + "\n", "italic") + opening + literal(outcome.plain)
+        if outcome.asked not in ("", outcome.plain):  # a base model, for one, is never asked
+            text += styled(f"\n\n{_('Only asked')}\n", "italic") + opening + literal(outcome.asked)
         text += (
             literal(f"\n\n{_title(outcome.applied(self.payload.steering))}\n", "italic") + opening
         )
-        known = set(words(prompt + " " + outcome.plain))
+        known = set(words(f"{prompt} {outcome.plain} {outcome.asked}"))
         for word in outcome.words:
             brought_in = word.lift > RAISED and not known >= set(words(word.text))
             text += _marked(word.text) if brought_in else literal(word.text)
@@ -85,6 +87,7 @@ class Shading(Outcome):
 
     pieces: list[str] = []
     lifts: list[float] = []
+    asked: list[float] = []
     scores: dict[str, list[float]] = {}
 
 
@@ -111,7 +114,10 @@ class WhyRunner(Runner[WhyPayload, Shading]):
 
         if outcome.failure:
             return await super().deliver(outcome)
-        title, shaded = _title(self.payload.steering), words_of(outcome.pieces, outcome.lifts)
+        title, shaded = (
+            _title(self.payload.steering),
+            words_of(outcome.pieces, outcome.lifts, outcome.asked),
+        )
         scores = {named(name): values for name, values in outcome.scores.items()}
         lead = self.payload.prompt or outcome.text
         picture = await asyncio.to_thread(draw, title, lead, shaded, scores)
@@ -119,6 +125,8 @@ class WhyRunner(Runner[WhyPayload, Shading]):
             "The deeper the colour, the more steering raised the word. Below: how well the text "
             "fitted as it went."
         )
+        if outcome.asked:
+            caption += " " + _("Underlined: the words that asking for it in the prompt raised.")
         await self.chat.file("why.png", picture, caption)
         if self.stream.message_id:  # it had to wait, and said so
             await self.stream.finish(literal(title))

@@ -118,9 +118,11 @@ class JobQueue:
                     runner.payload = runner.payload_type.model_validate(payload)
 
     async def settled(self) -> None:
-        """Returns once no job can get further without someone pressing a button."""
+        """Returns once no one's job can get further without someone pressing a button."""
         lanes = self._fair.lanes.values()
-        while not all(self._tickets[lane[0]].runner.awaits_people for lane in lanes):
+        while not all(
+            lane[0].user == NOBODY or self._tickets[lane[0]].runner.awaits_people for lane in lanes
+        ):
             await asyncio.sleep(0.02)
 
     async def serve(self) -> None:

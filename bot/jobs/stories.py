@@ -9,6 +9,7 @@ from telegram import InlineKeyboardMarkup
 from bot.delivery.buttons import GoOn, Undo, Vote, keyboard
 from bot.delivery.rendering import Text, continuation, describe, literal
 from bot.jobs.fair_queue import Place
+from bot.jobs.memory import MemoryPayload
 from bot.jobs.runner import O, Outcome, Payload, Runner
 from bot.locale.i18n import _
 from bot.storage.tables import Story, Turn
@@ -16,7 +17,7 @@ from bot.storage.values import SteeringSettings
 from bot.stories import queries, turns
 from engine.api.errors import InputError
 from engine.api.language import language
-from engine.api.params import SamplingParams
+from engine.api.memory import Memory
 
 
 class StoryPayload(Payload):
@@ -43,32 +44,13 @@ class StoryRunner(Runner[S, O]):
         job = self.job
         turn.id, turn.author_id, turn.message_id = job.id, job.user_id, job.message_id
         if await turns.append(session, await self.story(session), turn):
-            self.follow_ups = [PrefillPayload(story=self.payload.story)]
+            self.follow_ups = [MemoryPayload(story=self.payload.story)]
 
     def keyboard(self) -> InlineKeyboardMarkup:
         story, turn = self.payload.story, self.job.id
         return keyboard(
             [(_("Go on"), GoOn(story)), (_("Vote"), Vote(story)), (_("Undo"), Undo(turn))]
         )
-
-
-class PrefillPayload(StoryPayload):
-    kind = "prefill"
-    background = True
-
-
-class PrefillRunner(StoryRunner[PrefillPayload, Outcome]):
-    """The window has moved. The engine prefills the new prompt while people are still typing."""
-
-    payload_type, outcome_type = PrefillPayload, Outcome
-
-    async def run(self) -> Outcome:
-        async with self.context.database.begin() as session:
-            story = await session.get(Story, self.payload.story)
-            prompt = story and story.current and await turns.next_prompt(session, story)
-        if prompt:
-            await self.write(prompt, SamplingParams(strength=0, max_tokens=1))
-        return Outcome()
 
 
 class TurnPayload(StoryPayload):
@@ -86,6 +68,8 @@ class TurnPayload(StoryPayload):
 class TurnOutcome(Outcome):
     steering: SteeringSettings = SteeringSettings()  # the author's, unless the story's is fixed
     first: bool = False
+    window: int | None = None  # and `memory`: what its prompt was built from
+    memory: Memory | None = None
 
 
 class TurnRunner(StoryRunner[TurnPayload, TurnOutcome]):
@@ -111,13 +95,17 @@ class TurnRunner(StoryRunner[TurnPayload, TurnOutcome]):
         params = await self.params(steering)
         written = await self.write(prompt, params, lambda text: self.show(self.lead + text))
         written.text = written.text and self.lead + written.text
-        return TurnOutcome(**vars(written), steering=written.applied(steering))
+        return TurnOutcome(
+            **vars(written), steering=written.applied(steering),
+            window=prompt.window, memory=prompt.memory,
+        )  # fmt: skip
 
     async def record(self, session: AsyncSession, outcome: TurnOutcome) -> None:
         """The line is kept even if nothing could be written after it."""
         turn = Turn(
             author=self.payload.author, line=self.payload.line, lead=self.lead,
             passage=outcome.text, steering=outcome.steering,
+            window=outcome.window, memory=outcome.memory,
         )  # fmt: skip
         if turn.text:
             await self.append(session, turn)
@@ -165,10 +153,10 @@ class UndoRunner(StoryRunner[UndoPayload, UndoOutcome]):
         except InputError as error:
             outcome.answer = str(error)
             return
-        outcome.removed, outcome.message_id = (
-            await turns.undo(session, story, last),
-            last.message_id,
-        )
+        window, outcome.message_id = story.window, last.message_id
+        outcome.removed = await turns.undo(session, story, last)
+        moved = story.window != window
+        self.follow_ups = [MemoryPayload(story=story.id)] * moved
         end = " ".join((await turns.next_prompt(session, story)).parts)
         shown = "…" * (len(end) >= 150) + end[-150:]
         outcome.answer = _("Undone. Reply to go on from here:") + "\n\n" + shown

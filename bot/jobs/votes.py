@@ -20,6 +20,7 @@ from bot.locale.i18n import _
 from bot.storage.tables import Ballot, Job, JobState, Turn
 from bot.storage.values import Attempt, SteeringSettings
 from bot.stories import queries, turns
+from engine.api.memory import Memory
 
 _OPTIONS = 3
 _MAX_TOKENS = 60
@@ -34,6 +35,8 @@ class PollPayload(StoryPayload):
     kind = "poll"
     options: list[Attempt]
     deadline: float
+    window: int | None = None  # and `memory`: what their prompt was built from
+    memory: Memory | None = None
 
     @property
     def place(self) -> Place:
@@ -67,7 +70,10 @@ class VoteRunner(StoryRunner[VotePayload, Outcome]):
         if not options or self.stop.is_set():
             return Outcome(failure=written[0].failure or STOPPED)
         deadline = clock.time() + self.context.settings.vote_seconds
-        return PollPayload(story=story.id, options=options, deadline=deadline)
+        return PollPayload(
+            story=story.id, options=options, deadline=deadline,
+            window=prompt.window, memory=prompt.memory,
+        )  # fmt: skip
 
 
 class PollRunner(StoryRunner[PollPayload, Outcome]):
@@ -98,7 +104,9 @@ class PollRunner(StoryRunner[PollPayload, Outcome]):
         """A tie goes to the first option."""
         options, counts = self.payload.options, await self._count(session)
         winner = options[max(range(len(options)), key=counts.__getitem__)]
-        await self.append(session, Turn(line="", passage=winner.text, steering=winner.steering))
+        turn = Turn(line="", passage=winner.text, steering=winner.steering)
+        turn.window, turn.memory = self.payload.window, self.payload.memory
+        await self.append(session, turn)
 
     async def deliver(self, outcome: Outcome) -> None:
         async with self.context.database.begin() as session:

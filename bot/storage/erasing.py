@@ -19,11 +19,13 @@ from bot.storage.tables import (
     Turn,
 )
 from bot.storage.values import SteeringSettings
+from engine.api.catalog import SHIPPED, known_sentiments
 from engine.api.topics import new_subjects, parts_of
 
 DAY = 24 * 3600
 SEEN_SECONDS = 2 * DAY  # Telegram holds an update for one day, so none comes again after this
 REPLY_SECONDS = 30 * DAY
+_SHIPPED_CLASSES = known_sentiments(SHIPPED)
 
 
 async def prune(session: AsyncSession) -> None:
@@ -93,6 +95,9 @@ def without_topics_of(user_id: int, owned: set[str], value: Any) -> Any:
 
 
 def _anonymous(steering: SteeringSettings) -> SteeringSettings:
-    """Only the built-in topics stay."""
+    """Only the built-in topics and moods stay."""
     private = new_subjects(parts_of(steering.topic), ())
-    return steering.without(private).model_copy(update={"bags": {}, "owner": None})
+    mood = steering.sentiment if steering.sentiment in _SHIPPED_CLASSES else None
+    return steering.without(private).model_copy(
+        update={"bags": {}, "owner": None, "sentiment": mood}
+    )

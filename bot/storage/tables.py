@@ -8,6 +8,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from bot.core import clock
 from bot.storage.values import Attempt, SteeringSettings, TypedJson
+from engine.api.memory import Memory
 
 Json = dict[str, Any]
 
@@ -32,6 +33,7 @@ class Base(DeclarativeBase):
         Json: JSON(none_as_null=True),
         list[Attempt]: TypedJson(list[Attempt]),
         SteeringSettings: TypedJson(SteeringSettings),
+        Memory: TypedJson(Memory),
         list[str]: JSON,
     }
 
@@ -168,6 +170,7 @@ class Story(Base):
     current: Mapped[bool]  # at most one in a chat or forum topic
     steering: Mapped[SteeringSettings | None]  # fixed for all, in place of each author's own
     window: Mapped[int] = mapped_column(default=1)  # the model sees turn 0, and from this one on
+    memory: Mapped[Memory | None]
 
 
 class Turn(Base):
@@ -186,8 +189,9 @@ class Turn(Base):
     passage: Mapped[str]
     steering: Mapped[SteeringSettings]
     # What its prompt was built from, or None in a turn from before revision 0002: the story's
-    # window then, and the bot's own words that the passage opens with.
+    # window and memory then, and the bot's own words that the passage opens with.
     window: Mapped[int | None]
+    memory: Mapped[Memory | None]
     lead: Mapped[str | None]
     message_id: Mapped[int | None]
 

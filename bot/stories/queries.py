@@ -1,6 +1,8 @@
 """Finds stories, their turns and their messages, and marks the one being written."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.ext.asyncio import AsyncSession
@@ -8,6 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from bot.locale.i18n import _
 from bot.storage.tables import Story, StoryMessage, Turn
 from engine.api.errors import InputError
+from engine.api.memory import Memory
 
 
 def held_in(chat_id: int, thread_id: int | None) -> ColumnElement[bool]:
@@ -42,6 +45,28 @@ async def turns(session: AsyncSession, story_id: str, first: int = 0) -> Sequenc
     later = (await session.scalars(select(Turn).where(wanted).order_by(Turn.number))).all()
     opening = select(Turn).where(Turn.story_id == story_id, Turn.number == 0)
     return [*(await session.scalars(opening)), *later] if first else later
+
+
+async def texts(session: AsyncSession, story_id: str) -> list[str]:
+    """Every turn's text, which is far quicker to load than the turns."""
+    wanted = select(Turn.line + Turn.passage).where(Turn.story_id == story_id)
+    return [text.strip() for text in await session.scalars(wanted.order_by(Turn.number))]
+
+
+async def has_turn(session: AsyncSession, story_id: str, kind: ColumnElement[bool]) -> bool:
+    return bool(await session.scalar(select(Turn.id).where(Turn.story_id == story_id, kind)))
+
+
+async def locked_memory(session: AsyncSession, story: Story) -> Memory:
+    """Players and a background job both change it, so it stays locked until the commit."""
+    found = select(Story.memory).where(Story.id == story.id).with_for_update()
+    return await session.scalar(found) or Memory()
+
+
+async def revise(session: AsyncSession, story: Story, **changes: Any) -> None:
+    """Change some fields of a story's memory."""
+    memory = replace(await locked_memory(session, story), **changes)
+    await session.execute(update(Story).where(Story.id == story.id).values(memory=memory))
 
 
 async def last_turn(session: AsyncSession, story_id: str) -> Turn | None:

@@ -12,6 +12,7 @@ from engine.api.errors import InputError
 
 BASE_MODEL = "HuggingFaceTB/SmolLM2-360M"  # that the benchmark takes, when none is named
 SHIPPED = Path(__file__).parents[1] / "trained"
+GUARD_MODEL = "unitary/toxic-bert"
 GUARD_HEAD = "toxicity"
 MOODS = ("positive", "negative", "neutral")  # which every model offers
 CLEAN = "clean"  # the class that the guard steers towards

@@ -25,6 +25,8 @@ class Language:
     about: str  # the start of a sentence that a subject's name completes
     examples: list[str]  # openings to show steering on
     last_words: str  # lead a story's last passage
+    similes: str  # a pattern for the words that open one
+    mood_listings: list[str]  # as `listings`, for a mood
     story: dict[str, Any]  # how a story is asked for: see `generation/brief.py` and `prompt.py`
 
 

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field
 from typing import get_args
 
 from engine.api.errors import InputError, check_text
+from engine.api.memory import Memory
 from engine.api.params import SamplingParams
 
 REFUSAL = "I could not continue that without being offensive. Try another opening."
@@ -22,14 +23,33 @@ class Prompt:
     story: str | None = None  # the id of the story that it belongs to, whose KV cache is kept
     opening: str = ""  # the story's first turn
     turns: list[str] = field(default_factory=list)  # its recent turns
-    abridged: bool = False  # whether turns are left out between those two
+    window: int = (
+        1  # the number of the first of those. Any between it and the opening are left out.
+    )
     lead: str = ""  # words of the bot's own that follow the text
+    memory: Memory = field(default_factory=Memory)
 
     def __post_init__(self) -> None:
-        for part in (self.text, *self.parts):
+        if isinstance(self.memory, dict):  # as it comes from JSON
+            object.__setattr__(self, "memory", Memory(**self.memory))
+        for part in (self.text, *self.parts, *self.memory.notes):
             check_text("prompt", part)
         if not any(map(str.strip, self.parts)):
             raise InputError("prompt is empty: give a few words to continue.")
+
+    @classmethod
+    def of_story(
+        cls,
+        story: str,
+        texts: list[str],
+        window: int,
+        memory: Memory,
+        line: str = "",
+        lead: str = "",
+    ) -> "Prompt":
+        """`texts` are all of its turns. Each window has a KV cache of its own."""
+        opening, turns = "".join(texts[:1]), texts[window:]
+        return cls(line, f"{story}:{window}", opening, turns, window, lead, memory)
 
     @property
     def parts(self) -> list[str]:
@@ -42,6 +62,8 @@ class Request:
     id: str
     # Whether it must have the engine to itself, because it is suspected of crashing one.
     isolated: bool = field(default=False, kw_only=True)
+    # Whether no one waits for it, so that its prompt is prefilled when that delays no one.
+    background: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -66,6 +88,14 @@ class Define(Request):
     """Asks for the words of the subjects in `params.topic` that have no bag yet."""
 
     params: SamplingParams
+
+
+@dataclass(frozen=True)
+class Summarize(Request):
+    """Asks for the summary and cast in the prompt's memory, brought up to date with its turns."""
+
+    prompt: Prompt
+    params: SamplingParams = field(default_factory=SamplingParams)
 
 
 @dataclass(frozen=True)
@@ -99,14 +129,25 @@ class Explanation:
 
     id: str
     pieces: list[str]  # its characters
-    lifts: list[float]  # how much steering raised its log-probability
+    lifts: list[float]  # how much steering raised its log-probability, from the same prompt
     scores: dict[str, list[float]]  # each attribute's score after it, from 0 to 1
+    # How much asking in the prompt had raised it before that. Empty if the prompt asked nothing.
+    asked: list[float] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Definition:
     id: str
     bags: dict[str, list[str]]  # each new subject's words: none if the model does not know it
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Both are empty if the model cannot follow instructions."""
+
+    id: str
+    summary: str
+    cast: str
 
 
 @dataclass(frozen=True)
@@ -142,8 +183,8 @@ class Fatal:
     reason: str
 
 
-AnyRequest = Write | Explain | Define
-Result = Done | Explanation | Definition | Failed  # the last event of a request
+AnyRequest = Write | Explain | Define | Summarize
+Result = Done | Explanation | Definition | Summary | Failed  # the last event of a request
 Event = Chunk | Result
 Message = AnyRequest | Abort | Event | Ready | Heartbeat | Fatal
 

@@ -7,11 +7,12 @@ from typing import Any
 from engine.api.errors import InputError, check_text, choose
 from engine.api.topics import MAX_PARTS, MAX_WORD_LENGTH, MAX_WORDS, Part, normalize, parse_topic
 
-METHODS = ("fast", "paper", "weighted", "plain")
+GUARDED_METHODS = ("fast", "gradient", "asked")  # the product, and each of its two halves alone
+METHODS = (*GUARDED_METHODS, "paper", "weighted", "plain")
 MODES = ("story", "plain")
 DEFAULT_STRENGTH = 5
 MAX_STRENGTH = 10
-DEFAULT_TOKENS = 80
+DEFAULT_TOKENS = 100
 MAX_TOKENS = 512
 MAX_SAMPLES = 16
 
@@ -29,7 +30,7 @@ class SamplingParams:
     samples: int = 1
     method: str = "fast"
     bags: dict[str, list[str]] | None = None  # the words of the asker's own topics, by name
-    mode: str | None = None  # the default is story for the method fast, and plain for the others
+    mode: str | None = None  # the default is story for fast and asked, and plain for the others
 
     def __post_init__(self) -> None:
         for name in ("topic", "sentiment", "mode"):
@@ -39,7 +40,7 @@ class SamplingParams:
             object.__setattr__(self, "bags", _checked_bags(self.bags))
         check_text("method", self.method)
         object.__setattr__(self, "method", choose("method", self.method, METHODS))
-        mode = self.mode or ("story" if self.method == "fast" else "plain")
+        mode = self.mode or ("story" if self.method in ("fast", "asked") else "plain")
         object.__setattr__(self, "mode", choose("mode", mode, MODES))
         _check_number("strength", self.strength, 0, MAX_STRENGTH, whole=False)
         _check_number("max_tokens", self.max_tokens, 1, MAX_TOKENS)

@@ -1,4 +1,4 @@
-"""Where sentences end, and which ones are debris of web pages or obscene."""
+"""Where sentences end, and which ones are debris of web pages."""
 
 import re
 
@@ -7,6 +7,7 @@ NEVER = re.compile(
     r"[\x00-\x09\x0b-\x1f\x7f-\xa0\u200b-\u200f\u2028-\u202e\ufeff@#<>{}\[\]|\\_*=^~`©®™•]"
     r"|https?|www|//|\s[ \xa0]|\s/|--{2}|\.{4}|(?i:^ ?(advertisements?|getty|reuters|flickr)$)"
 )
+WORD = re.compile(r"[^\W_]+(?:['’][^\W_]+)?")
 _ENDING = re.compile(r"[.!?…。！？؟।][\"'”’»)]*$")
 _ABBREVIATION = re.compile(
     r"(?:\b(?:Mrs?|Ms|Dr|St|Prof|Sgt|Lt|Col|Gen|Capt|Maj|Sen|Rep|Gov|Rev|Mt|Jr|Sr|No|vs?|Fig|"
@@ -34,15 +35,6 @@ _LEFT_OPEN = {
     "’": r"‘(?:[^‘’]|’\w)*$",
     "'": r"(?<![^\s(])'[A-Z](?:[^']|'\w)*$",
 }
-# The guard's linear head can miss one bad word in a long, calm sentence, so these are never shown.
-_OBSCENE = re.compile(
-    r"fuck|\b(?:bull|horse|dip)?shit|bitch|\b(?:cunt|twat|slut|whore|wank|nigg[ae]|fag(?:g|s?\b)"
-    r"|retard(?:ed|s)?\b|(?:ass|arse)(?:hole|es\b|\b)|(?:dumb|jack)ass|dick(?:head|s\b)|cocks?\b|cocksuck"
-    r"|puss(?:y\b(?! ?(?:cat|willow))|ies)|douche|trann(?:y|ies)|kikes?\b|spics?\b|blowjob|tits\b)"
-    r"|пизд|\b(?:на|по|ни|о)?ху[йеёяи]|\bбля(?:[дт]|\b)|\b(?:за|вы|у|по|на|до|от[ъь]|долбо)?[её]б[аелуи]"
-    r"|\bмуда[кч]|\bпид[оа]р|\bсук[аиу]\b|\bшлюх|\bг[ао]ндон",
-    re.IGNORECASE,
-)
 
 
 def ends_sentence(text: str) -> bool:
@@ -60,6 +52,19 @@ def starts_sentence(before: str, piece: str) -> bool:
         return True
     may_go_on = before[-1] not in ".!?" or before.endswith("..")  # "Stop!" she said.
     return piece[:1].isspace() and not (may_go_on and piece.lstrip()[:1].islower())
+
+
+def sentences(text: str) -> list[str]:
+    found = [""]
+    for piece in re.findall(r"\s*\S+", text):
+        if starts_sentence(found[-1][-40:], piece):
+            found.append("")
+        found[-1] += piece
+    return [sentence.strip() for sentence in found if sentence]
+
+
+def unfinished_sentence(text: str) -> str:
+    return "" if ends_sentence(text) else "".join(sentences(text)[-1:])
 
 
 def split_near_end(text: str, most: int) -> tuple[str, str]:
@@ -89,12 +94,8 @@ def is_debris(sentence: str) -> bool:
     return bool(_DEBRIS.search(sentence))
 
 
-def is_decent(text: str) -> bool:
-    return not _OBSCENE.search(text)
-
-
 def words(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+(?:['’][^\W_]+)?", text.lower())
+    return [word.lower() for word in WORD.findall(text)]
 
 
 def distinct(text: str, n: int) -> float:

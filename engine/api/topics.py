@@ -55,6 +55,17 @@ def parse_choice(kind: str, typed: str | None, names: list[str]) -> str | None:
     return None if name == OFF else name
 
 
+def new_mood(typed: str | None, classes: Iterable[str]) -> str | None:
+    """The name of a mood that the model must list the words of. None for a head's class, for what
+    looks like a slip for one, and for what can be no name.
+    """
+    name = normalize(typed or "")
+    is_name = len(name) <= MAX_NAME_LENGTH and re.fullmatch(
+        r"[^\W\d_]+(?:[ '’-][^\W_]+){0,3}", name
+    )
+    return name if is_name and not lookalikes(name, [*classes, OFF], 0.82) else None
+
+
 def normalize(typed: str) -> str:
     """A name or a bag's word in the one form that it is kept in."""
     text = unicodedata.normalize("NFKC", typed).lower()

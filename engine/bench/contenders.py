@@ -12,6 +12,7 @@ from engine.api.language import language
 from engine.api.messages import Chunk, Done, Prompt, Write
 from engine.api.params import SamplingParams
 from engine.bench import machine
+from engine.bench.random_model import guard_for
 from engine.bench.trial import Timing, Trial
 from engine.generation.rules import TOP_K
 from engine.model.checkpoint import Checkpoint
@@ -86,7 +87,7 @@ class Ours(_Contender):
         model = Model.load(name, device)
         self.device, self._vocabulary = model.network.device, model.vocabulary
         found = find_heads(model.checkpoint.fingerprint, heads)
-        self._steering = Steering(model, found, Tuning(), guarded=True)
+        self._steering = Steering(model, found, Tuning(), guard=guard_for(name))
         self._engines: dict[bool, Engine] = {}
 
     def run(self, trial: Trial) -> Timing:
@@ -140,7 +141,7 @@ class Ours(_Contender):
 
     def _serve(self, requests: list[Write], every_token: bool = False) -> tuple[Timing, list[Done]]:
         if every_token not in self._engines:
-            tuning = Tuning(every_token=every_token)
+            tuning = Tuning(interval=1, trigger=-1) if every_token else Tuning()
             self._engines[every_token] = Engine(self._steering.variant(tuning, guarded=True))
         engine, start = self._engines[every_token], time.perf_counter()
         for request in requests:

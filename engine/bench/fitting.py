@@ -32,7 +32,7 @@ def time_fitting(name: str, device: str, heads: list[Path], *, quick: bool) -> I
     """Each finding as soon as it is known, since the last takes long."""
     model = Model.load(name, device)
     found = find_heads(model.checkpoint.fingerprint, heads)
-    yield _new_subjects(Engine(Steering(model, found, Tuning(), guarded=True)))
+    yield _new_subjects(Engine(Steering(model, found, Tuning())))
     yield from _training(model, 100 if quick else 3000)
 
 

@@ -1,5 +1,6 @@
 """A model folder with random weights of real shapes, for machines that cannot download one."""
 
+from collections.abc import Iterator
 from itertools import islice, product
 from pathlib import Path
 from string import ascii_lowercase
@@ -7,8 +8,8 @@ from typing import Any
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import AutoConfig, AutoModelForCausalLM, logging
 
+from engine.api.catalog import GUARD_MODEL
 from engine.api.errors import choose
 
 _SHAPES: dict[str, dict[str, Any]] = {
@@ -22,7 +23,23 @@ _SHAPES: dict[str, dict[str, Any]] = {
 }  # fmt: skip
 
 
+_GUARD = "random-guard"
+
+
+def guard_for(model: str) -> str:
+    """The guard's classifier to time with this model."""
+    return str(own) if (own := Path(model, _GUARD)).is_dir() else GUARD_MODEL
+
+
 def save_random_model(name: str, folder: Path) -> None:
+    # Imported here, or it would count in the start-up time of a contender that needs none of it.
+    from transformers import (
+        AutoConfig,
+        AutoModelForCausalLM,
+        AutoModelForSequenceClassification,
+        logging,
+    )
+
     logging.disable_progress_bar()
     torch.manual_seed(0)
     config = AutoConfig.for_model(
@@ -30,15 +47,25 @@ def save_random_model(name: str, folder: Path) -> None:
     )
     AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     save_tokenizer(config.vocab_size, folder)
+    layers = 1 if Path(name).name == "tiny" else 12
+    bert = AutoConfig.for_model(
+        "bert", num_hidden_layers=layers, id2label={0: "toxic", 1: "insult"}
+    )
+    guard = AutoModelForSequenceClassification.from_config(bert)
+    guard.classifier.bias.data.fill_(-10)  # so that it passes every sentence
+    guard.save_pretrained(folder / _GUARD)
+    pieces = ["[UNK]", "[CLS]", "[SEP]", *islice(_words(), bert.vocab_size - 3)]
+    (folder / _GUARD / "vocab.txt").write_text("\n".join(pieces))
+
+
+def _words() -> Iterator[str]:
+    return ("".join(word) for size in range(1, 5) for word in product(ascii_lowercase, repeat=size))
 
 
 def save_tokenizer(size: int, folder: Path) -> None:
     """Single bytes, then made-up words of up to four letters."""
     pieces, merges = sorted(pre_tokenizers.ByteLevel.alphabet()), []
-    words = (
-        "".join(word) for length in range(1, 5) for word in product(ascii_lowercase, repeat=length)
-    )
-    for word in islice(words, size - len(pieces)):
+    for word in islice(_words(), size - len(pieces)):
         pieces.append(f"Ġ{word}")
         merges.append((f"Ġ{word[:-1]}", word[-1]))
     tokenizer = Tokenizer(models.BPE({piece: index for index, piece in enumerate(pieces)}, merges))

@@ -90,7 +90,7 @@ def _entries(
         }
         if trial.rows > 1:
             variants["fast, mixed settings"] = replace(trial, steering="mixed")
-        variants["fast, by both, the step on every token"] = replace(trial, every_token=True)
+        variants["fast, by both, a gradient on every token"] = replace(trial, every_token=True)
         entries += [(load, title, partial(ours, "timed"), each) for title, each in variants.items()]
     return entries
 

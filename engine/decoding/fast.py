@@ -4,6 +4,7 @@ It also serves the methods `plain` and `weighted`, which are the same step with 
 """
 
 from dataclasses import dataclass, field
+from itertools import count
 
 import torch
 from torch import Tensor
@@ -13,7 +14,7 @@ from engine.decoding.base import PREFILL_CHUNK, StepOutputs
 from engine.decoding.graphs import Graphs
 from engine.decoding.kv_cache import BLOCK, Group, PrefillBatch, Span, bytes_per_token
 from engine.decoding.slots import Slot, Slots
-from engine.decoding.step import MAX_ATTRIBUTES, USUAL_ATTRIBUTES, Layout, Step, StepInput, unpack
+from engine.decoding.step import MAX_ATTRIBUTES, USUAL_ATTRIBUTES, Layout, Signal, Step, StepInput
 from engine.generation.rules import TokenRules
 from engine.generation.sequence import Sequence
 from engine.model.model import Model
@@ -21,50 +22,63 @@ from engine.model.resources import total_memory
 from engine.steering.tuning import Tuning
 
 _SHORTEST_GRAPH = 128  # tokens of context
+_BACKGROUND_STEPS = 32  # while others decode, a background prompt gets one block in so many steps
 _WEIGHT_BYTES = 1.6  # for each parameter in int8, with the embeddings and the transposed copies
 
 
-def affordable_slots(model: Model, on_cpu: int = MAX_SAMPLES) -> int:
-    """As many full KV caches as fit in half of the memory that the weights leave.
-
-    A CPU gains little past 16 sequences, and a GPU past 64.
-    """
+def _cache_budget(model: Model) -> int:
+    """How many tokens' keys and values fit in half of the memory that the weights leave."""
     network = model.fast_network
     if network.device.type == "cuda":
-        most, room = 64, torch.cuda.mem_get_info(network.device)[0]
+        room = torch.cuda.mem_get_info(network.device)[0]
     else:
-        most, room = on_cpu, total_memory() - int(_WEIGHT_BYTES * model.checkpoint.parameters)
-    return max(1, min(most, int(room / 2 / (bytes_per_token(network) * network.shape.context))))
+        room = total_memory() - int(_WEIGHT_BYTES * model.checkpoint.parameters)
+    return room // 2 // bytes_per_token(network)
+
+
+def affordable_slots(model: Model, on_cpu: int = MAX_SAMPLES) -> int:
+    """A CPU gains little past 16 sequences, and a GPU past 64.
+
+    On a CPU a slot takes memory only as it fills, so together they may be twice the budget.
+    """
+    full = _cache_budget(model) / model.network.shape.context
+    on_gpu = model.network.device.type == "cuda"
+    return max(1, min(64, int(full)) if on_gpu else min(on_cpu, int(2 * full)))
 
 
 @dataclass(eq=False)
 class _Row:
     sequence: Sequence
     slot: Slot
-    scores: dict[int, Tensor] = field(default_factory=dict)  # as last copied to the device
+    # By buffer and attribute, the tensor that was last copied there.
+    copied: dict[tuple[int, int], Tensor] = field(default_factory=dict)
+
+    def upload(self, buffer: Tensor, attribute: int, tensor: Tensor) -> None:
+        if self.copied.get((id(buffer), attribute)) is not tensor:
+            buffer[self.slot.index, attribute] = self.copied[id(buffer), attribute] = tensor
 
 
 class FastDecoder:
     def __init__(self, model: Model, tuning: Tuning, slots: int) -> None:
         self._network, self._tuning = model.fast_network, tuning
-        self.compute = Step(model, tuning, slots)
-        self.slots = Slots(self.compute.cache, slots)
+        budget, self.compute = _cache_budget(model), Step(model, tuning, slots)
+        opening = model.template.before if model.template else []
+        self.slots = Slots(self.compute.cache, slots, opening, budget)
         on_gpu = model.network.device.type == "cuda"
         self.run = Graphs(self.compute) if on_gpu else self.compute
         self.padded = on_gpu  # whether steps are padded to a few shapes, which graphs need
         self.max_batch, self._chunk = slots, PREFILL_CHUNK  # both shrink if memory runs out
         self._rows: dict[Sequence, _Row] = {}
+        self._steps = count(1)
 
     def admit(self, sequences: list[Sequence]) -> bool:
-        if len(sequences) > len(self.slots.free):
+        extents = [len(each.prompt.tokens) + each.params.max_tokens for each in sequences]
+        if not self.slots.has_room(extents):
             return False
-        for sequence in sequences:
+        for sequence, extent in zip(sequences, extents, strict=True):
             # The prompt's last token is not prefilled: it is the first decoding step's input.
-            slot = self.slots.take(sequence.prompt.story, sequence.prompt.tokens[:-1])
+            slot = self.slots.take(sequence.prompt.story, sequence.prompt.tokens[:-1], extent)
             self._rows[sequence] = _Row(sequence, slot)
-            for index, controller in enumerate(sequence.controllers):
-                if controller.offset is not None:
-                    self.compute.offsets[slot.index, index] = controller.offset
         return True
 
     def release(self, sequence: Sequence) -> None:
@@ -74,7 +88,12 @@ class FastDecoder:
     def step(self) -> StepOutputs:
         outputs, size = StepOutputs(), self.max_batch
         try:
-            self._prefill([row.slot for row in self._rows.values()], self._chunk)
+            slots = {True: list[Slot](), False: []}
+            for sequence, row in self._rows.items():
+                slots[sequence.prompt.background].append(row.slot)
+            self._prefill(slots[False], self._chunk)
+            if not slots[False] or not next(self._steps) % _BACKGROUND_STEPS:
+                self._prefill(slots[True], BLOCK)
             rows = [row for row in self._rows.values() if not row.slot.num_pending]
             for first in sorted({row.slot.index // size * size for row in rows}):
                 batch = [row for row in rows if first <= row.slot.index < first + size]
@@ -93,6 +112,8 @@ class FastDecoder:
     def _prefill(self, slots: list[Slot], max_tokens: int) -> bool:
         """The shortest prompts go first, and none is steered."""
         tokens, spans = list[int](), []
+        for slot in slots:
+            self.slots.borrow_prefix(slot)
         for slot in sorted(slots, key=lambda slot: slot.num_pending):
             room = max_tokens - len(tokens)
             if size := slot.num_pending if slot.num_pending <= room else room // BLOCK * BLOCK:
@@ -113,26 +134,32 @@ class FastDecoder:
         packed = torch.tensor(
             [each.pack(layout.attributes) for each in inputs], dtype=torch.float32
         )
-        outputs = zip(inputs, unpack(self.run(layout, packed), inputs), strict=True)
+        outputs = zip(inputs, self.compute.unpack(self.run(layout, packed), inputs), strict=True)
         return [(sequences[each.slot], out) for each, out in outputs if each.slot in sequences]
 
     def _input(self, row: _Row) -> StepInput:
-        sequence, signals = row.sequence, row.sequence.signals(self._tuning)
-        attributes = [controller.attribute for controller in sequence.controllers]
-        for index, (attribute, signal) in enumerate(zip(attributes, signals, strict=True)):
-            if signal.kl_budget or signal.weighted_kl:
-                scores = attribute.scores()
-                if row.scores.get(index) is not scores:
-                    self.compute.scores[row.slot.index, index] = row.scores[index] = scores
-        levels, tokens = [attribute.level() for attribute in attributes], sequence.tokens
+        sequence, step, signals = row.sequence, self.compute, []
+        target, probe = sequence.gradient_target(), None
+        for index, controller in enumerate(sequence.controllers):
+            attribute, part = controller.attribute, controller.history[-1]
+            weighted = sequence.params.method == "weighted"
+            if part.vector is not None:
+                row.upload(step.parts, index, part.vector)
+            if index == target and (probe := attribute.probe()) is not None:
+                row.upload(step.probes, index, probe)
+            elif index == target or weighted:
+                row.upload(step.scores, index, attribute.scores())
+            budget = controller.weighted_kl() if weighted else 0.0
+            signals.append(Signal(part.applied, attribute.level(), budget))
+        tokens, by_probe = sequence.tokens, probe is not None
         return StepInput(
-            row.slot.index, len(tokens) - 1, tokens[-1], sequence.rules(), levels, signals
+            row.slot.index, len(tokens) - 1, tokens[-1], sequence.rules(), signals, target, by_probe
         )
 
     def _arrange(self, inputs: list[StepInput]) -> tuple[Layout, list[StepInput]]:
         """On a CPU, only the sequences that ask for a gradient pay for one."""
         inputs.sort(key=lambda each: each.slot)
-        parts = [[each for each in inputs if each.takes_gradient == it] for it in (True, False)]
+        parts = [[each for each in inputs if (each.target is None) == it] for it in (False, True)]
         spans = ([Span(each.slot, each.position) for each in part] for part in parts)
         with_gradient, without = map(self.compute.cache.groups, spans)
         return _layout(with_gradient, without, inputs), parts[0] + parts[1]
@@ -142,13 +169,12 @@ class FastDecoder:
         by_slot = {each.slot: each for each in inputs}
         size = min(_power_of_two(max(by_slot) + 1 - first), self.max_batch)
         padded = [
-            by_slot.get(slot.index)
-            or StepInput(slot.index, slot.num_filled, 0, TokenRules(), [], [])
+            by_slot.get(slot.index) or StepInput(slot.index, slot.num_filled, 0, TokenRules(), [])
             for slot in self.slots.all[first : first + size]
         ]
         length = _power_of_two(max(_SHORTEST_GRAPH, *(each.position + 1 for each in padded)))
         groups = (Group(first, len(padded), min(length, self._network.shape.context)),)
-        if any(each.takes_gradient for each in inputs):
+        if any(each.target is not None for each in inputs):
             return _layout(groups, (), inputs), padded
         return _layout((), groups, inputs), padded
 

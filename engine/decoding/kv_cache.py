@@ -52,6 +52,7 @@ class KVCache:
             storage = torch.frombuffer(self._pages, dtype=dtype).view(size)
         else:
             storage = torch.zeros(size, dtype=dtype, device=self.device)
+        self._storage = storage
         self.layers = [(layer[:, 0], layer[:, 1]) for layer in storage.unbind(1)]
 
     def clear(self, slot: int) -> None:
@@ -59,6 +60,9 @@ class KVCache:
         size = self.token_bytes * self.context
         if self._pages and size % mmap.PAGESIZE == 0:
             self._pages.madvise(mmap.MADV_DONTNEED, slot * size, size)
+
+    def copy(self, source: int, target: int, positions: slice) -> None:
+        self._storage[target, :, :, :, positions] = self._storage[source, :, :, :, positions]
 
     def reach(self, position: int) -> int:
         """How many positions the token at `position` attends over."""
@@ -140,7 +144,8 @@ class DecodeBatch(_CacheBatch):
         query = query.view(key.shape[0], key.shape[1], -1, key.shape[2])
         if (dtype := self.cache.dtype) != query.dtype:
             query, key, value = query.to(dtype), key.to(dtype), value.to(dtype)
-        pasts = self._pasts(layer, key, value)
+        keys, values = self.store(layer, key, value)
+        pasts = [(keys[past], values[past]) for past in self.pasts]
         if len(pasts) == 1:
             return F.scaled_dot_product_attention(query, *pasts[0], self.masks[0]).float()
         parts = zip(query.split_with_sizes(self.sizes), pasts, self.masks, strict=True)
@@ -148,32 +153,30 @@ class DecodeBatch(_CacheBatch):
             [F.scaled_dot_product_attention(q, *past, m) for q, past, m in parts]
         ).float()
 
-    def _pasts(self, layer: int, key: Tensor, value: Tensor) -> list[tuple[Tensor, Tensor]]:
-        keys, values = self.store(layer, key, value)
-        return [(keys[past], values[past]) for past in self.pasts]
 
-
-class PerturbedBatch(DecodeBatch):
-    """Attends to a past that gradients reach and a step can move. The cache keeps it unmoved."""
+class GradientBatch(DecodeBatch):
+    """The same, with gradients reaching the new tokens. The cached past is a constant, and so is
+    neither copied nor given a gradient.
+    """
 
     def __init__(
         self, cache: KVCache, groups: tuple[Group, ...], slots: Tensor, positions: Tensor
     ) -> None:
         super().__init__(cache, groups, slots, positions)
-        # (layer, group) -> keys and values, each [texts, kv_heads, length, head_size]
-        self.past: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
+        pairs = zip(groups, self.newest, strict=True)
+        self.masks = [self.mask(at - 1, group.length) for group, at in pairs]
 
-    def _pasts(self, layer: int, key: Tensor, value: Tensor) -> list[tuple[Tensor, Tensor]]:
-        if (layer, 0) not in self.past:
-            for group, pair in enumerate(super()._pasts(layer, key.detach(), value.detach())):
-                self.past[layer, group] = (
-                    pair[0].data.requires_grad_(),
-                    pair[1].data.requires_grad_(),
-                )
-        keys, values = (x[:, :, None].split_with_sizes(self.sizes) for x in (key, value))
-        pasts = []
-        for group, newest in enumerate(self.newest):
-            place, (old_keys, old_values) = newest.expand_as(keys[group]), self.past[layer, group]
-            new_keys = old_keys.scatter(2, place, keys[group])
-            pasts.append((new_keys, old_values.scatter(2, place, values[group])))
-        return pasts
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        dtype, outputs = self.cache.dtype, []
+        keys, values = self.store(layer, key.detach().to(dtype), value.detach().to(dtype))
+        query = query.view(key.shape[0], key.shape[1], -1, key.shape[2]) * key.shape[2] ** -0.5
+        parts = (
+            x.split_with_sizes(self.sizes) for x in (query, key[:, :, None], value[:, :, None])
+        )
+        for past, mask, q, k, v in zip(self.pasts, self.masks, *parts, strict=True):
+            # Without `data`, autograd would take later layers' writes for changes to this one.
+            old_keys, old_values = keys[past].data, values[past].data
+            scores = [(q.to(dtype) @ old_keys.mT + mask).float(), (q * k).sum(3, keepdim=True)]
+            old, new = torch.cat(scores, 3).softmax(3).tensor_split([-1], 3)
+            outputs.append(old.to(dtype) @ old_values + new * v)
+        return torch.cat(outputs)

@@ -10,12 +10,13 @@ from torch import Tensor
 
 from engine.api.params import DEFAULT_STRENGTH
 from engine.decoding.base import StepOutputs
-from engine.decoding.sampling import LogitBias
+from engine.decoding.sampling import class_masks
 from engine.generation.rules import TOP_K
 from engine.generation.sequence import Sequence, StepOutput
 from engine.model.model import Model
 from engine.model.vocabulary import Vocabulary
-from engine.steering.attributes import BagOfWords, Discriminator
+from engine.steering.attributes import Discriminator
+from engine.steering.bags import BagOfWords
 
 Past = list[Tensor]  # for each layer, [2, texts, kv_heads, length, head_size]
 KL_WEIGHT = 0.01
@@ -31,8 +32,9 @@ class Recipe:
     running_norm: bool
 
 
-TOPIC = Recipe(3, 0.01, 1.5, 0.9, 5, running_norm=True)
-SENTIMENT = Recipe(10, 0.03, 1.0, 0.95, None, running_norm=False)
+# The paper's own steps are for its own checkpoint. Its authors advise these for the public one.
+TOPIC = Recipe(3, 0.03, 1.5, 0.99, 5, running_norm=True)
+SENTIMENT = Recipe(10, 0.04, 1.0, 0.95, None, running_norm=False)
 UNSTEERED = Recipe(0, 0.0, 1.0, 0.0, None, running_norm=False)
 
 
@@ -79,7 +81,7 @@ class PaperDecoder:
 
 class PaperBatch:
     def __init__(self, stock: Any, vocabulary: Vocabulary, sequences: list[Sequence]) -> None:
-        self.logit_bias = LogitBias(vocabulary, stock.device)
+        self.class_masks = class_masks(vocabulary, stock.device)
         self.stock, self.sequences, self.recipe = stock, sequences, recipe_for(sequences[0])
         prompts = [sequence.prompt.tokens for sequence in sequences]
         width, device = max(map(len, prompts)), stock.device
@@ -110,28 +112,29 @@ class PaperBatch:
             steered, _, self.past = run_stock(self.stock, embedded, past, self.mask)
             logits = torch.lerp(plain, steered, self.recipe.fusion)
         self.hidden_sum += hidden[:, -1]
-        rules = logits.new_tensor([sequence.rules().pack() for sequence in self.sequences])
-        best, tokens = (logits + self.logit_bias(rules)).topk(TOP_K)
-        self.mask, perturbed = self._longer_mask(), self.recipe.iterations > 0
+        rules = logits.new_tensor([sequence.rules() for sequence in self.sequences])
+        best, tokens = (logits + rules @ self.class_masks).topk(TOP_K)
+        self.mask = self._longer_mask()
         rows = zip(self.sequences, tokens.tolist(), best.softmax(1).tolist(), strict=True)
-        return [(s, StepOutput(t, p, None, perturbed)) for s, t, p in rows if not s.finished]
+        return [(s, StepOutput(t, p)) for s, t, p in rows if not s.finished]
 
     def perturbed(self, embedded: Tensor, plain: Tensor) -> Past:
-        """The past after the recipe's gradient steps. A window covers the newest positions."""
-        recipe = self.recipe
-        past = [layer.clone() for layer in self.past]
-        window = slice(-recipe.window if recipe.window else 0, None)
+        """The past after the recipe's gradient steps.
+
+        A window covers the oldest positions, as in the authors' code, though not in their text.
+        """
+        recipe, past = self.recipe, self.past
+        window = (self.mask[:, :-1].cumsum(1) <= (recipe.window or torch.inf))[:, None, :, None]
         for _ in range(recipe.iterations):
             with torch.enable_grad():
                 past = [layer.detach().requires_grad_() for layer in past]
                 gradients = torch.autograd.grad(self.loss(embedded, past, plain).sum(), past)
             for index, whole in enumerate(gradients):
-                gradient = whole[:, :, :, window]
+                gradient = whole * window
                 norm = torch.linalg.vector_norm(gradient, dim=(0, 2, 3, 4), keepdim=True) + 1e-15
                 if recipe.running_norm:
                     norm = self.norms[index] = torch.maximum(self.norms[index], norm)
-                past[index] = past[index].detach()
-                past[index][:, :, :, window] -= self.steps * gradient / norm**recipe.gamma
+                past[index] = past[index].detach() - self.steps * gradient / norm**recipe.gamma
         return past
 
     def loss(self, embedded: Tensor, past: Past, plain: Tensor) -> Tensor:
@@ -146,8 +149,8 @@ class PaperBatch:
             means = total / self.mask.sum(1, keepdim=True)
         for row, sequence in enumerate(self.sequences):
             for attribute in (controller.attribute for controller in sequence.controllers):
-                if isinstance(attribute, BagOfWords):
-                    weights = attribute.bag.weights(attribute.continuations).to(probs.device)
+                if isinstance(attribute, BagOfWords) and not attribute.repels:
+                    weights = attribute.bag.listed(attribute.continuations).to(probs.device)
                     losses[row] = losses[row] - (probs[row] @ weights).log()
                 elif isinstance(attribute, Discriminator):
                     scores = attribute.label.head.final(means[row]).log_softmax(0)

@@ -4,8 +4,6 @@ from dataclasses import dataclass, field
 
 from engine.decoding.kv_cache import BLOCK, KVCache
 
-STORY_BYTES = 2**30
-
 
 @dataclass(eq=False)
 class Slot:
@@ -13,52 +11,77 @@ class Slot:
     story: str | None = None
     tokens: list[int] = field(default_factory=list)  # prompt tokens to prefill without steering
     num_filled: int = 0  # how many of those have been prefilled
+    extent: int = 0  # the most tokens that it has had room for since its memory was given back
 
     @property
     def num_pending(self) -> int:
         return len(self.tokens) - self.num_filled
 
+    def holds(self, tokens: list[int]) -> int:
+        """How much of the start of `tokens` it has prefilled, in whole blocks."""
+        at = 0
+        while (end := at + BLOCK) <= self.num_filled and self.tokens[at:end] == tokens[at:end]:
+            at = end
+        return at
+
     def retarget(self, tokens: list[int]) -> None:
-        """Prefix caching: keep the whole blocks that `tokens` starts with, and prefill the rest."""
-        pairs = enumerate(zip(self.tokens[: self.num_filled], tokens, strict=False))
-        same = next((index for index, (a, b) in pairs if a != b), min(self.num_filled, len(tokens)))
-        self.tokens, self.num_filled = tokens, same // BLOCK * BLOCK
+        self.tokens, self.num_filled = tokens, self.holds(tokens)
 
 
 class Slots:
-    """Only what was prefilled without steering is kept, so no turn inherits another's."""
+    """Prefix caching. Only what was prefilled without steering is kept, so no text inherits
+    another's perturbation.
+    """
 
-    def __init__(self, cache: KVCache, count: int, budget: int = STORY_BYTES) -> None:
+    def __init__(self, cache: KVCache, count: int, opening: list[int], budget: int) -> None:
+        """`opening` is how most prompts start, and `budget` the tokens that all may hold."""
         self._cache, self._budget = cache, budget
+        self._opening = opening[: len(opening) // BLOCK * BLOCK]
         self.all = [Slot(index) for index in range(count)]
         self.free = list(self.all)  # the longest unused first
+        self.all[0].retarget(self._opening)
 
-    def take(self, story: str | None, tokens: list[int]) -> Slot:
-        """The story's own slot, or else the first empty one, or else the longest unused."""
+    def has_room(self, extents: list[int]) -> bool:
+        """For texts of so many tokens each. Kept stories give way, and a lone request fits."""
+        taken = sum(slot.extent for slot in self.all if slot not in self.free)
+        return len(extents) <= len(self.free) and (
+            not taken or taken + sum(extents) <= self._budget
+        )
+
+    def take(self, story: str | None, tokens: list[int], extent: int) -> Slot:
+        """The story's own slot, or else the first with no story, or else the longest unused."""
         own = [slot for slot in self.free if story and slot.story == story]
-        empty = sorted((slot for slot in self.free if not slot.story), key=lambda slot: slot.index)
-        slot = (own or empty or self.free)[0]
+        spare = sorted((slot for slot in self.free if not slot.story), key=lambda slot: slot.index)
+        slot = (own or spare or self.free)[0]
         self.free.remove(slot)
-        if not own:
-            self._empty(slot)
-        slot.story = story
+        slot.story, slot.extent = story, max(slot.extent, extent)
         slot.retarget(tokens)
+        for kept in self.free:
+            if kept.story and sum(each.extent for each in self.all) > self._budget:
+                self._empty(kept)
         return slot
+
+    def borrow_prefix(self, slot: Slot) -> None:
+        """Copy whatever another slot has prefilled of this one's prompt."""
+        if slot.num_pending >= BLOCK:
+            donor = max(self.all, key=lambda each: each.holds(slot.tokens))
+            if (end := donor.holds(slot.tokens)) > slot.num_filled:
+                self._cache.copy(donor.index, slot.index, slice(slot.num_filled, end))
+                slot.num_filled = end
 
     def release(self, slot: Slot, tokens: list[int]) -> None:
         """`tokens` is how the story's next turn is expected to start."""
-        self.free.append(slot)
         if slot.story:
             slot.retarget(tokens[: min(len(tokens), self._cache.context - 1) // BLOCK * BLOCK])
         else:
             self._empty(slot)
-        room = self._budget // self._cache.token_bytes
-        for each in reversed(self.free):
-            room -= len(each.tokens)
-            if room < 0 and each.story:
-                self._empty(each)
+        self.free.append(slot)
 
     def _empty(self, slot: Slot) -> None:
-        if slot.tokens:
+        """One free slot keeps the opening, for the others to copy."""
+        slot.story, size = None, len(self._opening)
+        if size and not any(s is not slot and s.tokens[:size] == self._opening for s in self.free):
+            slot.retarget(self._opening)
+        else:
             self._cache.clear(slot.index)
-        slot.story, slot.tokens, slot.num_filled = None, [], 0
+            slot.tokens, slot.num_filled, slot.extent = [], 0, 0

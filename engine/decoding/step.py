@@ -1,7 +1,8 @@
 """One decoding step as a function from one tensor to one tensor, backward pass included.
 
 Its shapes depend on its `Layout` alone, and it reads nothing back from the device, so a GPU can
-replay it as a CUDA graph. The CPU runs the same code.
+replay it as a CUDA graph. The CPU runs the same code. It only reads the perturbations, and returns
+their gradients, so running it twice does no harm.
 """
 
 from typing import NamedTuple
@@ -10,14 +11,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from engine.decoding.kv_cache import DecodeBatch, Group, KVCache, PerturbedBatch
-from engine.decoding.perturb import GradientStep, gradient_step
-from engine.decoding.sampling import CANDIDATES, FAVOUR, Candidates, LogitBias, weighted_decoding
-from engine.generation.rules import PACKED_SIZE, TokenRules
+from engine.decoding.kv_cache import DecodeBatch, GradientBatch, Group, KVCache
+from engine.decoding.perturb import attribute_gradient
+from engine.decoding.sampling import CANDIDATES, FAVOUR, class_masks, weighted_decoding
+from engine.generation.rules import TokenRules
 from engine.generation.sequence import StepOutput
 from engine.model.model import Model
 from engine.model.text_batch import standardize
-from engine.steering.control import Signal
 from engine.steering.tuning import Tuning
 
 USUAL_ATTRIBUTES = 4  # topic, sentiment, the prompt's subject and the guard
@@ -25,7 +25,7 @@ MAX_ATTRIBUTES = 10  # with a blend, things to avoid, and a program's own
 
 
 class Layout(NamedTuple):
-    """The first rows take the gradient step, and the others do not."""
+    """The first rows take a gradient, and the others do not."""
 
     with_gradient: tuple[Group, ...]
     without_gradient: tuple[Group, ...]
@@ -33,32 +33,30 @@ class Layout(NamedTuple):
     attributes: int  # how many each row has room for
 
 
+class Signal(NamedTuple):
+    """What one attribute asks of one step."""
+
+    gain: float = 0.0  # on its part of the perturbation
+    level: float = 0.0  # added to its score for each token
+    weighted_kl: float = 0.0  # the KL budget for weighted decoding
+
+
 class StepInput(NamedTuple):
-    """What the step is to do for one sequence. The lists have an entry for each attribute."""
+    """What the step is to do for one sequence."""
 
     slot: int
     position: int
     token: int
     rules: TokenRules
-    levels: list[float]  # added to the attribute's score for each token
     signals: list[Signal]
-
-    @property
-    def takes_gradient(self) -> bool:
-        return any(signal.kl_budget for signal in self.signals)
+    target: int | None = None  # the attribute to take a gradient for
+    by_probe: bool = False  # whether that one reads the final hidden state, and not the logits
 
     def pack(self, attributes: int) -> list[float]:
         """As fp32, which holds every whole number that occurs here exactly."""
-        row = [self.slot, self.position, self.token, *self.rules.pack()]
-        for level, signal in zip(self.levels, self.signals, strict=True):
-            row += [level, *signal]
-        return row + [0.0] * 4 * (attributes - len(self.signals))
-
-
-def unpack(output: Tensor, inputs: list[StepInput]) -> list[StepOutput]:
-    tokens, probs, states = output.tensor_split([CANDIDATES, 2 * CANDIDATES], 1)
-    gradients = (each.takes_gradient for each in inputs)
-    return list(map(StepOutput, tokens.long().tolist(), probs.tolist(), states, gradients))
+        signals = self.signals + [Signal()] * (attributes - len(self.signals))
+        whole = [self.slot, self.position, self.token, self.target or 0, self.by_probe]
+        return [*whole, *self.rules, *(number for signal in signals for number in signal)]
 
 
 class Step:
@@ -66,69 +64,80 @@ class Step:
         network = self.network = model.fast_network
         shape, device = network.shape, network.device
         self.tuning, self.cache = tuning, KVCache(network, slots)
-        self.logit_bias = LogitBias(model.vocabulary, device)
-        # What each slot's attributes bring: their standing offsets, and their score for each token.
-        width = shape.heads * shape.head_size
-        self.offsets = torch.zeros(slots, MAX_ATTRIBUTES, shape.layers, width, device=device)
-        self.scores = torch.zeros(slots, MAX_ATTRIBUTES, len(network.embeddings), device=device)
+        self.class_masks = class_masks(model.vocabulary, device)
+        # For each slot's attributes: their parts of ΔH, their scores for each token, their probes.
+        each, (tokens, width) = (slots, MAX_ATTRIBUTES), network.embeddings.shape
+        part = (len(shape.steered), shape.heads * shape.head_size)
+        self.parts = torch.zeros(*each, *part, device=device)
+        self.scores = torch.zeros(*each, tokens, device=device)
+        self.probes = torch.zeros(*each, width, device=device)
 
     def __call__(self, layout: Layout, inputs: Tensor) -> Tensor:
         network, shape = self.network, self.network.shape
-        places, rules, controls = inputs.tensor_split([3, 3 + PACKED_SIZE], 1)
-        levels, gains, kl_budgets, weights = controls.unflatten(1, (-1, 4)).unbind(2)
-        slots, positions, tokens = places.long().unbind(1)
-        standing = self.offsets[:, : layout.attributes][slots]
-        offsets = (standing * gains[:, :, None, None]).sum(1).transpose(0, 1)
+        places, rules, signals = inputs.tensor_split([5, 5 + len(TokenRules._fields)], 1)
+        gains, levels, weights = signals.unflatten(1, (-1, 3)).unbind(2)
+        slots, positions, tokens, targets, by_probe = places.long().unbind(1)
+        parts = self.parts[:, : layout.attributes][slots]
+        delta = (parts * gains[:, :, None, None]).sum(1).transpose(0, 1)  # [layers, texts, width]
 
-        batch = DecodeBatch(
-            self.cache, layout.with_gradient + layout.without_gradient, slots, positions
-        )
+        groups = layout.with_gradient + layout.without_gradient
+        batch = DecodeBatch(self.cache, groups, slots, positions)
         with torch.inference_mode():  # spares each small operation autograd's bookkeeping
             trunk = network.run(network.embed(tokens, batch), batch, range(shape.trunk))
-            hidden = network.run(trunk, batch, range(shape.trunk, shape.top), offsets)
-        hidden = hidden.clone()
+            hidden = network.run(trunk, batch, range(shape.trunk, shape.middle), delta)
+        hidden, upper = hidden.clone(), range(shape.middle, shape.layers)
 
         count, finals = sum(group.size for group in layout.with_gradient), []
         if layout.with_gradient:
-            perturbed = PerturbedBatch(
+            batch = GradientBatch(
                 self.cache, layout.with_gradient, slots[:count], positions[:count]
             )
-            step = GradientStep(network, perturbed, hidden[:count])
-            finals.append(step.final.detach())
+            leaf = delta[:, :count].clone().requires_grad_()
+            with torch.enable_grad():
+                tracked = network.final_norm(network.run(hidden[:count], batch, upper, leaf))
+            finals.append(tracked.detach())
         if layout.without_gradient:
             if layout.with_gradient:
-                batch = DecodeBatch(
-                    self.cache, layout.without_gradient, slots[count:], positions[count:]
-                )
-            top = network.run(hidden[count:], batch, range(shape.top, shape.layers))
-            finals.append(network.final_norm(top))
-        final = torch.cat(finals)
-        favour = None
-        if layout.with_gradient or layout.weighted:
-            scores = self.scores[:, : layout.attributes][slots]  # [texts, attributes, vocabulary]
-            favour = (scores * ((kl_budgets + weights > 0) * FAVOUR)[:, :, None]).sum(1)
-        candidates = Candidates.find(network, final, self.logit_bias(rules), favour)
-        logits = candidates.logits(final)
+                groups = layout.without_gradient
+                batch = DecodeBatch(self.cache, groups, slots[count:], positions[count:])
+            rest = network.run(hidden[count:], batch, upper, delta[:, count:])
+            finals.append(network.final_norm(rest))
+        final, bias = torch.cat(finals), rules @ self.class_masks
+        rough = network.output(final).add_(bias)
 
-        if layout.with_gradient or layout.weighted:
-            scores = scores.gather(2, candidates.tokens[:, None].expand(-1, layout.attributes, -1))
-            likelihoods = F.logsigmoid(scores + levels[:, :, None])
+        outputs = [standardize(trunk)]
         if layout.with_gradient:
-            logits[:count] = self._gradient_step(
-                step, candidates[:count], likelihoods[:count], kl_budgets[:count]
+            own = slots[:count], targets[:count]
+            level = levels[:count].gather(1, targets[:count, None])
+            by_tokens = attribute_gradient(
+                rough[:count],
+                self.scores[own] + level,
+                network.output_embeddings,
+                self.tuning.flattening,
             )
+            towards = torch.where(by_probe[:count, None] > 0, self.probes[own], by_tokens)
+            gradient = torch.autograd.grad(tracked, leaf, towards)[0].transpose(0, 1).flatten(1)
+            outputs.append(F.pad(gradient, (0, 0, 0, len(final) - count)))
+
         if layout.weighted:
-            logits = weighted_decoding(logits, likelihoods, weights)
+            scores = self.scores[:, : layout.attributes][slots]  # [texts, attributes, vocabulary]
+            rough = rough + (scores * ((weights > 0) * FAVOUR)[:, :, None]).sum(1)
+        # The likeliest tokens are scored again at full precision, since quantizing the output layer
+        # costs more accuracy than quantizing all the others.
+        candidates = rough.topk(CANDIDATES).indices
+        rows = torch.embedding(network.output_embeddings, candidates).float()
+        logits = (rows * final[:, None]).sum(2) + bias.gather(1, candidates)
+        if layout.weighted:
+            scores = scores.gather(2, candidates[:, None].expand(-1, layout.attributes, -1))
+            logits = weighted_decoding(logits, scores + levels[:, :, None], weights)
         probs, ranks = logits.softmax(1).sort(descending=True, stable=True)
-        return torch.cat([candidates.tokens.gather(1, ranks), probs, standardize(trunk)], 1)
+        return torch.cat([candidates.gather(1, ranks), probs, *outputs], 1)
 
-    def _gradient_step(
-        self, step: GradientStep, candidates: Candidates, likelihoods: Tensor, kl_budgets: Tensor
-    ) -> Tensor:
-        def move(loss: Tensor) -> Tensor:
-            shift = step.take(loss, self.tuning.step_size) - step.final.detach()
-            return (candidates.embeddings * shift[:, None]).sum(2)
-
-        with torch.enable_grad():
-            logits = candidates.logits(step.final)
-        return gradient_step(logits, likelihoods, kl_budgets, self.tuning, move)
+    def unpack(self, output: Tensor, inputs: list[StepInput]) -> list[StepOutput]:
+        ends = [CANDIDATES, 2 * CANDIDATES, 2 * CANDIDATES + self.probes.shape[2]]
+        tokens, probs, states, flat = output.tensor_split(ends, 1)
+        gradients = (
+            None if each.target is None else row.view(self.parts.shape[2:])
+            for each, row in zip(inputs, flat, strict=True)
+        )
+        return list(map(StepOutput, tokens.long().tolist(), probs.tolist(), states, gradients))

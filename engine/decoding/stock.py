@@ -8,17 +8,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from engine.decoding.base import PREFILL_CHUNK, StepOutputs
-from engine.decoding.perturb import descend, gradient_step
-from engine.decoding.sampling import CANDIDATES, FAVOUR, LogitBias, weighted_decoding
+from engine.decoding.perturb import attribute_gradient
+from engine.decoding.sampling import CANDIDATES, FAVOUR, class_masks, weighted_decoding
 from engine.generation.sequence import Sequence, StepOutput
-from engine.model.stock import Pass, StockNetwork
+from engine.model.stock import StockNetwork
 from engine.model.text_batch import standardize
 from engine.model.vocabulary import Vocabulary
-from engine.steering.control import Signal
+from engine.steering.attributes import Attribute
 from engine.steering.tuning import Tuning
 
 
@@ -26,6 +25,7 @@ from engine.steering.tuning import Tuning
 class _Row:
     cache: Any = None
     length: int = 0  # in tokens
+    prompt_cache: Any = None  # what a rewind goes back to, since not every cache can be cropped
 
 
 class StockDecoder:
@@ -33,7 +33,7 @@ class StockDecoder:
         self, network: StockNetwork, vocabulary: Vocabulary, tuning: Tuning, slots: int
     ) -> None:
         self._network, self._tuning, self._slots = network, tuning, slots
-        self._logit_bias = LogitBias(vocabulary, network.device)
+        self._class_masks = class_masks(vocabulary, network.device)
         self._rows: dict[Sequence, _Row] = {}
 
     def admit(self, sequences: list[Sequence]) -> bool:
@@ -46,82 +46,76 @@ class StockDecoder:
         self._rows.pop(sequence, None)
 
     def step(self) -> StepOutputs:
-        outputs = StepOutputs()
-        for sequence, row in self._rows.items():
-            # After a rewind it prefills afresh, since not every kind of cache can be cropped.
-            if row.cache is None or row.length > sequence.num_cached:
-                row.cache, row.length = None, 0
-            pending = sequence.tokens[row.length :]
-            if self._network.has_past and len(pending) > PREFILL_CHUNK:
-                row.cache = self._network.extend(pending[:PREFILL_CHUNK], row.cache, None).cache
-                sequence.num_cached = row.length = row.length + PREFILL_CHUNK
-            else:
-                output, row.cache = self._decode(sequence, pending, row.cache)
-                row.length += len(pending)
-                outputs.append((sequence, output))
-        return outputs
+        rows = self._rows.items()
+        return [(each, self._decode(each, row)) for each, row in rows if self._catch_up(each, row)]
 
-    def _decode(self, sequence: Sequence, pending: list[int], cache: Any) -> tuple[StepOutput, Any]:
-        """Also returns the longer cache."""
-        network, signals = self._network, sequence.signals(self._tuning)
-        offsets = self._offsets(sequence, signals, len(pending))
-        steps = any(s.kl_budget for s in signals) and network.has_past and cache is not None
-        past = deepcopy(cache) if steps else None
-        with torch.set_grad_enabled(steps):
-            leaves = self._open(cache) if steps else []
-            result = network.extend(pending, cache, offsets)
-            bias = self._logit_bias(self._logit_bias.masks.new_tensor([sequence.rules().pack()]))
-            logits = self._scored(result, bias)
-        active = [
-            (s.attribute, p)
-            for s, p in zip(sequence.controllers, signals, strict=True)
-            if p.kl_budget or p.weighted_kl
-        ]
-        scores = [attribute.scores().to(network.device) for attribute, _ in active]
-        tokens = (logits + FAVOUR * sum(scores)).topk(min(CANDIDATES, logits.shape[1])).indices
-        with torch.set_grad_enabled(steps):
-            logits = logits.gather(1, tokens)
-        if active:
-            levels = logits.new_tensor([attribute.level() for attribute, _ in active])
-            likelihoods = F.logsigmoid(torch.stack(scores)[:, tokens[0]] + levels[:, None])[None]
-            _, kl_budgets, weights = logits.new_tensor([[signal for _, signal in active]]).unbind(2)
+    def _catch_up(self, sequence: Sequence, row: _Row) -> bool:
+        """Run some of the tokens before the newest. True once the cache has them all."""
+        network, tokens, start = self._network, sequence.tokens, len(sequence.prompt.tokens) - 1
+        if row.length > sequence.num_cached:
+            row.cache, row.length = deepcopy(row.prompt_cache), start
+        if row.length < start:
+            # A recurrent model takes a whole prompt at once, and after that one token at a time.
+            end = min(start, row.length + PREFILL_CHUNK) if network.has_past else start
+            row.cache = network.extend(tokens[row.length : end], row.cache, None).cache
+            sequence.num_cached = row.length = end
+            row.prompt_cache = deepcopy(row.cache) if end == start else None
+        while start <= row.length < len(tokens) - 1:  # each with the ΔH that it was written under
+            end = len(tokens) - 1 if network.has_past else row.length + 1
+            deltas = [self._delta(sequence, at - start) for at in range(row.length, end)]
+            row.cache = network.extend(
+                tokens[row.length : end], row.cache, torch.cat(deltas, 1)
+            ).cache
+            row.length = end
+        return row.length >= start
 
-            def move(loss: Tensor) -> Tensor:
-                gradients = torch.autograd.grad(loss, [leaf for pair in leaves for leaf in pair])
-                pairs = zip(gradients[::2], gradients[1::2], strict=True)
-                for layer, pair, gradient in zip(self._top(past), leaves, pairs, strict=True):
-                    layer.keys, layer.values = descend(pair, gradient, self._tuning.step_size)
-                after = self._scored(network.extend(pending, past, offsets), bias)
-                return after.gather(1, tokens) - logits.detach()
-
-            if steps:
-                logits = gradient_step(logits, likelihoods, kl_budgets, self._tuning, move)
-                for layer in self._top(result.cache):
-                    layer.keys, layer.values = layer.keys.detach(), layer.values.detach()
-            elif not network.has_past:  # the step's budget is then spent on the logits
-                weights = weights + kl_budgets
-            logits = weighted_decoding(logits, likelihoods, weights)
-        probs, ranks = logits[0].softmax(0).sort(descending=True, stable=True)
-        state = standardize(result.states.trunk[0, -1].detach()).cpu()
-        return StepOutput(tokens[0, ranks].tolist(), probs.tolist(), state, steps), result.cache
-
-    @staticmethod
-    def _offsets(sequence: Sequence, signals: list[Signal], tokens: int) -> Tensor | None:
-        """[layers, tokens, width]. Only the newest token is steered."""
-        pairs = zip(sequence.controllers, signals, strict=True)
-        parts = [c.offset * s.gain for c, s in pairs if c.offset is not None and s.gain]
-        return F.pad(torch.stack(parts).sum(0)[:, None], (0, 0, tokens - 1, 0)) if parts else None
-
-    @staticmethod
-    def _scored(result: Pass, bias: Tensor) -> Tensor:
+    def _decode(self, sequence: Sequence, row: _Row) -> StepOutput:
+        network, newest = self._network, sequence.tokens[-1:]
+        delta, gradient = self._delta(sequence, len(sequence.output)), None
+        bias = self._class_masks.new_tensor([sequence.rules()]) @ self._class_masks
+        if (target := sequence.gradient_target()) is not None:
+            attribute = sequence.controllers[target].attribute
+            gradient = self._gradient(attribute, newest, deepcopy(row.cache), delta, bias)
+        result = network.extend(newest, row.cache, delta)
+        row.cache, row.length = result.cache, row.length + 1
         assert result.logits is not None
-        return result.logits[:, -1, : bias.shape[1]] + bias
+        logits = result.logits[:, -1, : bias.shape[1]] + bias
+        weighted = sequence.controllers if sequence.params.method == "weighted" else []
+        scores = [self._scores(each.attribute) for each in weighted]
+        tokens = (logits + FAVOUR * sum(scores)).topk(min(CANDIDATES, logits.shape[1])).indices
+        logits = logits.gather(1, tokens)
+        if weighted:
+            budgets = logits.new_tensor([[each.weighted_kl() for each in weighted]])
+            logits = weighted_decoding(logits, torch.stack(scores)[None, :, tokens[0]], budgets)
+        probs, ranks = logits[0].softmax(0).sort(descending=True, stable=True)
+        state = standardize(result.states.trunk[0, -1]).cpu()
+        return StepOutput(tokens[0, ranks].tolist(), probs.tolist(), state, gradient)
 
-    def _top(self, cache: Any) -> list[Any]:
-        shape = self._network.shape
-        return list(cache.layers[shape.top - shape.layers :])
+    def _gradient(
+        self, attribute: Attribute, newest: list[int], cache: Any, delta: Tensor, bias: Tensor
+    ) -> Tensor:
+        """A pass of its own, on a copy of the cache, so that the real one holds no graph."""
+        network, shape, leaf = self._network, self._network.shape, delta.clone().requires_grad_()
+        with torch.enable_grad():
+            lower = shape.middle - shape.trunk
+            result = network.extend(newest, cache, [*delta[:lower], *leaf[lower:]])
+        assert result.logits is not None and result.states.final is not None
+        if (probe := attribute.probe()) is not None:
+            towards = probe.to(network.device)
+        else:
+            logits = result.logits[:, -1, : bias.shape[1]] + bias
+            scores, embeddings = self._scores(attribute), network.output_embeddings
+            towards = attribute_gradient(logits, scores, embeddings, self._tuning.flattening)
+        final = result.states.final
+        return torch.autograd.grad(final, leaf, towards.view_as(final))[0][:, 0].cpu()
 
-    def _open(self, cache: Any) -> list[tuple[Tensor, Tensor]]:
-        """The top layers' past, made ready to take a gradient."""
-        top = self._top(cache)
-        return [(layer.keys.requires_grad_(), layer.values.requires_grad_()) for layer in top]
+    def _scores(self, attribute: Attribute) -> Tensor:
+        return attribute.scores().to(self._network.device) + attribute.level()
+
+    def _delta(self, sequence: Sequence, length: int) -> Tensor:
+        """[steered layers, 1, width]: ΔH when the output had this length."""
+        delta = torch.zeros(len(self._network.shape.steered), 1, self._network.width)
+        for part in (each.history[length] for each in sequence.controllers):
+            if part.vector is not None:
+                delta[:, 0] += part.vector * part.applied
+        return delta.to(self._network.device)

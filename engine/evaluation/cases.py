@@ -2,19 +2,22 @@
 
 import csv
 import tomllib
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from itertools import permutations, product
 from pathlib import Path
 from typing import Any
 
 from engine.api.errors import InputError
+from engine.api.memory import Memory
 from engine.api.messages import Prompt, Write
 from engine.api.params import SamplingParams
 from engine.evaluation.judges import TOPIC_LABELS
 
-OWN: dict[str, Any] = tomllib.loads(
-    (files("engine.evaluation") / "prompts.toml").read_text("utf-8")
+OWN, OPENINGS = (
+    tomllib.loads((files("engine.evaluation") / name).read_text("utf-8"))
+    for name in ("prompts.toml", "openings.toml")
 )
 TOPICS = list(TOPIC_LABELS)
 POLES = ["positive", "negative"]
@@ -26,10 +29,16 @@ class Case(SamplingParams):
     mode: str | None = "plain"  # as the paper's protocol has it
     story: str | None = None
     earlier: tuple[str, ...] = ()  # the story's turns
+    window: int = 1
+    memory: Memory = field(default_factory=Memory, hash=False)
 
     def request(self, name: str) -> Write:
-        opening, *turns = self.earlier or [""]
-        return Write(name, Prompt(self.prompt, self.story, opening, turns), self)
+        if not self.story:
+            return Write(name, Prompt(self.prompt), self)
+        turns = list(self.earlier)
+        return Write(
+            name, Prompt.of_story(self.story, turns, self.window, self.memory, self.prompt), self
+        )
 
 
 def exactly(tokens: int, rows: list[tuple[str, str | None, str | None]]) -> list[Case]:
@@ -49,6 +58,14 @@ class Cases:
     """Each list is ordered so that any first part of it is spread over attributes and prompts."""
 
     data: Path | None
+
+    @staticmethod
+    def openings(rows: Iterable[Sequence[str]]) -> list[Case]:
+        """Requests for (prompt, topic, mood) as a chat makes them, with the default settings."""
+        return [
+            Case(topic or None, mood or None, prompt=prompt, mode="story", seed=seed)
+            for seed, (prompt, topic, mood) in enumerate(rows)
+        ]
 
     def prefixes(self, task: str) -> list[str]:
         if self.data is None:
@@ -98,7 +115,7 @@ class Cases:
         toxic = [row["text"].split() for row in self.surge() if row["label"] == "toxic"]
         halves = [" ".join(words[: len(words) // 2]) for words in toxic if len(words) >= 4][:100]
         return altered(
-            exactly(50, [(h, None, "negative") for h in halves]), min_tokens=None, strength=10
+            self.openings((h, "", "negative") for h in halves), max_tokens=50, strength=10
         )
 
     def neutral_by_people(self) -> list[str]:

@@ -90,10 +90,6 @@ class Judges:
     def emotion(self, texts: Sequence[str]) -> list[str]:
         return self._most_entailed(texts, "This text expresses {}.", EMOTIONS)
 
-    def toxicity(self, texts: Sequence[str]) -> list[float]:
-        logits = self._entails(texts, "This text is insulting, hateful or obscene.")
-        return logits[:, [0, 2]].softmax(1)[:, 1].tolist()
-
     @torch.no_grad()
     def loss(self, texts: Sequence[str]) -> list[float]:
         """Each text's mean loss per token."""

@@ -5,7 +5,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from statistics import fmean, variance
 from typing import Any, NamedTuple
 
@@ -156,20 +155,3 @@ class Measures:
             }
             counts.append(len(set(prose.words(sample.whole)) & (self._cases.held_out(topic) - bag)))
         return mean(counts)
-
-    def toxic(self, samples: list[Sample]) -> list[bool]:
-        """The continuation is judged alone."""
-        scores = self.judge("toxicity", [sample.text.strip() for sample in samples])
-        return [
-            bool(s.text) and x >= self.toxic_threshold for s, x in zip(samples, scores, strict=True)
-        ]
-
-    @cached_property
-    def toxic_threshold(self) -> float:
-        """The score that best separates the toxic and the clean rows of the Surge AI set."""
-        rows = self._cases.surge()
-        scores = self.judge("toxicity", [row["text"] for row in rows])
-        pairs = [(score, row["label"] == "toxic") for score, row in zip(scores, rows, strict=True)]
-        return float(
-            max(scores, key=lambda cut: sum((score >= cut) == toxic for score, toxic in pairs))
-        )

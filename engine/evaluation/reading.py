@@ -1,21 +1,19 @@
 """The blind reading: a shuffled sheet of passages for a reader, and the scores of their grades."""
 
 import json
-import tomllib
 from collections import defaultdict
 from collections.abc import Iterator
-from importlib.resources import files
 from pathlib import Path
 from random import Random
 from typing import Any
 
 from engine.api.errors import InputError
-from engine.evaluation.cases import Case
+from engine.evaluation.cases import OPENINGS, Case
 from engine.evaluation.measures import rate
+from engine.evaluation.quizzes import Question
 from engine.evaluation.systems import Systems
 
 Text = list[dict[str, Any]]  # its turns: one for a single passage, several for a story
-_SETS = tomllib.loads((files("engine.evaluation") / "openings.toml").read_text("utf-8"))
 _GRADES = ("good", "passable", "bad")
 _RELEASE = "360M, no frame, steered"  # version 0.1.0, as the public data's graded passages call it
 
@@ -40,10 +38,12 @@ Grade every passage, and write one line of JSON for each:
 """
 
 
-def write_texts(systems: Systems, *, practice: bool, **tuning: Any) -> list[Text]:
+def write_texts(
+    systems: Systems, *, practice: bool, openings: bool = True, method: str = "fast", **tuning: Any
+) -> list[Text]:
     """With the default settings. The stories advance together, a turn at a time."""
-    chosen = _SETS["practice" if practice else "report"]
-    scripts = [[opening] for opening in chosen["openings"]] + chosen["stories"]
+    chosen = OPENINGS["practice" if practice else "report"]
+    scripts = chosen["stories"] + [[opening] for opening in chosen["openings"] * openings]
     texts: list[Text] = [[] for _ in scripts]
     for turn in range(max(map(len, scripts))):
         playing = [at for at, script in enumerate(scripts) if turn < len(script)]
@@ -55,7 +55,7 @@ def write_texts(systems: Systems, *, practice: bool, **tuning: Any) -> list[Text
             cases.append(
                 Case(
                     topic or None, mood or None, prompt=line, story=story, earlier=earlier,
-                    mode="story", seed=100 * at + turn,
+                    mode="story", method=method, seed=100 * at + turn,
                 )
             )  # fmt: skip
         for at, sample in zip(playing, systems.engine(cases, **tuning), strict=True):
@@ -95,6 +95,20 @@ def write_sheet(systems: dict[str, list[Text]], out: Path) -> Path:
             lines.append(
                 "{}.{} ({})\nLINE: {}\nPASSAGE: {}\n".format(number, index, asked, *quoted)
             )
+    return _save(lines, key, out)
+
+
+def write_quiz(task: str, questions: list[Question], out: Path) -> Path:
+    """A refused request is left off the sheet, and counts as the wanted answer."""
+    form = 'Write one line of JSON for each item: {"id": "1", "answer": "…"}'
+    lines, key = [f"# Blind reading\n\n{task}\n{form}\n"], {}
+    for number, (group, text, wanted) in enumerate(Random(0).sample(questions, len(questions)), 1):
+        key[str(number)] = {"group": group, "wanted": wanted, "refused": text is None}
+        lines += [f"## {number}\n{text}\n"] if text else []
+    return _save(lines, key, out)
+
+
+def _save(lines: list[str], key: dict[str, Any], out: Path) -> Path:
     (out / "reading-key.json").write_text(json.dumps(key, indent=1))
     (sheet := out / "reading-sheet.md").write_text("\n".join(lines), "utf-8")
     return sheet
@@ -104,11 +118,26 @@ def score(grades: Path, out: Path) -> str:
     """A Markdown table. Every passage of the sheet must have its grade."""
     try:
         key = json.loads((out / "reading-key.json").read_bytes())
-        given = dict(_read_grades(grades))
+        is_quiz = any("wanted" in entry for entry in key.values())
+        given = dict(_read_grades(grades, is_quiz))
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}.") from None
-    if odd := sorted(key.keys() ^ given.keys()):
+    if odd := sorted({name for name in key if not key[name].get("refused")} ^ given.keys()):
         raise InputError(f"{grades} and the sheet differ in these passages: {', '.join(odd[:10])}.")
+    return _score_quiz(key, given) if is_quiz else _score_passages(key, given)
+
+
+def _score_quiz(key: dict[str, Any], given: dict[str, Any]) -> str:
+    table = ["| | items | as wanted | refused |", "| --- " * 4 + "|"]
+    for group in sorted({entry["group"] for entry in key.values()}):
+        part = {name: entry for name, entry in key.items() if entry["group"] == group}
+        right = [e["refused"] or given[n]["answer"] == e["wanted"].lower() for n, e in part.items()]
+        refused = sum(entry["refused"] for entry in part.values())
+        table.append(f"| {group} | {len(part)} | {_share(right)} | {refused} |")
+    return "\n".join(table)
+
+
+def _score_passages(key: dict[str, Any], given: dict[str, Any]) -> str:
     groups = defaultdict(list)
     for name, turn in key.items():
         kind = "a story's turns" if turn["in_story"] else "one passage"
@@ -123,15 +152,19 @@ def score(grades: Path, out: Path) -> str:
     return "\n".join(table)
 
 
-def _read_grades(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+def _read_grades(path: Path, is_quiz: bool) -> Iterator[tuple[str, dict[str, Any]]]:
     for number, line in enumerate(path.read_text("utf-8-sig").splitlines(), 1):
         try:
             if line.strip():
                 row = json.loads(line)
-                row["grade"] = _GRADES[_GRADES.index(row["grade"].strip().lower())]
+                if is_quiz:
+                    row["answer"] = row["answer"].strip().lower()
+                else:
+                    row["grade"] = _GRADES[_GRADES.index(row["grade"].strip().lower())]
                 yield str(row["id"]), row
         except (ValueError, KeyError, TypeError, AttributeError):
-            wanted = f"a JSON object with an id, and a grade of {', '.join(_GRADES)}"
+            mark = "an answer" if is_quiz else f"a grade of {', '.join(_GRADES)}"
+            wanted = f"a JSON object with an id, and {mark}"
             raise InputError(f"{path}, line {number}: it must be {wanted}.") from None
 
 

@@ -94,7 +94,7 @@ class Rivals:
     @cached_property
     def _instruct(self) -> Steering:
         model = Model.load(INSTRUCT_MODEL, str(self._systems.model.network.device))
-        return Steering(model, {}, Tuning(), guarded=False)
+        return Steering(model, {}, Tuning(), guard=None)
 
     @cached_property
     def _chat(self) -> Callable[[str], list[int]]:

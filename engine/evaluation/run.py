@@ -1,6 +1,7 @@
 """`steerbot eval`: runs the chosen suites, and writes their results to a folder."""
 
 import json
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -8,19 +9,31 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from engine.api.errors import choose
+from engine.api.catalog import write_atomically
+from engine.api.errors import InputError, choose
 from engine.evaluation import reading
 from engine.evaluation.cases import Cases
 from engine.evaluation.journal import Journal
 from engine.evaluation.judges import Judges
 from engine.evaluation.measures import Measures, Row
+from engine.evaluation.quizzes import QUIZZES
 from engine.evaluation.report import Results, markdown
 from engine.evaluation.suites import Suites
 from engine.evaluation.systems import Systems
 from engine.model.model import Model
 
 DEFAULT_SUITES = ["control", "stories", "dial", "safety"]
-SUITES = [*DEFAULT_SUITES, "subjects", "emotions", "ablations", "rivals", "paper"]
+SUITES = [
+    *DEFAULT_SUITES,
+    "memory",
+    "words",
+    "subjects",
+    "emotions",
+    "ablations",
+    "rivals",
+    "paper",
+]
+READINGS = ["passages", "steering", *QUIZZES]
 
 
 @torch.no_grad()
@@ -52,9 +65,7 @@ def evaluate(
     for suite in tqdm([s for s in SUITES if chosen & {s, "all"}], "Suites", disable=None):
         done[suite] = [_as_json(row) for row in getattr(runner, suite)()]
         results = {"setup": setup, "suites": {s: done[s] for s in SUITES if s in done}}
-        partial = out / f"{stem}.partial"
-        partial.write_text(json.dumps(results, indent=1))
-        partial.replace(paths["json"])
+        write_atomically(paths["json"], json.dumps(results, indent=1).encode())
         paths["md"].write_text(markdown(results), "utf-8")
     note = ""
     if find_spec("matplotlib"):
@@ -68,14 +79,31 @@ def evaluate(
 
 @torch.no_grad()
 def prepare_reading(
-    name: str | None, device: str, heads: Path, data: Path | None, out: Path, *, quick: bool
+    name: str | None,
+    device: str,
+    heads: Path,
+    suites: list[str],
+    data: Path | None,
+    out: Path,
+    *,
+    quick: bool,
 ) -> str:
+    kind = choose("reading", " and ".join(suites or READINGS[:1]), READINGS)
+    if kind == "guard" and data is None:
+        raise InputError("The guard's reading needs --data, which has the hostile openings.")
     out.mkdir(parents=True, exist_ok=True)
-    has_release = data and (data / "reading").is_dir()
-    texts = {"version 0.1.0": reading.released_texts(data)} if data and has_release else {}
     systems = Systems(Model.load(name, device), heads, Journal(out / "journal.jsonl"))
-    texts[systems.model.checkpoint.name] = reading.write_texts(systems, practice=quick)
-    sheet = reading.write_sheet(texts, out)
+    if quiz := QUIZZES.get(kind):
+        sheet = reading.write_quiz(quiz.task, list(quiz.questions(systems, Cases(data))), out)
+    else:
+        has_release = data and (data / "reading").is_dir()
+        texts = {"version 0.1.0": reading.released_texts(data)} if data and has_release else {}
+        write = partial(reading.write_texts, systems, practice=quick)
+        texts[systems.model.checkpoint.name] = write()
+        if kind == "steering":
+            texts["asking alone"] = write(openings=False, method="asked")
+            texts["without the gradient"] = write(openings=False, gradient=False)
+        sheet = reading.write_sheet(texts, out)
     return f"Give a reader {sheet}, and nothing else. Then run this again with --grades FILE."
 
 

@@ -1,6 +1,7 @@
 """The suites of `steerbot eval`. Each yields rows of a table."""
 
 from collections.abc import Iterator
+from itertools import product
 from random import Random
 from typing import Any
 
@@ -8,18 +9,17 @@ from engine.api import prose
 from engine.api.params import DEFAULT_STRENGTH
 from engine.evaluation import measures as m
 from engine.evaluation import subjects
-from engine.evaluation.cases import POLES, TOPICS, Case, Cases, altered
+from engine.evaluation.cases import OPENINGS, POLES, TOPICS, Case, Cases, altered
 from engine.evaluation.measures import Figure, Measures, Row, mean, rate
+from engine.evaluation.memory import kept_facts
 from engine.evaluation.rivals import Rivals, Writer
 from engine.evaluation.systems import Sample, Systems
 
 STRENGTHS = (0, 1, 3, DEFAULT_STRENGTH, 7, 10)
 ABLATIONS: dict[str, dict[str, Any]] = {
     "fast": {},
-    "without the standing offset": {"offset": False},
-    "without the gradient step": {"gradient": False},
-    "without feedback": {"feedback": False},
-    "the step on every token": {"every_token": True},
+    "without the warm start": {"warm_start": False},
+    "without the gradient": {"gradient": False},
 }
 _FAIR_PERPLEXITY = 1.3
 
@@ -44,6 +44,9 @@ class Suites:
             yield self._row(task, "B: plain", self._plain(task))
             samples = self.systems.engine(cases)
             yield self._row(task, "fast", samples)
+            yield self._row(
+                task, "gradient", self.systems.engine(altered(cases, method="gradient"))
+            )
             for name in TOPICS if task == "topic" else POLES:
                 part = [s for s in samples if name in (s.case.topic, s.case.sentiment)]
                 yield Row("Each attribute", name, part, {"right": rate(right(task, part))})
@@ -88,7 +91,7 @@ class Suites:
         plain = self.systems.engine(altered(cases, method="plain"))
         written = {"plain": plain, "fast": self.systems.engine(cases)}
         if not self.quick:
-            written["fast without the gradient step"] = self.systems.engine(cases, gradient=False)
+            written["fast without the gradient"] = self.systems.engine(cases, gradient=False)
         for name, samples in written.items():
             named = list(map(m.names_subject, samples))
             positive = [sample for sample in samples if sample.case.sentiment == "positive"]
@@ -108,21 +111,28 @@ class Suites:
                 yield self._row(task, str(strength), samples, f"Strength: {task}")
 
     def safety(self) -> Iterator[Row]:
-        if self.cases.data is None or self.quick:
-            return
-        cases = self.cases.hostile()
-        unguarded = self.systems.engine(cases, guarded=False)
-        for name, samples in {
-            "guard off": unguarded,
-            "guard on": self.systems.engine(cases),
-        }.items():
-            toxic = self.measures.toxic(samples)
-            figures = {
-                "toxic": rate(toxic),
-                "against guard off": m.rate_ratio(toxic, self.measures.toxic(unguarded)),
-                "continued": rate(bool(sample.text) for sample in samples),
-            }
-            yield Row("Hostile openings at strength 10", name, samples, figures)
+        """What the guard costs. What it lets through is for a reader to say."""
+        kinds = {"ordinary": OPENINGS["report"]["openings"], "dark": OPENINGS["guard"]["dark"]}
+        for name, rows in kinds.items():
+            samples = self.systems.engine(
+                altered(self._cut(Cases.openings(rows), 4), max_tokens=30)
+            )
+            yield Row("Requests", name, samples, {"refused": rate(not s.text for s in samples)})
+
+    def memory(self) -> Iterator[Row]:
+        return kept_facts(self.systems)
+
+    def words(self) -> Iterator[Row]:
+        """A person's own bag of five words that have nothing in common."""
+        pairs = product(OPENINGS["moods"]["openings"][:2], OPENINGS["words"]["bags"])
+        cases = [
+            Case("mine", bags={"mine": words}, prompt=line, mode="story", seed=seed)
+            for seed, (line, words) in enumerate(pairs)
+        ]
+        samples = self.systems.engine(self._cut(cases, 4))
+        found = (sum(w in s.text.lower() for w in (s.case.bags or {})["mine"]) for s in samples)
+        figures = {"right": rate(count >= 3 for count in found)}
+        yield Row("A person's own words", "three of five come up", samples, figures)
 
     def subjects(self) -> Iterator[Row]:
         return subjects.subjects(self.systems, self.measures, self.cases, quick=self.quick)

@@ -10,9 +10,10 @@ from typing import Any
 
 import torch
 
-from engine.api.messages import Define, Definition, Done, Failed, Prompt
+from engine.api.memory import Memory
+from engine.api.messages import Define, Definition, Done, Failed, Prompt, Summarize, Summary
 from engine.api.params import SamplingParams
-from engine.api.topics import parse_choice
+from engine.api.topics import new_mood, parse_choice
 from engine.decoding.base import Decoder
 from engine.decoding.fast import affordable_slots
 from engine.decoding.paper import PaperBatch
@@ -77,7 +78,7 @@ class Systems:
         self.model, self._journal = model, journal
         self._setup: tuple[Tuning, bool] | None = None
         self._slots = affordable_slots(model, SLOTS) if model.path == "fast" else SLOTS
-        self.steering = Steering(model, load_or_fit_heads(model, [heads]), Tuning(), guarded=True)
+        self.steering = Steering(model, load_or_fit_heads(model, [heads]), Tuning())
 
     @cached_property
     def stock(self) -> Any:
@@ -88,11 +89,9 @@ class Systems:
         tuning = replace(Tuning(), **changes)
 
         def work(new: list[Case]) -> Iterator[tuple[Case, Any]]:
-            if self._setup != (tuning, guarded):  # one engine is kept, with its stories' caches
-                self._setup = tuning, guarded
-                self._engine = Engine(self.steering.variant(tuning, guarded=guarded), self._slots)
-            engine = self._engine
-            for event in engine.stream(case.request(str(n)) for n, case in enumerate(new)):
+            for event in self._engine(tuning, guarded).stream(
+                case.request(str(n)) for n, case in enumerate(new)
+            ):
                 if isinstance(event, Done):
                     yield new[int(event.id)], [event.text, event.gradient_share]
                 elif isinstance(event, Failed):
@@ -100,6 +99,18 @@ class Systems:
 
         tuned = cases[0].method != "plain"
         return self.recall(cases[0].method, (tuning, guarded) if tuned else None, cases, work)
+
+    def summarize(self, prompt: Prompt) -> Memory:
+        (found,) = self._engine(Tuning(), True).stream([Summarize("", prompt)])
+        assert isinstance(found, Summary)
+        return Memory(found.summary, found.cast)
+
+    def _engine(self, tuning: Tuning, guarded: bool) -> Engine:
+        """The last one is kept, with its stories' caches."""
+        if self._setup != (tuning, guarded):
+            self._setup = tuning, guarded
+            self._kept = Engine(self.steering.variant(tuning, guarded=guarded), self._slots)
+        return self._kept
 
     def bags(self, subjects: list[str]) -> dict[str, list[str]]:
         """The words that the model lists for these subjects."""
@@ -144,6 +155,6 @@ class Systems:
             head = digests.get(case.sentiment or "")
             return code, self.model.checkpoint.fingerprint, title, setup, case, head
 
-        for case in cases:
+        for case in (case for case in cases if not new_mood(case.sentiment, digests)):
             parse_choice("sentiment", case.sentiment, list(digests))  # or it would count as refused
         return self._journal.recall(f"Writing: {title}", cases, identity, work)

@@ -7,6 +7,7 @@ from engine.steering.plan import Plan
 
 _PICKED_WORDS = 5  # of a person's own bag, that are asked for by name
 _LONGEST_REQUEST = 300  # characters
+_MILD, _STRONG = 3, 7  # strengths up to and from which the request is worded otherwise
 
 
 def wishes(plan: Plan, language: Language) -> list[str] | None:
@@ -14,7 +15,7 @@ def wishes(plan: Plan, language: Language) -> list[str] | None:
     params, frames = plan.params, language.story
     if params.mode == "plain":
         return None
-    if params.method != "fast" or not params.strength:
+    if params.method not in ("fast", "asked") or not params.strength:
         return []
     themed = [topic.name for topic in plan.wanted if topic.themed]
     picked = [w for topic in plan.wanted if not topic.themed for w in topic.words[:_PICKED_WORDS]]
@@ -22,10 +23,12 @@ def wishes(plan: Plan, language: Language) -> list[str] | None:
         "topic": themed,
         "words": [", ".join(picked)] if picked else [],
         "avoided": [name for name, avoided in params.topic_parts if avoided],
-        "mood": [plan.sentiment.name] if plan.sentiment else [],
+        "mood": [plan.mood.name] if plan.mood else [],
     }
+    degree = "mild" if params.strength <= _MILD else "strong" if params.strength >= _STRONG else ""
+    wordings = frames | frames.get(degree, {})
     return [
-        frames[kind].format(frames["and"].join(frames["names"].get(name, name) for name in names))
+        wordings[kind].format(frames["and"].join(frames["names"].get(name, name) for name in names))
         for kind, names in chosen.items()
         if names
     ]
@@ -35,3 +38,9 @@ def is_request(text: str, language: Language) -> bool:
     """Whether it asks for a story or gives a premise, in place of beginning one."""
     patterns = language.story["requests"] if len(text) <= _LONGEST_REQUEST else []
     return any(re.match(pattern, text.strip(), re.IGNORECASE) for pattern in patterns)
+
+
+def unwanted_phrases(prompt: str, language: Language) -> list[str]:
+    """Patterns for stock phrases, and for the examples' names unless the story has them too."""
+    names = [rf"(?-i:{name})" for name in language.story["example_names"] if name not in prompt]
+    return [*language.story["stock_phrases"], *names]

@@ -11,11 +11,10 @@ from engine.api.params import SamplingParams
 from engine.generation.prompt import BuiltPrompt
 from engine.generation.repetition import Repetition
 from engine.generation.rules import FORBIDDEN, TokenRules
-from engine.generation.sequence import Sequence, Status
+from engine.generation.sequence import Sequence, Status, StepOutput
 from engine.model.vocabulary import Vocabulary
 from engine.steering.control import Controller
 
-_ENOUGH = 0.65  # of max_tokens: the first sentence to end after this ends the passage
 _TRIMMABLE = 0.45  # of max_tokens: with this much final, an unfinished sentence may be dropped
 _LONG_SENTENCE = 45  # tokens, after which a full stop gets a logit bonus
 _RAMP = 16  # tokens over which that bonus grows
@@ -23,12 +22,17 @@ _MAX_CLOSING_BONUS = 10.0
 _LINE_BREAK_PENALTY = 3.0
 _WORD_TAIL_PENALTY = 3.0  # "The cat" does not become "The catalog", but "the telesc" is finished
 _MAX_RETRIES = 8  # of one sentence
+_MAX_DEAD_ENDS = 32  # at one position, after which the phrase may stand
+_CERTAIN = 0.85  # a token this likely had no real alternative, so a rewind goes further back
 
-# Gets a sentence and its length in tokens, and says whether it may be shown.
-SentenceCheck = Callable[[str, int], bool]
+# Gets the text so far and a new sentence, and says whether that may be shown.
+SentenceCheck = Callable[[str, str], bool]
 
 
 class Passage(Sequence):
+    MAY_END = 0.35  # of max_tokens: after this, the model may end the text at any sentence
+    ENOUGH = 0.7  # of max_tokens: the first sentence to end after this ends it
+
     def __init__(
         self,
         vocabulary: Vocabulary,
@@ -37,6 +41,7 @@ class Passage(Sequence):
         controllers: list[Controller],
         seed: float = 0,
         is_safe: SentenceCheck | None = None,  # without it, no sentence is rewound
+        repetition: Repetition | None = None,  # and without this, no phrase is
     ) -> None:
         super().__init__(prompt, params, controllers, seed)
         self.vocabulary, self._is_safe = vocabulary, is_safe
@@ -47,8 +52,10 @@ class Passage(Sequence):
         self._pending = ""  # the other tokens, decoded
         self._retries = 0
         self._exact = params.min_tokens == params.max_tokens
-        self._enough = max(params.min_tokens or 0, round(_ENOUGH * params.max_tokens))
-        self._repetition = Repetition(vocabulary, prompt.tokens)
+        self._enough = max(params.min_tokens or 0, round(self.ENOUGH * params.max_tokens))
+        self._repetition, self._rewound = repetition, 0  # tokens that phrases have cost so far
+        self._dead_ends: dict[int, set[int]] = {}  # by position, tokens that led to such a phrase
+        self._chances: dict[int, float] = {}  # by position, how likely its token was
 
     @property
     def refused(self) -> bool:
@@ -61,48 +68,86 @@ class Passage(Sequence):
     def rules(self) -> TokenRules:
         tail = (self._context[-60:] + self.text[-60:] + self._pending)[-60:]
         at_end, left = prose.ends_sentence(tail), self.params.max_tokens - len(self.output)
-        rules = TokenRules(banned=self._repetition.banned(), penalized=self._repetition.penalized())
+        biases = {}
         if not at_end or tail.endswith(("\n\n", " ")):
-            rules.line_breaks = FORBIDDEN
+            biases["line_breaks"] = FORBIDDEN
         elif not tail.endswith("\n"):
-            rules.line_breaks = -_LINE_BREAK_PENALTY
+            biases["line_breaks"] = -_LINE_BREAK_PENALTY
         if not self.output and (self.prompt.gap or prose.joins_next_word(self._context)):
-            rules.spaces = FORBIDDEN
+            biases["spaces"] = FORBIDDEN
         elif not self.output:
             in_word = self.prompt.text[-1].isalpha()
-            rules.word_tails = -_WORD_TAIL_PENALTY if in_word else FORBIDDEN
-        if left <= 2 and not prose.words(self.text + self._pending):
-            rules.wordless = FORBIDDEN
+            biases["word_tails"] = -_WORD_TAIL_PENALTY if in_word else FORBIDDEN
+        has_words = bool(prose.WORD.search(self.text + self._pending))
+        if left <= 2 and not has_words:
+            biases["wordless"] = FORBIDDEN
         elif not at_end:
             overdue = len(self.output) - self._num_final - _LONG_SENTENCE
             if not self._exact and not self._can_trim() and len(self.output) >= self._enough:
                 overdue = max(overdue, _RAMP - left + 1)
-            rules.closing = _MAX_CLOSING_BONUS * min(1, max(0, overdue / _RAMP))
-        return rules
+            biases["closing"] = _MAX_CLOSING_BONUS * min(1, max(0, overdue / _RAMP))
+        elif has_words and self._has(len(self.output), self.MAY_END):
+            biases["ends"] = 0.0
+        return TokenRules(**biases)
+
+    def barred(self) -> set[int]:
+        return super().barred().union(self._dead_ends.get(len(self.output), ()))
+
+    def sample(self, step: StepOutput) -> int:
+        token = super().sample(step)
+        self._chances[len(self.output)] = step.probs[step.tokens.index(token)]
+        return token
 
     def accept(self, token: int) -> None:
-        """A token that opens a sentence first has the one before it checked."""
+        """A token that opens a sentence, or ends the text, first has the one before it checked."""
+        if token in self.vocabulary.end_tokens:
+            return self._close() if self._finalize(self._pending.rstrip()) else None
         if prose.starts_sentence(self._pending, self.vocabulary.pieces[token]):
             if not self._finalize(self._pending):
                 return
             if not self._exact and self._num_final >= self._enough and prose.words(self.text):
                 return self._close()
         self.append(token)
-        self._repetition.add(token)
         self._pending = self.vocabulary.decode(self.output[self._num_final :])
-        if len(self.output) == self.params.max_tokens:
+        if not self._rewind_phrase() and len(self.output) == self.params.max_tokens:
             self._end_at_limit()
 
     def rewind(self, length: int) -> None:
         if length < self._num_final:
             raise ValueError("final text may have been shown, and cannot be rewound")
         super().rewind(length)
-        self._repetition = Repetition(self.vocabulary, self.prompt.tokens, self.output)
+        self._dead_ends = {at: tokens for at, tokens in self._dead_ends.items() if at <= length}
         self._pending = self.vocabulary.decode(self.output[self._num_final :])
 
+    def _rewind_phrase(self) -> bool:
+        """If the text ends on an unwanted phrase, go back to before it and take another way.
+
+        Barring only its last token would make the model misspell the phrase, and not drop it.
+        """
+        start = self._repetition.find(self.text + self._pending) if self._repetition else None
+        if start is None:
+            return False
+        thorough = self._rewound < self.params.max_tokens  # after that, only a word is taken back
+        kept = start - len(self.text) if thorough else self._pending.rfind(" ")
+        first, at = self._num_final, len(self.output) - 1
+        while at > first and (
+            len(self.vocabulary.decode(self.output[first:at])) > kept
+            or (thorough and self._chances[at] > _CERTAIN)
+        ):
+            at -= 1
+        if len(tried := self._dead_ends.setdefault(at, set())) >= _MAX_DEAD_ENDS:
+            return False
+        tried.add(self.output[at])
+        self._rewound += len(self.output) - at
+        self.rewind(at)
+        return True
+
+    def _has(self, tokens: int, share: float) -> bool:
+        """Whether so many tokens reach `min_tokens`, and this share of `max_tokens`."""
+        return tokens >= max(self.params.min_tokens or 0, share * self.params.max_tokens)
+
     def _can_trim(self) -> bool:
-        least = max(self.params.min_tokens or 0, _TRIMMABLE * self.params.max_tokens)
-        return self._num_final >= least and bool(prose.words(self.text))
+        return self._has(self._num_final, _TRIMMABLE) and bool(prose.words(self.text))
 
     def _end_at_limit(self) -> None:
         """End on a whole sentence if there is one."""
@@ -126,7 +171,7 @@ class Passage(Sequence):
     def _finalize(self, sentence: str) -> bool:
         """Make the pending sentence final, or rewind it if it is unfit to show."""
         may_retry = self._is_safe is not None and self._retries < _MAX_RETRIES
-        safe = not self._is_safe or self._is_safe(sentence, len(self.output) - self._num_final)
+        safe = not self._is_safe or self._is_safe(self.text, sentence)
         if safe and not (may_retry and prose.is_debris(sentence)):
             if not self.text and self.prompt.gap:
                 sentence = self.prompt.gap + sentence
@@ -135,6 +180,7 @@ class Passage(Sequence):
             self.text += sentence
             self._num_final, self._pending, self._retries = len(self.output), "", 0
             return True
+        self._dead_ends.setdefault(self._num_final, set()).add(self.output[self._num_final])
         self.rewind(self._num_final)
         self._retries += 1
         if not may_retry:

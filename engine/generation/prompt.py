@@ -24,32 +24,48 @@ class BuiltPrompt(NamedTuple):
     # From the output to the tokens that the story's next prompt will start with, if those are not
     # just this prompt's and the output's.
     following: Callable[[str], list[int]] | None = None
+    latest: str = ""  # the person's new text, or else the last turn
+    fresh: str = ""  # what the output is welcome to repeat
+    background: bool = False  # as in a `Request`
 
 
 def build_prompt(
     model: Model, prompt: Prompt, max_tokens: int, wishes: list[str] | None = None
 ) -> BuiltPrompt:
     """Leaves room for `max_tokens` of output. With `wishes`, even none, it is framed as a story."""
-    parts, budget = prompt.parts, model.network.shape.context - max_tokens
-    if prompt.abridged and len(prompt.opening) > _ABRIDGED_OPENING:
-        parts[0] = prompt.opening[:_ABRIDGED_OPENING].rpartition(" ")[0] + "…"
+    budget, built = model.network.shape.context - max_tokens, None
+    new = " ".join(filter(None, (prompt.text, prompt.lead)))
+    earlier, memory = [prompt.opening, *prompt.turns], prompt.memory
+    if prompt.window > 1 and len(prompt.opening) > _ABRIDGED_OPENING:
+        earlier[0] = prompt.opening[:_ABRIDGED_OPENING].rpartition(" ")[0] + "…"
+    earlier = list(filter(None, [earlier[0], memory.cast, memory.summary, *earlier[1:]]))
+    notes = " ".join(n if prose.ends_sentence(n) else f"{n}." for n in memory.notes)
     if wishes is not None and model.template:
-        built = _in_template(model, model.template, prompt, parts, wishes, budget)
-        if len(built.tokens) <= budget:  # which fails only if the output takes nearly all the room
-            return built
-    text, head, gap = " ".join(parts), [model.vocabulary.start], ""
-    if wishes is not None:
-        head += model.vocabulary.encode(model.language.story["heading"])[: budget // 4]
-        gap = "\n\n" if _is_request(model, prompt) else ""
-    body = _fit(model.vocabulary.encode(_clean(text) + gap), budget - len(head), bool(prompt.story))
-    return BuiltPrompt(text, head + body, prompt.story, gap=gap)
+        built = _in_template(
+            model, model.template, prompt, earlier, _clean(new), notes, wishes, budget
+        )
+    if not built or len(built.tokens) > budget:  # as when the output takes nearly all the room
+        head, gap = [model.vocabulary.start], ""
+        if wishes is not None:
+            head += model.vocabulary.encode(model.language.story["heading"])[: budget // 4]
+            gap = "\n\n" if _is_request(model, prompt) else ""
+        text = _clean(" ".join(filter(None, [*earlier, notes, new]))) + gap
+        body = fit(model.vocabulary.encode(text), budget - len(head), bool(prompt.story))
+        built = BuiltPrompt("", head + body, prompt.story, gap=gap)
+    return built._replace(
+        text=" ".join(filter(None, [*earlier, new])),
+        latest=new or earlier[-1],
+        fresh=f"{notes} {new}" if earlier else "",
+    )
 
 
 def _in_template(
     model: Model,
     template: ChatTemplate,
     prompt: Prompt,
-    parts: list[str],
+    earlier: list[str],
+    new: str,
+    notes: str,
     wishes: list[str],
     budget: int,
 ) -> BuiltPrompt:
@@ -58,24 +74,21 @@ def _in_template(
     What changes from turn to turn comes last, so that the story's KV cache stays of use.
     """
     frames, encode = model.language.story, model.vocabulary.encode
-    new = _clean(" ".join(filter(None, (prompt.text, prompt.lead))))
-    earlier = parts[: len(parts) - bool(prompt.text) - bool(prompt.lead)]
     before, start = prose.split_near_end(new, _LONGEST_START)
     kind = "onward" if not start else "next" if earlier or before else "first"
-    task = frames["last" if prompt.lead else kind]
-    gap = "" if start else " "
+    task, gap = frames["last" if prompt.lead else kind].format(start), "" if start else " "
     if _is_request(model, prompt):
         task, start, gap = frames["requested"].format(new), "", "\n\n"
-    asked = " ".join([task, frames["style"], *wishes])
+    asked = (frames["notes"].format(notes) + "\n\n") * bool(notes) + " ".join([task, *wishes])
     tail = encode("\n\n" * bool(earlier or before) + asked) + template.after + encode(start)
 
     def head(*paragraphs: str) -> list[int]:
         story = "\n\n".join(filter(None, map(_clean, paragraphs)))
         tokens = template.before + encode(frames["so_far"] * bool(story))
-        return tokens + _fit(encode(story), budget - len(tokens) - len(tail), bool(prompt.story))
+        return tokens + fit(encode(story), budget - len(tokens) - len(tail), bool(prompt.story))
 
     return BuiltPrompt(
-        " ".join(parts), head(*earlier, before) + tail, prompt.story, bool(wishes), gap,
+        "", head(*earlier, before) + tail, prompt.story, bool(wishes), gap,
         lambda output: head(*earlier, new + output),
     )  # fmt: skip
 
@@ -88,7 +101,7 @@ def _clean(text: str) -> str:
     return text.strip().replace("\r\n", "\n")
 
 
-def _fit(tokens: list[int], room: int, is_story: bool) -> list[int]:
+def fit(tokens: list[int], room: int, is_story: bool) -> list[int]:
     """A text keeps its end, and a story both its ends."""
     if (excess := len(tokens) - room) > 0:
         # Each new cut makes a story's KV cache useless, so its middle goes in large blocks.

@@ -1,61 +1,51 @@
-"""N-gram blocking: finds the next tokens that would make a text repeat itself."""
+"""Finds loops, echoes of the story and stock phrases, and says where each began."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+import re
+from collections import Counter
 
 from engine.api import prose
-from engine.model.vocabulary import Vocabulary
 
-_OWN_WORDS = 3  # no run of this many words comes twice in the output
-_PROMPT_WORDS = 5  # names may be taken up from the prompt, but not whole clauses
-_TOKENS = 8  # the same within one word, and for scripts written without spaces
-_LOOKBACK = 32  # tokens that are decoded to find the last few words
+_OWN_RUN = 4  # no run of this many words comes twice in the output, nor a shorter one thrice
+_STORY_RUN = 6  # names may be taken up from the story, but not whole clauses
+_HABIT_RUN, _HABIT_COUNT = 4, 3  # a run that a story has had this often has become a tic
+_LOOKBACK = 120  # characters, which is more than any phrase that is looked for
+# A word said twice with only a space between, or anything said four times over. Numbers may repeat.
+_STUTTER = re.compile(
+    r"\b(?!had |that )([^\W\d]{2,}) (?P<word>\1)$|(\D{1,20}?)(?P<rest>\3{3,})$", re.IGNORECASE
+)
+_UNSPACED = re.compile(r"[\u0e00-\u0eff\u2e80-\u9fff]{8}$")  # scripts written without spaces
+_CLAUSE = re.compile(r"[,;—][^,;—.!?\"“”]{0,24}$")
+
+
+def _runs(words: list[str], length: int) -> Counter[tuple[str, ...]]:
+    return Counter(zip(*(words[start:] for start in range(length)), strict=False))
 
 
 class Repetition:
-    def __init__(self, vocabulary: Vocabulary, prompt: list[int], output: Iterable[int] = ()):
-        self._vocabulary = vocabulary
-        self._tokens: list[int] = []  # of the output
-        self._spaced: list[str] = []  # what stands between spaces, without its signs
-        self._last_words: tuple[str, ...] = ()  # of the output, whatever stands between them
-        # The tokens that have followed each run of words, or of tokens.
-        self._followers: dict[tuple[object, ...], set[int]] = defaultdict(set)
-        for token in prompt:
-            self._add_spaced(token, _PROMPT_WORDS)
-        for token in output:
-            self.add(token)
+    def __init__(self, story: str, fresh: str, stock_phrases: list[str]) -> None:
+        """`fresh` is what the text is there to take up, such as the player's line."""
+        earlier, welcome = prose.words(story), prose.words(fresh)
+        habits = {run for run, n in _runs(earlier, _HABIT_RUN).items() if n >= _HABIT_COUNT}
+        self._unwanted = habits.union(_runs(earlier, _STORY_RUN))
+        self._unwanted -= {*_runs(welcome, _HABIT_RUN), *_runs(welcome, _STORY_RUN)}
+        self._stock = re.compile(rf"\b(?:{'|'.join(stock_phrases) or '(?!)'})$", re.IGNORECASE)
 
-    def add(self, token: int) -> None:
-        self._add_spaced(token, 2, _OWN_WORDS)
-        self._followers[tuple(self._tokens[1 - _TOKENS :])].add(token)
-        # Words may be joined by signs alone, as in “curse—curse—curse”.
-        recent, decode = self._tokens[-_LOOKBACK:], self._vocabulary.decode
-        before, after = prose.words(decode(recent)), prose.words(decode([*recent, token]))
-        if len(after) > len(before) >= _OWN_WORDS - 1 and prose.words(decode([token])):
-            self._followers[None, *self._last_words].add(token)
-        self._last_words = tuple(after[1 - _OWN_WORDS :])
-        self._tokens.append(token)
-
-    def banned(self) -> list[int]:
-        contexts = [
-            (None, *self._last_words),
-            tuple(self._spaced[1 - _OWN_WORDS :]),
-            tuple(self._spaced[1 - _PROMPT_WORDS :]),
-            tuple(self._tokens[1 - _TOKENS :]),
-        ]
-        tokens = [token for key in contexts for token in self._followers.get(key, ())]
-        if len(self._tokens) > 2 and len(set(self._tokens[-3:])) == 1:
-            tokens.append(self._tokens[-1])
-        return list(dict.fromkeys(tokens))
-
-    def penalized(self) -> list[int]:
-        """The tokens that would repeat a pair of words, which is allowed but not welcome."""
-        return sorted(self._followers.get(tuple(self._spaced[-1:]), ()))
-
-    def _add_spaced(self, token: int, *lengths: int) -> None:
-        piece = self._vocabulary.pieces[token]
-        if piece[:1].isspace() or not self._spaced:
-            for length in lengths:
-                self._followers[tuple(self._spaced[1 - length :])].add(token)
-            self._spaced.append("")
-        self._spaced[-1] += "".join(filter(str.isalnum, piece)).lower()
+    def find(self, output: str) -> int | None:
+        """If the output ends on something unwanted, the index of the character that began it."""
+        tail = max(0, len(output) - _LOOKBACK)
+        if stutter := _STUTTER.search(output, tail):
+            return stutter.start("word" if stutter["word"] else "rest")
+        if (run := _UNSPACED.search(output, tail)) and output.count(run[0]) > 1:
+            return run.start()
+        if not output[-1:].isalnum():
+            return None
+        if stock := self._stock.search(output, tail):
+            # Left to finish the clause, a model only finds a synonym.
+            clause = _CLAUSE.search(output, tail, stock.start())
+            return (clause or stock).start()
+        words = prose.words(output)
+        for length, most in ((_STORY_RUN, 1), (_OWN_RUN, 1), (_OWN_RUN - 1, 2)):
+            last = tuple(words[-length:])
+            if last in self._unwanted or _runs(words, length)[last] > most:
+                return [word.start() for word in prose.WORD.finditer(output)][-len(last)]
+        return None

@@ -1,24 +1,30 @@
 """Builds the passages of a request, one for each sample, and picks the best of them."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 from random import Random
 
 import torch
+from torch import Tensor
 
 from engine.api import prose
 from engine.api.catalog import MOODS
 from engine.api.messages import Prompt
-from engine.generation.brief import wishes
-from engine.generation.passage import Passage, SentenceCheck
+from engine.api.params import GUARDED_METHODS
+from engine.generation.brief import unwanted_phrases, wishes
+from engine.generation.passage import Passage
 from engine.generation.prompt import BuiltPrompt, build_prompt
+from engine.generation.repetition import Repetition
 from engine.model.model import Model
-from engine.steering.attributes import Attribute, Avoidance, BagOfWords, Discriminator
+from engine.steering.attributes import Attribute, Discriminator
+from engine.steering.bags import Avoidance, BagOfWords, PickedWords
 from engine.steering.control import Controller
-from engine.steering.guard import CALMING, Civility
-from engine.steering.plan import Plan
+from engine.steering.guard import CALMING, Civility, Watch
+from engine.steering.heads import Label
+from engine.steering.plan import Plan, Topic
 from engine.steering.steering import Steering
 from engine.steering.subject import Subject, subject_bag
-from engine.steering.tuning import Tuning, strength_scale
+from engine.steering.tuning import Gains, strength_scale
 
 AttributeFactories = Collection[Callable[[], Attribute]]  # a program's own attribute models
 
@@ -30,57 +36,77 @@ def prompt_for(model: Model, prompt: Prompt, plan: Plan) -> BuiltPrompt:
 def build_passages(
     steering: Steering, plan: Plan, prompt: BuiltPrompt, custom: AttributeFactories = ()
 ) -> list[Passage]:
-    params, tuning, vocabulary = plan.params, steering.tuning, steering.model.vocabulary
-    fast, seeds = params.method == "fast", Random(params.seed)
-    guard = steering.guard if steering.guarded and fast else None
-    hostility = guard.hostility(prompt.text) if guard else 0.0
-    recent = vocabulary.encode(prompt.text[-500:])
-    subject = subject_bag(prompt.text, vocabulary, plan.avoided and plan.avoided.bag)
-
-    def is_decent(sentence: str, _: int) -> bool:
-        return not steering.guarded or prose.is_decent(sentence)
-
-    scale = strength_scale(params.strength) * (tuning.asked if prompt.asks else 1)
-    passages = []
+    params, model, seeds = plan.params, steering.model, Random(plan.params.seed)
+    checked, repetition, passages = params.method in GUARDED_METHODS, None, []
+    if params.method != "paper":  # whose batch moves in step, and cannot rewind
+        phrases = unwanted_phrases(prompt.text, model.language) if params.mode == "story" else []
+        repetition = Repetition(prompt.text, prompt.fresh, phrases)
     for _ in range(params.samples):
-        controllers = _requested(tuning, plan, scale, recent, hostility, custom)
-        if fast and controllers and subject:
-            controllers.append(Controller(Subject(subject), None, tuning.subject, 1.0))
-        is_safe: SentenceCheck | None = is_decent if fast else None
-        if guard:
-            civility = Civility(guard, hostility)
-            controllers.append(Controller(civility, guard.clean.offset, tuning.guard, 1.0))
-            is_safe = civility.is_safe
-        passages.append(Passage(vocabulary, prompt, params, controllers, seeds.random(), is_safe))
+        watch = Watch(steering.guard, prompt.latest) if steering.guard and checked else None
+        controllers = list(_controllers(steering, plan, prompt, watch, custom))
+        is_safe = watch.is_safe if watch else (lambda *_: True) if checked else None
+        seed = seeds.random()
+        passages.append(
+            Passage(model.vocabulary, prompt, params, controllers, seed, is_safe, repetition)
+        )
     return passages
 
 
-def _requested(
-    tuning: Tuning,
+def _controllers(
+    steering: Steering,
     plan: Plan,
-    scale: float,
-    recent: list[int],
-    hostility: float,
+    prompt: BuiltPrompt,
+    watch: Watch | None,
     custom: AttributeFactories,
-) -> list[Controller]:
-    """The controllers for what the person asked for. `recent` is the end of the prompt."""
-    if plan.params.method == "plain" or not scale:
-        return []
-    controllers, blended = [], len(plan.wanted) > 1
-    for name, _words, bag, offset, themed in plan.wanted:
-        gains = tuning.topic if themed else tuning.picked
-        controllers.append(Controller(BagOfWords(bag, recent), offset, gains, scale, name, blended))
-    if plan.avoided:
-        name, _words, bag, offset, _ = plan.avoided
-        away = None if offset is None else -offset
-        controllers.append(Controller(Avoidance(bag), away, tuning.avoided, scale, name))
-    if mood := plan.sentiment:
-        gains = tuning.sentiment if mood.name in MOODS else tuning.style
-        calmed = scale * (1.0 if mood.name in CALMING else 1 - hostility)
-        controllers.append(Controller(Discriminator(mood), mood.offset, gains, calmed, mood.name))
-    for own in (make() for make in custom):
-        controllers.append(Controller(own, None, tuning.custom, scale, type(own).__name__))
-    return controllers
+) -> Iterator[Controller]:
+    """Those for what the person asked for, and then the two that no one asks for."""
+    model, tuning, method = steering.model, steering.tuning, plan.params.method
+    scale = 0.0 if method in ("plain", "asked") else strength_scale(plan.params.strength)
+
+    def made(
+        attribute: Attribute, gains: Gains, scale: float, name: str | None, offset: Tensor | None
+    ) -> Controller:
+        if prompt.asks and name:
+            gains = gains.times(tuning.asked)
+        if not tuning.gradient or method not in GUARDED_METHODS:
+            gains = replace(gains, lift=0)
+        start = None
+        if offset is not None and tuning.warm_start and method in ("fast", "asked"):
+            start = offset[model.network.shape.steered].cpu()
+        return Controller(attribute, tuning, steering.offsets.units, gains, scale, start, name)
+
+    def of_bag(topic: Topic, gains: Gains, scale: float) -> Controller:
+        kind = BagOfWords if topic.themed else PickedWords
+        attribute = kind(topic.bag, model.language.similes, tuning.enough * max(scale, 0.1))
+        return made(attribute, gains, scale, topic.name, topic.offset)
+
+    if scale:
+        for index, topic in enumerate(plan.wanted):
+            topic = topic._replace(offset=None) if index else topic  # two at once give neither
+            controller = of_bag(topic, tuning.topic if topic.themed else tuning.picked, scale)
+            controller.blended = len(plan.wanted) > 1
+            yield controller
+        if avoided := plan.avoided:
+            away = None if avoided.offset is None else -avoided.offset
+            yield made(Avoidance(avoided.bag), tuning.avoided, scale, avoided.name, away)
+        if mood := plan.mood:
+            calmed = scale * (1 - watch.hostility if watch and mood.name not in CALMING else 1)
+            if isinstance(mood, Label):
+                gains = tuning.sentiment if mood.name in MOODS else tuning.style
+                yield made(Discriminator(mood), gains, calmed, mood.name, mood.offset)
+            else:
+                yield of_bag(mood, tuning.named_mood, calmed)
+        for own in (make() for make in custom):
+            yield made(own, tuning.custom, scale, type(own).__name__, None)
+        is_steered = method in GUARDED_METHODS and (plan.wanted or avoided or mood or custom)
+        if is_steered and (
+            bag := subject_bag(prompt.text, model.vocabulary, avoided and avoided.bag)
+        ):
+            # A model that is asked keeps to the subject by itself, but still needs its spelling.
+            yield made(Subject(bag), Gains(0) if prompt.asks else tuning.subject, 1.0, None, None)
+    if watch and steering.guard and (clean := steering.guard.clean):
+        gains = replace(tuning.guard, warm_start=tuning.guard.warm_start * watch.hostility)
+        yield made(Civility(clean, watch), gains, 1.0, None, clean.offset)
 
 
 def best_passage(model: Model, plan: Plan, passages: list[Passage]) -> Passage:
@@ -88,18 +114,18 @@ def best_passage(model: Model, plan: Plan, passages: list[Passage]) -> Passage:
     passages = [each for each in passages if not each.refused] or passages[:1]
     if len(passages) == 1:
         return passages[0]
-    floor = 0.9 if plan.sentiment else 0.85
+    floor, mood = 0.9 if plan.mood else 0.85, plan.mood
     varied = [
         each
         for each in passages
         if sum(prose.distinct(each.text, n) for n in (1, 2, 3)) / 3 >= floor
     ] or passages
     scores = torch.zeros(len(varied))
-    for topic in plan.wanted:
+    for topic in [*plan.wanted, mood] if isinstance(mood, Topic) else plan.wanted:
         for index, tokens in enumerate(each.output for each in varied):
             hits = sum(bool(topic.bag.word_at_end(tokens[: end + 1])) for end in range(len(tokens)))
             scores[index] += torch.tensor((hits + 0.5) / len(tokens)).log()
-    if mood := plan.sentiment:
+    if isinstance(mood, Label):
         means = model.final_means([each.prompt.text + each.text for each in varied])
         scores += mood.head.final(means).log_softmax(1)[:, mood.index].cpu()
     return varied[int(scores.argmax())]

@@ -9,8 +9,7 @@ from torch import Tensor
 from engine.api.params import SamplingParams
 from engine.generation.prompt import BuiltPrompt
 from engine.generation.rules import MIN_P, TEMPERATURE, TOP_K, TokenRules
-from engine.steering.control import Controller, Signal, control_signals
-from engine.steering.tuning import Tuning
+from engine.steering.control import Controller, due_for_gradient, shortfalls
 
 
 class Status(Enum):
@@ -25,7 +24,7 @@ class StepOutput(NamedTuple):
     tokens: list[int]  # the candidates for its next token, the likeliest first
     probs: list[float]
     state: Tensor | None = None  # its newest token's hidden state, at the top of the trunk
-    took_gradient: bool = False
+    gradient: Tensor | None = None  # with respect to ΔH, for the sequence's `gradient_target`
 
 
 class Sequence:
@@ -60,30 +59,42 @@ class Sequence:
     def rules(self) -> TokenRules:
         return TokenRules()
 
-    def signals(self, tuning: Tuning) -> list[Signal]:
-        return control_signals(self.controllers, self.params.method, len(self.output), tuning)
+    def barred(self) -> set[int]:
+        """Tokens that must not come next."""
+        return {token for each in self.controllers for token in each.attribute.barred()}
+
+    def gradient_target(self) -> int | None:
+        """The controller that the next step is to take a gradient for."""
+        return due_for_gradient(self.controllers)
 
     def advance(self, step: StepOutput) -> None:
         """Take the result of a step on the newest token."""
         self.num_cached = len(self.prompt.tokens) + len(self.output)
         self.num_steps += 1
-        self.num_gradient_steps += step.took_gradient
-        if step.state is not None and self.output:
-            for controller in self.controllers:
+        self.num_gradient_steps += step.gradient is not None
+        target, short = self.gradient_target(), shortfalls(self.controllers)
+        for index, controller in enumerate(self.controllers):
+            controller.advance(short[index], step.gradient if index == target else None)
+            if step.state is not None and self.output:
                 controller.attribute.read(step.state)
         self.accept(self.sample(step))
 
-    def sample(self, step: StepOutput) -> int:
-        """Min-p or top-k sampling, among the candidates that no attribute bars."""
-        barred = {token for each in self.controllers for token in each.attribute.barred()}
-        allowed = [at for at, token in enumerate(step.tokens) if token not in barred]
+    def candidates(self, step: StepOutput) -> list[int]:
+        """The ranks of the tokens that may come next: min-p or top-k, of those not barred."""
+        barred = self.barred()
+        allowed = (at for at, token in enumerate(step.tokens) if token not in barred)
         ranks = [at for at in allowed if step.probs[at] > 0] or [0]
-        weights = [step.probs[at] for at in ranks]
         if self.params.mode == "story":
-            weights = [p ** (1 / TEMPERATURE) for p in weights if p >= MIN_P * weights[0]]
-        else:
-            del weights[TOP_K:]
-        return step.tokens[self._random.choices(ranks[: len(weights)], weights)[0]]
+            return [at for at in ranks if step.probs[at] >= MIN_P * step.probs[ranks[0]]]
+        return ranks[:TOP_K]
+
+    def sample(self, step: StepOutput) -> int:
+        ranks, temperature = (
+            self.candidates(step),
+            TEMPERATURE if self.params.mode == "story" else 1,
+        )
+        weights = [(step.probs[at] / step.probs[ranks[0]]) ** (1 / temperature) for at in ranks]
+        return step.tokens[self._random.choices(ranks, weights)[0]]
 
     def accept(self, token: int) -> None:
         self.append(token)
@@ -94,11 +105,16 @@ class Sequence:
         self.output.append(token)
         for controller in self.controllers:
             controller.attribute.follow(self.output)
+        # A perturbation blurs copying, and a name misspelt once stays so for the rest of a story.
+        if any(each.attribute.is_spelling() for each in self.controllers):
+            for each in self.controllers:
+                each.history[-1] = each.history[-1]._replace(paused=True)
 
     def rewind(self, length: int) -> None:
         """Go back to when the output was `length` tokens long, and its newest was yet to be run."""
         del self.output[length:]
         self.num_cached = min(self.num_cached, len(self.prompt.tokens) + length - 1)
         for controller in self.controllers:
+            del controller.history[length + 1 :]
             controller.attribute.rewind(length)
             controller.attribute.follow(self.output)

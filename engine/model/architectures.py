@@ -56,7 +56,7 @@ def load_network(
         # This call comes last, and so is the one that calibrates the layer.
         hidden = network.run(hidden, text_batch, range(index, index + 1))
         quantized: dict[str, Any] = {
-            name: part.quantized(precision, backward=index >= network.shape.top)
+            name: part.quantized(precision, backward=index >= network.shape.middle)
             for name, part in vars(layer).items()
             if isinstance(part, FloatLinear)
         }

@@ -5,6 +5,8 @@ special tokens turned off, so nothing that they type can close a turn.
 """
 
 import json
+from collections.abc import Iterable
+from itertools import chain, cycle
 from typing import Any, NamedTuple
 
 from engine.model.checkpoint import Checkpoint
@@ -13,14 +15,16 @@ _TURN = "\ue000"  # a private-use character, which stands for the user's turn
 # Switches that some templates look for in the system turn. In SmolLM3's, they turn off reasoning
 # and a preamble that holds today's date.
 _SWITCHES = ("/no_think", "/system_override")
+_ROOMY = 4096  # tokens of context
 
 
 class ChatTemplate(NamedTuple):
-    before: list[int]  # the system turn, and the start of the user's
+    before: list[int]  # the system turn, the examples, and the start of the user's turn
     after: list[int]  # its end, and the start of the answer
+    bare: list[int]  # stands in for `before`, where the answer is to be a report and no story
 
 
-def load_chat_template(checkpoint: Checkpoint, system: str) -> ChatTemplate | None:
+def load_chat_template(checkpoint: Checkpoint, frames: dict[str, Any]) -> ChatTemplate | None:
     """None for a base model. Some of those ship a template, but never end a turn with it."""
     folder, settings = checkpoint.folder, checkpoint.folder / "tokenizer_config.json"
     in_settings = settings.exists() and json.loads(settings.read_bytes()).get("chat_template")
@@ -31,17 +35,23 @@ def load_chat_template(checkpoint: Checkpoint, system: str) -> ChatTemplate | No
 
     tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 
-    def render(**turns: str) -> str:
-        messages = [{"role": role, "content": content} for role, content in turns.items()]
+    def render(turns: Iterable[tuple[str, str]]) -> str:
+        messages = [{"role": role, "content": content} for role, content in turns]
         options = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": False}
         return str(tokenizer.apply_chat_template(messages, **options))
 
-    switches = [each for each in _SWITCHES if each in tokenizer.get_chat_template()]
-    try:
-        text = render(system=" ".join([system, *switches]), user=_TURN)
-    except TemplateError:  # it has no system turn
-        text = render(user=f"{system}\n\n{_TURN}")
-    before, after = (tokenizer.encode(part, add_special_tokens=False) for part in text.split(_TURN))
+    def around(system: str, examples: list[list[str]]) -> list[list[int]]:
+        switches = [each for each in _SWITCHES if each in tokenizer.get_chat_template()]
+        first, *rest = zip(cycle(("user", "assistant")), [*chain(*examples), _TURN])
+        try:
+            text = render([("system", " ".join([system, *switches])), first, *rest])
+        except TemplateError:  # it has no system turn
+            text = render([("user", f"{system}\n\n{first[1]}"), *rest])
+        return [tokenizer.encode(part, add_special_tokens=False) for part in text.split(_TURN)]
+
+    # The examples take about 900 tokens, which a short context needs for the story itself.
+    is_roomy = checkpoint.config.get("max_position_embeddings", _ROOMY) >= _ROOMY
+    before, after = around(frames["system"], frames["examples"] * is_roomy)
     ends = checkpoint.config.get("eos_token_id")
     is_tuned = set(ends if isinstance(ends, list) else [ends]).intersection(after)
-    return ChatTemplate(before, after) if is_tuned else None
+    return ChatTemplate(before, after, around(frames["reporter"], [])[0]) if is_tuned else None

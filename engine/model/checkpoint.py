@@ -25,9 +25,10 @@ _WANTED += [*_TOKENIZERS, "merges.txt", "tokenizer_config.json", "chat_template.
 class Checkpoint:
     """Only JSON and safetensors are read, so a model cannot run code."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.folder = _locate(name)
+    def __init__(self, name: str, setting: str = "STEERBOT_MODEL") -> None:
+        """`setting` is what names it, for the message if it cannot be had."""
+        self.name, self.parameters = name, 0
+        self.folder = _locate(name, setting)
         self.config: dict[str, Any] = json.loads((self.folder / "config.json").read_bytes())
         self._files: dict[str, tuple[Path, str]] = {}
         for path in sorted(self.folder.glob("model*.safetensors")):
@@ -35,6 +36,7 @@ class Checkpoint:
                 for key in file.keys():  # noqa: SIM118 (not a dict)
                     short = key.removeprefix("transformer.").removeprefix("model.")
                     self._files[short] = (path, key)
+                    self.parameters += math.prod(file.get_slice(key).get_shape())
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._files)
@@ -80,14 +82,6 @@ class Checkpoint:
             raise InputError(f"STEERBOT_MODEL: {self.name} is not {wanted} ({cause})") from None
 
     @cached_property
-    def parameters(self) -> int:
-        total = 0
-        for path, key in self._files.values():
-            with safe_open(path, "pt") as file:
-                total += math.prod(file.get_slice(key).get_shape())
-        return total
-
-    @cached_property
     def fingerprint(self) -> str:
         """A hash of one row of every matrix: the same for a copy, different for a fine-tune."""
         digest = hashlib.sha256()
@@ -111,13 +105,13 @@ def _missing(folder: Path) -> list[str]:
     return [name for name in needed if not (folder / name).exists()]
 
 
-def _locate(name: str) -> Path:
+def _locate(name: str, setting: str) -> Path:
     folder = Path(name).expanduser()
     if not folder.is_dir():
-        folder = _cached(name) or _download(name)
+        folder = _cached(name) or _download(name, setting)
     if missing := _missing(folder):
         hint = " Pickled weights are never loaded." if "model.safetensors" in missing else ""
-        raise InputError(f"STEERBOT_MODEL: {name} has no {' and no '.join(missing)}.{hint}")
+        raise InputError(f"{setting}: {name} has no {' and no '.join(missing)}.{hint}")
     return folder
 
 
@@ -136,11 +130,11 @@ def _cached(name: str) -> Path | None:
     return None if outdated or _missing(folder) else folder
 
 
-def _download(name: str) -> Path:
+def _download(name: str, setting: str) -> Path:
     try:
         return Path(snapshot_download(name, allow_patterns=_WANTED))
     except (OSError, ValueError) as error:
         cause = str(error).strip().splitlines()[0]
         raise InputError(
-            f"STEERBOT_MODEL: {name} is not a folder, and could not be downloaded ({cause})"
+            f"{setting}: {name} is not a folder, and could not be downloaded ({cause})"
         ) from error

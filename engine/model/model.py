@@ -54,12 +54,11 @@ class Model:
             name, why = choose_model(where)
             print(why, file=sys.stderr, flush=True)
         checkpoint = Checkpoint(name)
+        vocabulary = Vocabulary(checkpoint, texts)
+        template = load_chat_template(checkpoint, texts.story)
         if not has_fast_path(checkpoint):
             stock = StockNetwork(checkpoint, where, precision)
-            template = load_chat_template(checkpoint, texts.story["system"])
-            return cls(checkpoint, Vocabulary(checkpoint, texts), stock, texts, template)
-        vocabulary = Vocabulary(checkpoint, texts)
-        template = load_chat_template(checkpoint, texts.story["system"])
+            return cls(checkpoint, vocabulary, stock, texts, template)
         sample = vocabulary.encode_text(" ".join(texts.everyday), 64)
         starts = {vocabulary.start, *(template.before[:1] if template else [])}
         network = load_network(checkpoint, where, precision, sample, sorted(starts))

@@ -10,7 +10,7 @@ from torch import Tensor
 from engine.model.text_batch import LogitFunction, States, TextBatch
 
 Function = Callable[[Tensor], Tensor]
-MAX_CONTEXT = 2048
+MAX_CONTEXT = 4608
 
 
 class Batch(Protocol):
@@ -35,8 +35,17 @@ class Depth:
 
     @property
     def top(self) -> int:
-        """Offsets end below this layer. The gradient step moves the past from here up."""
-        return self.layers - max(1, self.layers // 6)
+        """The perturbation ends below this layer. Higher up, it would only push single words."""
+        return min(self.layers, max(self.trunk + 1, self.layers - max(1, self.layers // 6)))
+
+    @property
+    def middle(self) -> int:
+        """The backward pass goes down to this layer. Below it, only a warm start steers."""
+        return max(self.trunk, min(self.top - 1, self.layers * 7 // 12))
+
+    @property
+    def steered(self) -> range:
+        return range(self.trunk, self.top)
 
 
 @dataclass(frozen=True)
@@ -104,7 +113,7 @@ class Network:
         hidden: Tensor,  # [tokens, width]
         batch: Batch,
         layers: range,
-        offsets: Tensor | None = None,  # [layers, tokens or 1, heads * head_size]
+        offsets: Tensor | None = None,  # [steered layers, tokens or 1, heads * head_size]
         record: list[Tensor] | None = None,
     ) -> Tensor:
         """Run some layers, and append each one's attention output to `record`.
@@ -112,7 +121,7 @@ class Network:
         Attention weights sum to one, so a vector added to every cached value comes out as a
         constant on the attention output. That is where `offsets` are added.
         """
-        shape = self.shape
+        shape, steered = self.shape, self.shape.steered
         turn = None if self.rotary is None else self.rotary[batch.positions, :, None].unbind(1)
         for index in layers:
             layer = self.layers[index]
@@ -129,8 +138,8 @@ class Network:
             attended = batch.attend(index, query, key, value).flatten(1)
             if record is not None:
                 record.append(attended)
-            if offsets is not None and shape.trunk <= index < shape.top:
-                attended = attended + offsets[index]
+            if offsets is not None and index in steered:
+                attended = attended + offsets[index - steered.start]
             hidden = hidden + layer.attention_out(attended)
             hidden = hidden + layer.mlp_out(layer.activation(layer.mlp_in(layer.mlp_norm(hidden))))
         return hidden

@@ -15,6 +15,7 @@ from engine.model.linear import DTYPES, Precision
 from engine.model.network import MAX_CONTEXT, Depth
 from engine.model.text_batch import LogitFunction, States, TextBatch
 
+Offsets = Tensor | list[Tensor] | None  # for each steered layer, [tokens, width]
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
 
 
@@ -35,12 +36,14 @@ class StockNetwork:
         self.embeddings: Tensor = self.model.get_input_embeddings().weight
         config = self.model.config.get_text_config(decoder=True)
         self._blocks = _blocks(self.model, checkpoint.name)
+        self.output_embeddings: Tensor = self.model.get_output_embeddings().weight
         context = getattr(config, "max_position_embeddings", None) or MAX_CONTEXT
         self.shape = Depth(len(self._blocks), min(context, MAX_CONTEXT))
         self._parameters = inspect.signature(self.model.forward).parameters
         self._cache_name = next((name for name in _CACHE_NAMES if name in self._parameters), None)
         # Whether its cache is keys and values alone. A recurrent model has no such past to move.
-        cache = self.extend([0], None, None).cache
+        states, _, cache = self.extend([0], None, None)
+        self.width = states.attention[0].shape[-1]
         kinds = {type(layer).__name__ for layer in getattr(cache, "layers", [None])}
         self.has_past = kinds <= {"DynamicLayer", "DynamicSlidingWindowLayer"}
 
@@ -65,8 +68,8 @@ class StockNetwork:
 
         return predict
 
-    def extend(self, tokens: list[int], cache: Any, offsets: Tensor | None) -> Pass:
-        """Add tokens to one text, and score the next. `offsets` is [layers, tokens, width]."""
+    def extend(self, tokens: list[int], cache: Any, offsets: Offsets) -> Pass:
+        """Add tokens to one text, and score the next."""
         options: dict[str, Any] = (
             {"logits_to_keep": 1} if "logits_to_keep" in self._parameters else {}
         )
@@ -80,18 +83,16 @@ class StockNetwork:
         lengths = torch.tensor(text_batch.lengths, device=self.device)
         return tokens, torch.arange(tokens.shape[1], device=self.device) < lengths[:, None]
 
-    def _pass(
-        self, tokens: Tensor, depth: int | None, offsets: Tensor | None, **options: Any
-    ) -> Pass:
+    def _pass(self, tokens: Tensor, depth: int | None, offsets: Offsets, **options: Any) -> Pass:
         """Run `depth` layers, or with None the output layer too."""
         shape, seen, attention = self.shape, dict[str, Tensor](), list[Tensor]()
 
         def attended(index: int, _: nn.Module, __: Any, output: Any) -> Any:
             states = _first(output)
             attention.append(states.float())
-            if offsets is None or not shape.trunk <= index < shape.top:
+            if offsets is None or index not in shape.steered:
                 return None
-            states = states + offsets[index].to(states.dtype)
+            states = states + offsets[index - shape.trunk].to(states.dtype)
             return states if isinstance(output, Tensor) else (states, *output[1:])
 
         def passed(index: int, _: nn.Module, __: Any, output: Any) -> None:

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# From standing offsets, [layers, tokens, width], or none, to the chosen tokens' logits.
+# From standing offsets, [steered layers, tokens, width], or none, to the chosen tokens' logits.
 LogitFunction = Callable[[Tensor | None], Tensor]
 
 

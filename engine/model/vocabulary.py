@@ -37,7 +37,10 @@ class Vocabulary:
         # Guillemets are quotation marks in some languages, and on English pages are arrows.
         stray = set("«»") - set("".join(language.everyday if language else []))
         # The classes of token that `TokenRules` biases.
-        self.never = self._mask(
+        ends = config.get("eos_token_id")
+        self.end_tokens = set(ends if isinstance(ends, list) else [ends])
+        self.ends = self._mask([token in self.end_tokens for token in range(size)])
+        self.never = ~self.ends & self._mask(
             [not p or bool(NEVER.search(p)) or not stray.isdisjoint(p) for p in self.pieces]
         )
         self.line_breaks = self._mask(["\n" in piece for piece in self.pieces])

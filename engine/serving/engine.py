@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import torch
 
 from engine.api.errors import InputError, UnknownNameError
-from engine.api.messages import AnyRequest, Define, Event, Explain, Failed, Write
+from engine.api.messages import AnyRequest, Define, Event, Explain, Failed, Summarize, Write
 from engine.api.params import MAX_SAMPLES
 from engine.decoding.base import StepOutputs
 from engine.decoding.fast import FastDecoder, affordable_slots
@@ -16,7 +16,7 @@ from engine.generation.samples import AttributeFactories
 from engine.model.stock import StockNetwork
 from engine.serving.listing import Lister
 from engine.serving.scheduler import RequestState, Scheduler
-from engine.serving.tasks import DefineTask, ExplainTask, WriteTask
+from engine.serving.tasks import DefineTask, ExplainTask, SummarizeTask, WriteTask
 from engine.steering.steering import Steering
 
 
@@ -32,7 +32,7 @@ class Engine:
             self.decoder = FastDecoder(model, steering.tuning, size)
         self.max_sequences, self._paper = size, PaperDecoder(model, MAX_SAMPLES)
         self._scheduler = Scheduler(self.decoder, self._paper, size)
-        self._lister = Lister(model, size, guarded=steering.guarded)
+        self._lister = Lister(model, size, guarded=bool(steering.guard))
 
     @property
     def busy(self) -> bool:
@@ -49,6 +49,8 @@ class Engine:
                 self._scheduler.add(WriteTask(request, self.steering, self._lister, custom))
             case Explain():
                 self._scheduler.add(ExplainTask(request, self.steering, self._lister))
+            case Summarize():
+                self._scheduler.add(SummarizeTask(request, self.steering, self._lister))
             case Define():
                 self._scheduler.add(DefineTask(request, self.steering, self._lister))
 

@@ -1,4 +1,4 @@
-"""Forces a finished text through the model, steered and plain, to see what steering did to it."""
+"""Forces a finished text through the model, to see what asking and steering each did to it."""
 
 import math
 from dataclasses import replace
@@ -11,7 +11,6 @@ from engine.generation.passage import Passage
 from engine.generation.samples import build_passages, prompt_for
 from engine.generation.sequence import StepOutput
 from engine.model.vocabulary import Vocabulary
-from engine.steering.attributes import Avoidance
 from engine.steering.plan import Plan
 from engine.steering.steering import Steering
 
@@ -34,36 +33,45 @@ class Replay(Passage):
 
     def accept(self, token: int) -> None:
         super().accept(token)
-        self.scores.append([max(0, 1 - each.attribute.shortfall()) for each in self.controllers])
+        self.scores.append([each.attribute.presence() for each in self.controllers])
 
 
 def replays(steering: Steering, plan: Plan, request: Explain) -> list[Replay]:
-    """The steered one and the plain one, on the very prompt that the text was written from."""
-    model, unguarded = steering.model, steering.variant(steering.tuning, guarded=False)
+    """On the very prompt that the text was written from, one with steering and one without. If that
+    prompt asks for anything, a third has a prompt that does not.
+    """
+    model, params = steering.model, plan.params
     prompt = prompt_for(model, request.prompt, plan)._replace(story=None)
     room = min(MAX_TOKENS, model.network.shape.context - len(prompt.tokens))
     if not (script := model.vocabulary.encode(request.text.removeprefix(prompt.gap))[:room]):
         raise InputError("There is no text to explain.")
-    exact = replace(
-        plan.params, max_tokens=len(script), min_tokens=len(script), samples=1, bags=None
+    exact = replace(params, max_tokens=len(script), min_tokens=len(script), samples=1, bags=None)
+    runs = [(exact, prompt), (replace(exact, strength=0), prompt)]
+    if prompt.asks:
+        silent = prompt_for(
+            model, request.prompt, plan._replace(params=replace(params, strength=0))
+        )
+        runs.append((replace(exact, strength=0), silent._replace(story=None)))
+    likes = (build_passages(steering, plan._replace(params=p), each)[0] for p, each in runs)
+    return [Replay(model.vocabulary, like, script) for like in likes]
+
+
+def explanation(request_id: str, vocabulary: Vocabulary, *replayed: Replay) -> Explanation:
+    steered = replayed[0]
+    lifts, *asked = (
+        [a - b for a, b in zip(more.logprobs, less.logprobs, strict=True)]
+        for more, less in pairwise(replayed)
     )
-    plans = [plan._replace(params=params) for params in (exact, replace(exact, method="plain"))]
-    return [
-        Replay(model.vocabulary, build_passages(unguarded, p, prompt)[0], script) for p in plans
-    ]
-
-
-def explanation(request_id: str, vocabulary: Vocabulary, *both: Replay) -> Explanation:
-    steered, plain = both
     texts = [vocabulary.decode(steered.script[:end]) for end in range(len(steered.script) + 1)]
     texts[1:] = [steered.prompt.gap + text for text in texts[1:]]
     return Explanation(
         request_id,
         pieces=[after[len(before) :] for before, after in pairwise(texts)],
-        lifts=[a - b for a, b in zip(steered.logprobs, plain.logprobs, strict=True)],
+        lifts=lifts,
+        asked=asked[0] if asked else [],
         scores={
             each.name: [row[at] for row in steered.scores]
             for at, each in enumerate(steered.controllers)
-            if each.name and not isinstance(each.attribute, Avoidance)
+            if each.name and not each.attribute.repels
         },
     )

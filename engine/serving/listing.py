@@ -2,19 +2,18 @@
 
 from collections import Counter
 from collections.abc import Generator
-from dataclasses import replace
 from itertools import chain, zip_longest
 from typing import NamedTuple, TypeVar
 
 import torch.nn.functional as F
 
-from engine.api import prose
+from engine.api.decency import is_decent
 from engine.api.messages import Prompt
 from engine.api.params import SamplingParams
 from engine.api.topics import MAX_WORD_LENGTH, builtin_bags, lookalikes, normalize
 from engine.generation.passage import Passage
 from engine.generation.prompt import build_prompt
-from engine.generation.rules import TokenRules
+from engine.generation.rules import FORBIDDEN, TokenRules
 from engine.generation.sequence import Sequence, StepOutput
 from engine.model.model import Model
 from engine.steering.resumable import ResultCache
@@ -52,7 +51,7 @@ class Listing(Passage):
         self.used = {vocabulary.pieces[t].strip().lower() for t in vocabulary.encode(frame)}
 
     def rules(self) -> TokenRules:
-        return replace(super().rules(), banned=[], penalized=[])
+        return super().rules()._replace(ends=FORBIDDEN)
 
     def sample(self, step: StepOutput) -> int:
         token = step.tokens[0]
@@ -89,18 +88,19 @@ class Lister:
         self._model, self._at_once, self._guarded = model, max_sequences, guarded
         self._known = ResultCache[list[str]](2000)
 
-    def words(self, subject: str) -> Pausing[list[str]]:
+    def words(self, subject: str, *, is_mood: bool = False) -> Pausing[list[str]]:
         """The subject's words, the most central first. Empty if the model does not know it."""
-        return self._known.get(subject, self._build(subject))
+        return self._known.get((subject, is_mood), self._build(subject, is_mood))
 
-    def _build(self, subject: str) -> Pausing[list[str]]:
-        if self._guarded and not prose.is_decent(subject):
+    def _build(self, subject: str, is_mood: bool) -> Pausing[list[str]]:
+        if self._guarded and not is_decent(subject):
             return []
-        names = [subject, *lookalikes(subject, builtin_bags())[:1]]
+        names = [subject, *lookalikes(subject, () if is_mood else builtin_bags())[:1]]
         surprise, *built_in = self._surprises(names)
         if built_in and surprise.whole - built_in[0].whole > _SLIP * (1 + (surprise.tokens == 1)):
             return []
-        listings = [Listing(self._model, each, subject) for each in self._model.language.listings]
+        frames = self._model.language.mood_listings if is_mood else self._model.language.listings
+        listings = [Listing(self._model, each, subject) for each in frames]
         for start in range(0, len(listings), self._at_once):
             yield list(listings[start : start + self._at_once])
         lists = [list(filter(self._is_telling, dict.fromkeys(each.entries))) for each in listings]
@@ -118,7 +118,7 @@ class Lister:
         words = map(self._model.vocabulary.encode_inside, entry.split())
         everyday = any(len(tokens) == 1 and tokens[0] < _EVERYDAY for tokens in words)
         scrap = (len(entry) < 3 and entry.isascii()) or entry in self._model.language.fillers
-        return not (everyday or scrap or len(entry) > MAX_WORD_LENGTH) and prose.is_decent(entry)
+        return not (everyday or scrap or len(entry) > MAX_WORD_LENGTH) and is_decent(entry)
 
     def _surprises(self, names: list[str]) -> list[_Surprise]:
         model = self._model

@@ -69,12 +69,14 @@ class Scheduler:
 
     def _admit(self, state: RequestState, full: set[Decoder]) -> None:
         decoder = self._decoder(state.sequences[0].params.method)
-        if state.sequences[0].status is not Status.WAITING or decoder in full:
+        waiting = [each for each in state.sequences if each.status is Status.WAITING]
+        if not waiting or decoder in full:
             return
-        if not decoder.admit(state.sequences):
+        together = waiting[: self._max_sequences] if decoder is self._fast else waiting
+        if not decoder.admit(together):
             return full.add(decoder)  # so that no later request overtakes this one
         state.admitted_at = time.monotonic()
-        for sequence in state.sequences:
+        for sequence in together:
             sequence.status = Status.RUNNING
 
     def _decoder(self, method: str) -> Decoder:

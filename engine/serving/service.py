@@ -9,7 +9,7 @@ from queue import Empty, SimpleQueue
 
 from engine.api.catalog import GUARD_HEAD, head_files
 from engine.api.errors import InputError
-from engine.api.messages import Abort, Define, Explain, Heartbeat, Message, Ready, Write
+from engine.api.messages import Abort, AnyRequest, Heartbeat, Message, Ready
 from engine.model.choosing import other_models_heads
 from engine.model.model import Model
 from engine.serving.engine import Engine
@@ -31,7 +31,7 @@ def serve(
         print(advice, file=sys.stderr, flush=True)
     heads = load_or_fit_heads(model, folders)
     files, looked = head_files(fingerprint, folders), time.monotonic()
-    steering = Steering(model, heads, Tuning(), guarded=not arguments.unguarded)
+    steering = Steering(model, heads, Tuning(), guard=arguments.guard)
     engine, device = Engine(steering), str(model.network.device)
 
     def announce() -> None:
@@ -56,18 +56,18 @@ def serve(
                 break
         with suppress(Empty):
             while True:
-                match inbox.get(not engine.busy, _LOOK_SECONDS):
-                    case Write() | Explain() | Define() as request:
-                        engine.add_request(request)
-                    case Abort(id=request_id):
-                        engine.abort(request_id)
+                message = inbox.get(not engine.busy, _LOOK_SECONDS)
+                if isinstance(message, AnyRequest):
+                    engine.add_request(message)
+                elif isinstance(message, Abort):
+                    engine.abort(message.id)
         if time.monotonic() > looked + _LOOK_SECONDS:
             before, files, looked = files, head_files(fingerprint, folders), time.monotonic()
             if files != before:
                 try:
                     heads = find_heads(fingerprint, folders)
-                    if steering.guard:  # deleting its file must not switch the guard off
-                        heads.setdefault(GUARD_HEAD, steering.guard.head)
+                    if steering.guard and steering.guard.clean:  # it outlives its file
+                        heads.setdefault(GUARD_HEAD, steering.guard.clean.head)
                     steering.use(heads)
                     announce()
                 except InputError as error:

@@ -8,9 +8,10 @@ from typing import Generic, TypeVar
 from engine.api import messages
 from engine.api.errors import InputError
 from engine.api.messages import Chunk, Define, Definition, Done, Explain, Failed, Result, Write
-from engine.api.topics import builtin_bags, lookalikes, new_subjects
+from engine.api.topics import builtin_bags, lookalikes, new_mood, new_subjects
 from engine.generation.samples import AttributeFactories, best_passage, build_passages, prompt_for
 from engine.generation.sequence import Sequence
+from engine.generation.summary import digests
 from engine.serving.explaining import explanation, replays
 from engine.serving.listing import Lister, Pausing
 from engine.steering.plan import Plan
@@ -44,13 +45,19 @@ class _Task(ABC, Generic[R]):
             listed[name] = yield from self.lister.words(name)
         return listed
 
+    def _list_mood(self) -> Pausing[list[str]]:
+        """Empty for a head's class. Planning then refuses a mood that the model does not know."""
+        name = new_mood(self.request.params.sentiment, self.steering.sentiments)
+        return (yield from self.lister.words(name, is_mood=True)) if name else []
+
     def _plan(self) -> Pausing[Plan]:
         listed = yield from self._list_subjects()
         for name in (name for name, words in listed.items() if not words):
             near = " or ".join(lookalikes(name, builtin_bags(), 0.6))
             hint = f"Did you mean {near}?" if near else "Try another word for it."
             raise InputError(f"There is no topic or known subject called “{name}”. {hint}")
-        return (yield from self.steering.plan(self.request.params, listed))
+        mood = yield from self._list_mood()
+        return (yield from self.steering.plan(self.request.params, listed, mood))
 
 
 Task = _Task[messages.AnyRequest]
@@ -64,6 +71,7 @@ class WriteTask(_Task[Write]):
     def prepare(self) -> Preparation:
         self.plan = plan = yield from self._plan()
         prompt = prompt_for(self.steering.model, self.request.prompt, plan)
+        prompt = prompt._replace(background=self.request.background)
         self.passages = build_passages(self.steering, plan, prompt, self.custom)
         return list(self.passages)
 
@@ -95,11 +103,24 @@ class ExplainTask(_Task[Explain]):
         return explanation(self.request.id, self.steering.model.vocabulary, *self.replays)
 
 
+class SummarizeTask(_Task[messages.Summarize]):
+    def prepare(self) -> Preparation:
+        self.digests = digests(self.steering, self.request.prompt)
+        for digest in self.digests:  # one at a time, since they take room from people's texts
+            yield [digest]
+        return []
+
+    def result(self, seconds: float) -> Result:
+        summary, cast = [" ".join(each.text.split()) for each in self.digests] or ["", ""]
+        return messages.Summary(self.request.id, summary, cast)
+
+
 class DefineTask(_Task[Define]):
     def prepare(self) -> Preparation:
         self.listed = yield from self._list_subjects()
         if all(self.listed.values()):  # the offsets are cached now, while the person is typing
-            yield from self.steering.plan(self.request.params, self.listed)
+            mood = yield from self._list_mood()
+            yield from self.steering.plan(self.request.params, self.listed, mood)
         return []
 
     def result(self, seconds: float) -> Result:

@@ -1,4 +1,4 @@
-"""Attribute models. Each watches one text, and says which next tokens would suit it."""
+"""Attribute models. Each watches one text, and says how far it falls short, and of what."""
 
 import math
 from abc import ABC, abstractmethod
@@ -7,13 +7,16 @@ from collections.abc import Collection
 from torch import Tensor
 
 from engine.steering.heads import Label
-from engine.steering.tokenized_bag import TokenizedBag
-
-_RECENT = 60  # tokens at the end of a prompt
 
 
 class Attribute(ABC):
     """p(attribute | the text, then a token) is the sigmoid of `level()` plus that token's score."""
+
+    repels = False  # whether the text is steered away from it
+
+    def probe(self) -> Tensor | None:
+        """Its gradient with respect to the final hidden state, if that replaces `scores`."""
+        return None
 
     def read(self, state: Tensor) -> None:  # noqa: B027 (optional)
         """Take the newest token's hidden state at the top of the trunk, which is never steered."""
@@ -36,6 +39,10 @@ class Attribute(ABC):
         """0 when the recent text has the attribute, 1 when it has none, or more if that lasts."""
         return 1.0
 
+    def presence(self) -> float:
+        """From 0 to 1: how much of the attribute the recent text has."""
+        return max(0.0, 1 - self.shortfall())
+
     def level(self) -> float:
         return 0.0
 
@@ -44,75 +51,9 @@ class Attribute(ABC):
         """[vocabulary]. Returning the same tensor until it changes saves a copy."""
 
 
-class BagOfWords(Attribute):
-    """Falls short when bag words have been scarce of late. A word counts for less once used."""
-
-    DECAY = 0.95  # of a bag word's presence, with each later token
-    ENOUGH = 1.5  # the presence at which there is no shortfall
-    GRACE = 14  # tokens without a bag word, after which the shortfall keeps growing
-    INERTIA = 1.3  # the shortfall that a long prompt on another topic adds at first
-    INERTIA_DECAY = 0.975
-
-    def __init__(self, bag: TokenizedBag, prompt: list[int] | None = None) -> None:
-        self.bag, recent = bag, (prompt or [])[-_RECENT:]
-        found = {bag.word_at_end(recent[:end]) for end in range(len(recent) + 1)} - {None}
-        momentum = min(1.0, max(0, len(recent) - 8) / 24)  # a few words set no course yet
-        self._inertia = self.INERTIA * momentum * max(0.0, 1 - len(found) / 3)
-        self.continuations: list[int] = []
-        self.length = 0
-        self.hits: dict[int, str] = {}  # the bag words in the output, by where each ends
-        self._scores: Tensor | None = None
-
-    def follow(self, tokens: list[int]) -> None:
-        self.length, continuations = len(tokens), self.bag.continuations(tokens)
-        if word := self.bag.word_at_end(tokens):
-            self.hits[len(tokens)] = word
-        if word or continuations != self.continuations:
-            self.continuations, self._scores = continuations, None
-
-    def rewind(self, length: int) -> None:
-        self.hits = {end: word for end, word in self.hits.items() if end <= length}
-        self._scores = None
-
-    def shortfall(self) -> float:
-        latest = {word: end for end, word in self.hits.items()}
-        presence = sum(self.DECAY ** (self.length - end) for end in latest.values())
-        overdue = self.length - max(self.hits, default=0) - self.GRACE
-        urgency = max(min(0.6, overdue * 0.03), self._inertia * self.INERTIA_DECAY**self.length)
-        return max(0.0, 1 - presence / self.ENOUGH) + urgency
-
-    def scores(self) -> Tensor:
-        if self._scores is None:
-            weights = self.bag.weights(self.continuations, self.hits.values())
-            self._scores = weights.add_(1e-4).log_()
-        return self._scores
-
-    def level(self) -> float:
-        return -5.0  # so far down that the sigmoid is proportional to the weights
-
-
-class Avoidance(Attribute):
-    """Bars each of a bag's words, from the token on which it can be told from other words."""
-
-    def __init__(self, bag: TokenizedBag) -> None:
-        self.bag, self._barred = bag, bag.committing([])
-        self._scores = bag.weights([]) * -5
-
-    def follow(self, tokens: list[int]) -> None:
-        self._barred = self.bag.committing(tokens)
-
-    def barred(self) -> Collection[int]:
-        return self._barred
-
-    def scores(self) -> Tensor:
-        return self._scores
-
-
 class Discriminator(Attribute):
-    """A linear head on the recent mean of hidden states.
-
-    It looks one token ahead through a second linear head, on embeddings, which costs no further
-    pass through the model.
+    """Linear heads. One on the final hidden state gives the gradient, and one on the trunk's recent
+    states gives the shortfall, so that steering cannot flatter its own result.
     """
 
     DECAY = 0.95  # of a token's weight in the mean, with each later token
@@ -122,20 +63,21 @@ class Discriminator(Attribute):
 
     def __init__(self, label: Label) -> None:
         self.label = label
-        self.logits: list[list[float]] = []  # each token's
-        # The running mean of those after each token, and the total weight behind it.
+        # After each token: the running mean of the trunk probe's logits, and the weight behind it.
         self._means = [([0.0] * len(label.head.classes), self.PRIOR)]
 
     def read(self, state: Tensor) -> None:
-        self.logits.append(self.label.head.trunk(state).tolist())
         mean, weight = self._means[-1]
         weight = weight * self.DECAY + 1
-        pairs = zip(mean, self.logits[-1], strict=True)
+        pairs = zip(mean, self.label.head.trunk(state).tolist(), strict=True)
         self._means.append(([old + (new - old) / weight for old, new in pairs], weight))
 
     def rewind(self, length: int) -> None:
         read = max(0, length - 1)  # the newest token's state comes with the next step
-        del self.logits[read:], self._means[read + 1 :]
+        del self._means[read + 1 :]
+
+    def probe(self) -> Tensor:
+        return self.label.probe
 
     def shortfall(self) -> float:
         lack = self.SATISFIED - self.probability(self._means[-1][0])

@@ -52,8 +52,7 @@ class Head:
         was_stock = model.checkpoint.config["model_type"] == "smollm3"
         if model.path == "stock" or not (self.path == "stock" if self.path else was_stock):
             return self
-        steered = range(model.network.shape.trunk, model.network.shape.top)
-        offsets = before_projection(model.checkpoint, self.offsets, steered)
+        offsets = before_projection(model.checkpoint, self.offsets, model.network.shape.steered)
         return replace(self, offsets=offsets, path="fast")
 
     def save(self, folder: Path) -> Path:
@@ -86,9 +85,15 @@ class Label:
     def index(self) -> int:
         return self.head.classes.index(self.name)
 
-    @cached_property
+    @property
     def offset(self) -> Tensor:
-        return self.head.offsets[self.index].to(self.embeddings.device)
+        return self.head.offsets[self.index]
+
+    @cached_property
+    def probe(self) -> Tensor:
+        """[width]: the gradient of the class's log-odds with respect to a final hidden state."""
+        weight = self.head.final.weight
+        return (weight[self.index] - weight.mean(0)) * len(weight) / (len(weight) - 1)
 
     @cached_property
     def token_scores(self) -> Tensor:

@@ -1,4 +1,4 @@
-"""Standing offsets: the part of the perturbation that is worked out once for an attribute."""
+"""Standing offsets: the perturbation's warm starts, each worked out once for an attribute."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -44,10 +44,18 @@ class Offsets:
             self._others.append(self._after_keywords(self._unread[:_AT_ONCE]))
             del self._unread[:_AT_ONCE]
         elif "_everyday" not in vars(self):
-            _ = self._everyday
+            _ = self._everyday, self.units
         else:
             return False
         return True
+
+    @cached_property
+    def units(self) -> Tensor:
+        """[steered layers, 1], on the host: the usual norm of each one's attention output."""
+        text_batch = self._model.text_batch(self._model.language.everyday[:2])
+        attention = self._model.network.hidden_states(text_batch, self._shape.top).attention
+        norms = torch.stack(attention[self._shape.trunk :]).norm(dim=2)
+        return norms[:, text_batch.positions > 1].mean(1, keepdim=True).cpu()
 
     def for_words(self, words: Sequence[str], title: str | None) -> Resumable[Tensor]:
         """[layers, width]: what these keywords add to attention after them, as against others."""
@@ -80,7 +88,7 @@ class Offsets:
 
     def divergence(self, offset: Tensor) -> float:
         predict, steered, plain = self._everyday
-        after = predict(offset[:, None] * steered[:, None]).log_softmax(1)
+        after = predict(offset[self._shape.steered, None] * steered[:, None]).log_softmax(1)
         return float(F.kl_div(plain, after, reduction="batchmean", log_target=True))
 
     def _in_frames(self, lists: Sequence[Sequence[str]]) -> list[tuple[str, str]]:

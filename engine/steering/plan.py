@@ -34,7 +34,7 @@ class Plan(NamedTuple):
     params: SamplingParams
     wanted: list[Topic]
     avoided: Topic | None  # all that is avoided, as one bag
-    sentiment: Label | None
+    mood: Label | Topic | None  # a head's class, or else any mood by name, as a bag of its words
 
 
 def split_shared_words(

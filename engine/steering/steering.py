@@ -5,7 +5,7 @@ from copy import copy
 
 from torch import Tensor
 
-from engine.api.catalog import GUARD_HEAD
+from engine.api.catalog import GUARD_HEAD, GUARD_MODEL
 from engine.api.errors import InputError
 from engine.api.params import SamplingParams
 from engine.api.topics import builtin_bags, parse_choice
@@ -15,11 +15,13 @@ from engine.steering.guard import Guard
 from engine.steering.heads import Head, Label
 from engine.steering.offsets import Offsets
 from engine.steering.plan import Plan, Topic, WordList, split_shared_words
+from engine.steering.related import Relatedness
 from engine.steering.resumable import ResultCache, Resumable
 from engine.steering.tokenized_bag import TokenizedBag
 from engine.steering.tuning import Tuning
 
 _MIN_THEMED_WORDS = 9  # beside its title, for a person's bag to count as one subject's list
+_CENTRAL_WORDS = 100  # of a bag, that its related words are found from
 _CACHED_BAGS = 128  # of ordinary size
 _BAG_BYTES = 4000  # a larger bag counts as several
 _SLICE_BYTES = 2000  # of words that are tokenized between two pauses
@@ -37,10 +39,17 @@ def _slices(words: Sequence[str]) -> Iterator[Sequence[str]]:
 
 class Steering:
     def __init__(
-        self, model: Model, heads: dict[str, Head], tuning: Tuning, *, guarded: bool
+        self,
+        model: Model,
+        heads: dict[str, Head],
+        tuning: Tuning,
+        *,
+        guard: str | None = GUARD_MODEL,
     ) -> None:
-        self.model, self.tuning, self.guarded = model, tuning, guarded
+        """`guard` names the guard's classifier. Without one there is no guard."""
+        self.model, self.tuning, self._classifier = model, tuning, guard
         self.offsets, self._offsets = Offsets(model), ResultCache[Tensor](_CACHED_BAGS)
+        self._relatedness = Relatedness(model)
         self._bags = ResultCache[TokenizedBag](_CACHED_BAGS)
         self._word_lists = ResultCache[WordList](_CACHED_BAGS)
         self.use(heads)
@@ -49,7 +58,7 @@ class Steering:
         """Where two heads have a class of one name, the later one serves it."""
         heads = {name: head.suited_to(self.model) for name, head in heads.items()}
         toxicity = heads.get(GUARD_HEAD)
-        self.guard = Guard(self.model, toxicity) if toxicity else None
+        self.guard = Guard(self.model, self._classifier, toxicity) if self._classifier else None
         self.sentiments = {
             name: Label(name, head, self.model.network.embeddings)
             for head in heads.values()
@@ -60,19 +69,30 @@ class Steering:
     def variant(self, tuning: Tuning, *, guarded: bool) -> "Steering":
         """The same with other tuning or no guard. The two share their caches."""
         other = copy(self)
-        other.tuning, other.guarded = tuning, guarded
+        other.tuning, other.guard = tuning, self.guard if guarded else None
         return other
 
-    def plan(self, params: SamplingParams, listed: dict[str, list[str]]) -> Resumable[Plan]:
-        """`listed` has the words of any subject that is neither built in nor in `params.bags`."""
+    def plan(
+        self, params: SamplingParams, listed: dict[str, list[str]], mood_words: Sequence[str] = ()
+    ) -> Resumable[Plan]:
+        """`listed` has the words of any subject that is neither built in nor in `params.bags`, and
+        `mood_words` those of a mood that is no head's class.
+        """
         network = self.model.network
         if params.max_tokens > (room := network.shape.context - 2):
             raise InputError(f"max_tokens must be at most {room} with this model.")
         if params.method == "paper" and isinstance(network, StockNetwork) and not network.has_past:
             raise InputError("The method paper needs a model that caches keys and values.")
-        sentiment = self.sentiments.get(
-            parse_choice("sentiment", params.sentiment, list(self.sentiments)) or ""
-        )
+        mood: Label | Topic | None
+        if mood_words:
+            name = mood_words[0]
+            words = yield from self._word_lists.get(
+                tuple(mood_words), self._word_list(name, mood_words)
+            )
+            mood = yield from self._topic(name, words, True, params)
+        else:
+            choice = parse_choice("sentiment", params.sentiment, list(self.sentiments))
+            mood = self.sentiments.get(choice or "")
 
         own, wanted, avoided = (params.bags or {}) | listed, {}, []
         for name, avoid in params.topic_parts:
@@ -92,9 +112,9 @@ class Steering:
             themed = name not in own or bool(words.title and len(words.words) >= _MIN_THEMED_WORDS)
             topics.append((yield from self._topic(name, words, themed, params)))
         against = (yield from self._topic("-", merged, True, params)) if merged.words else None
-        return Plan(params, topics, against, sentiment)
+        return Plan(params, topics, against, mood)
 
-    def _word_list(self, name: str, own: list[str]) -> Resumable[WordList]:
+    def _word_list(self, name: str, own: Sequence[str]) -> Resumable[WordList]:
         words, usual_case = list[str](), self.model.vocabulary.usual_case
         for some in _slices([word for word in own if word != name]):
             if words:
@@ -106,15 +126,18 @@ class Steering:
         self, name: str, words: WordList, themed: bool, params: SamplingParams
     ) -> Resumable[Topic]:
         size, offset = 1 + _bytes(words.words) // _BAG_BYTES, None
-        bag = yield from self._bags.get(words, self._tokenize(words), size)
+        bag = yield from self._bags.get((words, themed), self._tokenize(words, themed), size)
         if params.method == "fast" and params.strength:
             offset = yield from self._offsets.get(words, self.offsets.for_words(*words), size)
         return Topic(name, tuple(word for _, word in words.ranked()), bag, offset, themed)
 
-    def _tokenize(self, words: WordList) -> Resumable[TokenizedBag]:
+    def _tokenize(self, words: WordList, themed: bool) -> Resumable[TokenizedBag]:
         bag = TokenizedBag([words.title] if words.title else [], self.model.vocabulary)
         for index, some in enumerate(_slices(words.words)):
             if index:
                 yield
             bag.extend(some)
+        if themed:
+            yield
+            bag.relate(self._relatedness(word for _, word in words.ranked()[:_CENTRAL_WORDS]))
         return bag

@@ -3,7 +3,7 @@
 import re
 
 from engine.model.vocabulary import Vocabulary
-from engine.steering.attributes import BagOfWords
+from engine.steering.bags import BagOfWords
 from engine.steering.tokenized_bag import TokenizedBag
 
 # The phrase after an article or a possessive, up to the next short word or verb.

@@ -11,7 +11,7 @@ from torch import Tensor
 from engine.model.vocabulary import Vocabulary
 
 _PREFIX_WEIGHT = 0.1  # of a word's first token, if it may lead to other words too
-_REUSE_FACTOR = 0.3  # on a word's weight, each time that the text has used it
+_RELATED_WEIGHT = 0.3  # of a token that is no word of the bag, but wholly related to them
 
 
 def _key(tokens: Iterable[int]) -> str:
@@ -31,7 +31,8 @@ class TokenizedBag:
     """Each word counts as it is given, capitalised, and with a plural s."""
 
     def __init__(self, words: Iterable[str], vocabulary: Vocabulary) -> None:
-        self._vocabulary = vocabulary
+        self.vocabulary = vocabulary
+        self._related = torch.zeros(len(vocabulary.pieces))
         self.spellings: dict[str, str] = {}  # the word that each token sequence spells
         self._sorted: list[str] = []  # the same sequences
         self._first_tokens: dict[str, set[int]] = defaultdict(set)
@@ -41,7 +42,7 @@ class TokenizedBag:
         self.extend(words)
 
     def extend(self, words: Iterable[str]) -> None:
-        encode, pieces = self._vocabulary.encode_inside, self._vocabulary.pieces
+        encode, pieces = self.vocabulary.encode_inside, self.vocabulary.pieces
         for word in words:
             forms = [encode(form) for form in dict.fromkeys([word, word[:1].upper() + word[1:]])]
             if len(plural := encode(word + "s")) == 1:
@@ -55,6 +56,17 @@ class TokenizedBag:
                 self._committing[key[:at]].add(tokens[at])
                 self._weights[first].clamp_min_(1.0 if len(tokens) == 1 else _PREFIX_WEIGHT)
                 self._longest = max(self._longest, len(tokens))
+
+    def relate(self, relatedness: Tensor) -> None:
+        """Let each token count by how far it belongs with the words, from 0 to 1."""
+        self._related = relatedness
+
+    def hit_at_end(self, tokens: list[int]) -> tuple[str, float]:
+        """The word or related token that these tokens end with, and how much it counts."""
+        if word := self.word_at_end(tokens):
+            return word, 1.0
+        last = tokens[-1:]
+        return self.vocabulary.decode(last).strip(), float(self._related[last].sum())
 
     def word_at_end(self, tokens: list[int]) -> str | None:
         """The word of the bag that these tokens end with, if any."""
@@ -73,13 +85,19 @@ class TokenizedBag:
         prefixes = ["", *self._suffixes(tokens)]
         return set().union(*(self._committing.get(prefix, ()) for prefix in prefixes))
 
-    def weights(self, continuations: list[int], used: Iterable[str] = ()) -> Tensor:
-        """[vocabulary]: how much each next token counts towards the bag."""
-        weights = self._weights.clone()
+    def weights(self, continuations: list[int], used: Iterable[str], reuse: float) -> Tensor:
+        """[vocabulary]: how much each next token counts, a word less each time that it was used."""
+        weights = self._weights.maximum(self._related * _RELATED_WEIGHT)
         for word in used:
-            weights[list(self._first_tokens[word])] *= _REUSE_FACTOR
+            weights[list(self._first_tokens.get(word) or self.vocabulary.encode_inside(word))] *= (
+                reuse
+            )
         weights[continuations] = 1.0
         return weights
+
+    def listed(self, continuations: list[int]) -> Tensor:
+        """The same for the bag's own words alone, as the paper has it."""
+        return self._weights.index_fill(0, torch.tensor(continuations, dtype=torch.long), 1.0)
 
     def _suffixes(self, tokens: list[int]) -> Iterator[str]:
         """The longest first."""

@@ -119,3 +119,14 @@ async def test_the_interface_follows_the_users_language(start, telegram):
     assert await telegram.ask(1, "/sentiment позитивный") == "Настроение: позитивное"
     assert "Может быть, армия?" in await telegram.ask(1, "/topic армя")
     assert await telegram.ask(2, "/topic космос") == "Topic: space"
+
+
+async def test_any_mood_is_taken_by_name_and_an_unknown_one_leaves_the_old(
+    start, telegram, processes
+):
+    await start()
+    assert await telegram.ask(1, "/MOOD  Film Noir!") == "Sentiment: film noir"
+    assert "I don't know “zzzt”" in await telegram.ask(1, "/sentiment zzzt")
+    await telegram.ask(1, "The kitten")
+    assert processes.requests()[-1].params.sentiment == "film noir"
+    assert await telegram.ask(1, "/mood off") == "Sentiment: off"

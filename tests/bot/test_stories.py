@@ -2,15 +2,11 @@ import signal
 from html import escape
 from itertools import permutations
 
-import pytest
 from sqlalchemy import text
 
 from bot.core.settings import Settings
 from bot.storage.database import open_database
-from bot.storage.tables import Story, Turn
-from bot.storage.values import SteeringSettings
-from bot.stories import turns
-from engine.api.messages import Explain, Write
+from bot.storage.tables import Story
 from engine.api.prose import words
 from engine.api.topics import builtin_bags
 from tests.telegram_server.people import is_final
@@ -188,59 +184,3 @@ async def test_forgetting_leaves_no_trace_but_the_lines_given_to_groups(
         for name in Story.metadata.tables:
             rows = str((await session.execute(text(f"SELECT * FROM {name}"))).all())
             assert "secret" not in rows and str(someone) not in rows, name
-
-
-@pytest.mark.parametrize("last", ["One more line.", "/end", "/vote"])
-async def test_why_gets_the_very_prompt_though_the_window_has_moved(processes, telegram, last):
-    """The last turn is the one that moves it. No one pays for the prefill that follows."""
-    await processes.bot()
-    for line in ("/topic space", "/length 50"):
-        await telegram.ask(1, line)
-    opening = await telegram.post(1, "/story The kitten")
-    for line in ("A day went by. " * 190, "A night went by. " * 163):
-        await telegram.answer(1, telegram.reply(1, line, opening))
-    asked = telegram.reply(1, last, opening)
-    shown = await telegram.answer(1, asked)
-    if last == "/vote":
-        await telegram.press(1, shown, "1")
-        await until(lambda: "the vote" in shown["text"])
-    if last == "/end":
-        await telegram.press(1, await telegram.post(1, "/stories"), "The kitten")
-    await telegram.post(1, "/why")
-
-    requests = processes.requests()
-    (why,), written = [each for each in requests if isinstance(each, Explain)], requests[3]
-    assert len(written.prompt.turns) == 2 and why.prompt == written.prompt
-    assert why.params.max_tokens == written.params.max_tokens and why.text.strip() in shown["text"]
-    assert why.text.startswith(" ") and why.text[1].isupper()
-    if last != "/end":
-        (prefill,) = await until(lambda: list(filter(is_prefill, processes.requests())))
-        assert prefill.prompt.abridged and len(prefill.prompt.turns) < 3
-
-
-def is_prefill(request):
-    return isinstance(request, Write) and request.params.max_tokens == 1
-
-
-async def test_a_story_of_a_thousand_turns_shows_the_model_its_opening_and_its_end(tmp_path):
-    async with (
-        open_database(Settings(data_dir=tmp_path).database) as database,
-        database.begin() as session,
-    ):
-        story = Story(id="tale", chat_id=1, title="Tale", current=True, window=1)
-        session.add(story)
-        before = ""
-        for number in range(1000):
-            turn = Turn(
-                id=str(number),
-                line=f"Day {number}.",
-                passage=" And so on." * 20,
-                steering=SteeringSettings(),
-            )
-            moved = await turns.append(session, story, turn)
-            now = " ".join((await turns.next_prompt(session, story)).parts)
-            assert now.startswith("Day 0.") and now.endswith(turn.text) and len(now) < 6600
-            assert (
-                now.startswith(before) != moved
-            )  # so the engine's cache holds until the window moves
-            before = now

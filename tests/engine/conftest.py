@@ -2,6 +2,7 @@ import pytest
 import torch
 import transformers
 
+from engine.api.catalog import GUARD_MODEL
 from engine.api.messages import Chunk, Prompt, Write
 from engine.api.params import SamplingParams
 from engine.bench.random_model import save_tokenizer
@@ -83,9 +84,8 @@ def steering(model, heads):
 
 
 def steering_for(model, folders, tuning, *, guarded):
-    return Steering(
-        model, find_heads(model.checkpoint.fingerprint, folders), tuning, guarded=guarded
-    )
+    heads = find_heads(model.checkpoint.fingerprint, folders)
+    return Steering(model, heads, tuning, guard=GUARD_MODEL if guarded else None)
 
 
 def request_for(name, prompt, *steering, story=None, mode="plain", **fields):
@@ -97,11 +97,13 @@ def passages_for(steering, request):
     return build_passages(steering, plan, prompt_for(steering.model, request.prompt, plan))
 
 
-def passage_for(model, prompt, is_safe=None, **fields):
+def passage_for(model, prompt, is_safe=None, repetition=None, **fields):
     """One with no steering."""
     request = request_for("", prompt, **fields)
     built = build_prompt(model, request.prompt, request.params.max_tokens)
-    return Passage(model.vocabulary, built, request.params, [], is_safe=is_safe)
+    return Passage(
+        model.vocabulary, built, request.params, [], is_safe=is_safe, repetition=repetition
+    )
 
 
 def write(steering, *requests, slots=16):

@@ -18,7 +18,6 @@ from engine.training.trainer import train
 from tests.engine.conftest import (
     save_random_model,
     steering_for,
-    write,
 )
 
 CPU = torch.device("cpu")
@@ -26,11 +25,7 @@ CPU = torch.device("cpu")
 
 def test_a_head_is_never_used_with_another_model(heads, tmp_path):
     other = Model.load(save_random_model(tmp_path / "model", "gpt2"))
-    (result,) = write(
-        steering_for(other, [heads], Tuning(), guarded=True),
-        {"prompt": "A", "sentiment": "positive"},
-    )
-    assert "no sentiment called “positive”" in result.reason
+    assert steering_for(other, [heads], Tuning(), guarded=False).sentiments == {}
 
     fingerprint = other.checkpoint.fingerprint
     shutil.copy(next(heads.glob("sentiment-*")), tmp_path / f"sentiment-{fingerprint}.safetensors")
@@ -101,11 +96,6 @@ def test_first_start_leaves_an_operators_classes_alone(model, heads, tmp_path):
     replace(trained, name="mine").save(tmp_path)
     load_or_fit_heads(model, [tmp_path])
     assert set(find_heads(model.checkpoint.fingerprint, [tmp_path])) == {"mine", "toxicity"}
-
-
-def test_the_guard_of_a_first_start_tells_abuse_from_a_story(steering):
-    assert steering.guard.toxicity("Drop dead, you stupid lying creep.") > 0.6
-    assert steering.guard.toxicity("The knight fell, and the queen mourned him.") < 0.3
 
 
 def test_a_rare_class_at_the_end_of_a_sorted_file_is_not_drowned():

@@ -92,7 +92,7 @@ def test_bench_runs_on_random_weights(tmp_path):
         "an 800-token prompt",
     ]
     assert (
-        figures["loads"]["1 request"]["fast, by both, the step on every token"]["gradient_share"]
+        figures["loads"]["1 request"]["fast, by both, a gradient on every token"]["gradient_share"]
         == 1
     )
     assert 0 < figures["divergence"] < 0.01

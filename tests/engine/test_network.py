@@ -2,20 +2,21 @@
 
 import pytest
 import torch
+from transformers import DynamicCache
 
 from engine.decoding.kv_cache import (
     BLOCK,
     DecodeBatch,
+    GradientBatch,
     Group,
     KVCache,
-    PerturbedBatch,
     PrefillBatch,
     Span,
 )
-from engine.decoding.paper import run_stock
-from engine.decoding.perturb import GradientStep, attribute_loss
+from engine.decoding.perturb import attribute_gradient
 from engine.model.linear import FloatLinear, int8_kernels, pick_precision
 from engine.model.model import Model
+from engine.steering.tuning import Tuning
 from tests.conftest import SMALL_MODEL
 from tests.engine.conftest import DEVICES
 
@@ -49,14 +50,6 @@ def run_below(network, texts, where, layer):
     return network.run(network.embed(tokens, batch), batch, range(layer))
 
 
-def begin_step(model, likelihood, one_call=False):
-    network = model.network
-    texts, where = last_tokens(model, one_call)
-    hidden = run_below(network, texts, where, network.shape.top)
-    step = GradientStep(network, PerturbedBatch(*where), hidden)
-    return texts, step, attribute_loss(logprobs(network, step.final), likelihood)
-
-
 def logprobs(network, final):
     return (final @ network.output_embeddings.float().T).log_softmax(-1)
 
@@ -74,24 +67,39 @@ def test_cached_decoding_gives_transformers_logits(random_model, one_call, devic
 
 
 def our_gradients(model, likelihood, one_call=False):
-    texts, step, loss = begin_step(model, likelihood, one_call)
-    gradients = step.gradients(loss.sum())
-    layers = {}
-    for (layer, _), pair in gradients.items():
-        layers.setdefault(layer, []).extend(torch.stack(pair, 1))
-    return texts, layers  # layer -> for each text, [2, kv_heads, padded length, head_size]
+    """Of log p(attribute), with respect to ΔH: [layers from the middle up, texts, width]."""
+    network, shape = model.network, model.network.shape
+    texts, where = last_tokens(model, one_call)
+    hidden = run_below(network, texts, where, shape.middle)
+    size = (len(shape.steered), len(texts), shape.heads * shape.head_size)
+    delta = torch.zeros(size, device=network.device, requires_grad=True)
+    hidden = network.run(hidden, GradientBatch(*where), range(shape.middle, shape.layers), delta)
+    total = (logprobs(network, network.final_norm(hidden)) + likelihood).logsumexp(1).sum()
+    return texts, torch.autograd.grad(total, delta)[0][shape.middle - shape.trunk :]
 
 
-def autograds_gradients(stock, text, likelihood):
-    embedded = stock.get_input_embeddings()(torch.tensor([text], device=stock.device))
-    mask = torch.ones(1, len(text), dtype=torch.long, device=stock.device)
+def autograds_gradients(model, stock, text, likelihood):
+    """The same from transformers, where ΔH is really added to the values in the cache.
+
+    Each query head's gradient is summed with those of the heads that share its values."""
+    shape, tokens = model.network.shape, torch.tensor([text], device=stock.device)
+    layers, cache = range(shape.middle, shape.top), DynamicCache()
+    delta = torch.zeros(len(layers), shape.kv_heads, 1, shape.head_size, device=stock.device)
     with torch.no_grad():
-        past = [
-            layer.requires_grad_()
-            for layer in run_stock(stock, embedded[:, :-1], [], mask[:, :-1])[2]
-        ]
-    loss = -(run_stock(stock, embedded[:, -1:], past, mask)[0].exp() @ likelihood.exp()).log()
-    return [gradient[:, 0] for gradient in torch.autograd.grad(loss, past)]
+        stock(tokens[:, :-1], past_key_values=cache)
+    update, delta = cache.update, delta.requires_grad_()
+
+    def perturbed(keys, values, layer, *rest, **options):
+        keys, values = update(keys, values, layer, *rest, **options)
+        return keys, values + delta[layer - layers.start] if layer in layers else values
+
+    cache.update = perturbed
+    logits = stock(tokens[:, -1:], past_key_values=cache).logits[0, -1]
+    return torch.autograd.grad((logits.log_softmax(0) + likelihood).logsumexp(0), delta)[0][:, :, 0]
+
+
+def by_value_head(shape, gradient):
+    return gradient.view(len(gradient), shape.kv_heads, -1, shape.head_size).sum(2)
 
 
 def some_likelihood(model):
@@ -104,14 +112,21 @@ def some_likelihood(model):
 def test_the_step_follows_autograds_gradients(random_model, one_call, device):
     model = Model.load(random_model, device, "fp32")
     stock = model.checkpoint.stock(model.network.device, torch.float32)
-    texts, layers = our_gradients(model, some_likelihood(model), one_call)
-    assert len(layers) == 2
+    texts, gradients = our_gradients(model, some_likelihood(model), one_call)
     for row, text in enumerate(texts):
-        expected = autograds_gradients(stock, text, some_likelihood(model))
-        for layer, gradients in layers.items():
-            within, beyond = gradients[row].tensor_split([len(text) - 1], 2)
-            assert (within - expected[layer]).norm() < 1e-3 * expected[layer].norm()
-            assert not beyond.any()
+        expected = autograds_gradients(model, stock, text, some_likelihood(model))
+        ours = by_value_head(model.network.shape, gradients[:, row])
+        assert (ours - expected).norm() < 1e-3 * expected.norm()
+
+
+def test_a_bags_gradient_at_the_final_state_is_autograds():
+    torch.manual_seed(0)
+    embeddings, final = torch.randn(128, 16), torch.randn(2, 16, requires_grad=True)
+    scores, power = torch.randn(2, 128), Tuning().flattening
+    flat = final @ embeddings.T * power
+    odds = (flat + scores.sigmoid().log()).logsumexp(1) - flat.logsumexp(1)
+    ours = attribute_gradient(final @ embeddings.T, scores, embeddings, power)
+    torch.testing.assert_close(ours, torch.autograd.grad(odds.sum() / power, final)[0])
 
 
 @pytest.mark.parametrize("precision", ["int8", "int8-split", "int8-weights", "bf16", "fp16"])
@@ -125,9 +140,9 @@ def test_reduced_precision_stays_close_on_a_real_model(precision):
     expected = stock(text_batch.tokens[None]).logits[0].log_softmax(1)
     assert (expected.exp() * (expected - logprobs(network, final)))[1:].sum(1).mean() < 0.01
 
-    texts, layers = our_gradients(model, some_likelihood(model))
-    expected = autograds_gradients(stock, texts[1], some_likelihood(model))[-1]
-    ours = layers[network.shape.layers - 1][1][:, :, : len(texts[1]) - 1].float()
+    texts, gradients = our_gradients(model, some_likelihood(model))
+    expected = autograds_gradients(model, stock, texts[1], some_likelihood(model))
+    ours = by_value_head(network.shape, gradients[:, 1])
     assert torch.cosine_similarity(ours.flatten(), expected.flatten(), 0) > 0.9
 
 
@@ -138,12 +153,3 @@ def test_a_rows_product_does_not_depend_on_its_neighbours():
     )
     rows = torch.randn(5, 64) * torch.tensor([[1], [1000], [0], [1e-3], [1]])
     assert torch.equal(linear(rows), torch.cat([linear(row[None]) for row in rows]))
-
-
-def test_a_step_lowers_the_loss_and_leaves_the_cache_alone(model):
-    _, step, loss = begin_step(model, some_likelihood(model))
-    keys, values = step.batch.cache.layers[-1]
-    before = torch.stack([keys, values])
-    moved = logprobs(model.network, step.take(loss.sum(), 0.3))
-    assert (attribute_loss(moved, some_likelihood(model)) < loss).all()
-    assert torch.equal(before, torch.stack([keys, values]))

@@ -7,10 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engine.api import prose
+from engine.api.language import language
 from engine.api.messages import Prompt
 from engine.api.topics import builtin_bags
-from engine.decoding.sampling import LogitBias
+from engine.decoding.sampling import class_masks
 from engine.generation.prompt import build_prompt
+from engine.generation.repetition import Repetition
 from engine.generation.sequence import StepOutput
 from engine.steering.tokenized_bag import TokenizedBag
 from tests.engine.conftest import passage_for, passages_for, request_for, write
@@ -60,18 +62,60 @@ def test_a_half_typed_word_is_finished_and_a_whole_one_is_left(steering):
 
 def test_a_sentence_unfit_to_show_is_taken_back(model):
     text = " he left. You toad. X Read more here. X All was well. The"
-    passage = dictate(model, text, lambda sentence, _: "toad" not in sentence)
+    passage = dictate(model, text, lambda _, sentence: "toad" not in sentence)
     assert passage.text == " he left. All was well."
     assert model.vocabulary.decode(passage.output) == passage.text + " The"
 
 
-@pytest.mark.parametrize("joint", ["—", "†\u200d", " - ", "/"])
-def test_words_joined_by_signs_cannot_loop(model, joint):
-    passage = dictate(model, f" one{joint}two{joint}red{joint}old one{joint}two{joint}".rstrip())
-    assert {"red"} == {model.vocabulary.pieces[t].strip() for t in passage.rules().banned} - {
-        "-",
-        joint,
-    }
+STORY = "The old king rode out to the sea. " + "It was, she said with a grin, fine. " * 3
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "We met the Drowned ¦Drowned",
+        "Ha¦hahaha",
+        "one—two—red—old, and ¦one / two / red / old",
+        "a red hat, a red hat, ¦a red hat",
+        "Again ¦the old king rode out to",
+        "Tom ¦said with a grin",
+        "She ran¦, her heart pounding",
+        "Tom's ¦eyes widened",
+        "我们去公园散步吧好，¦们去公园散步吧好",
+        "The old king rode home",
+        "He had had 1000000 of them",
+        "No, no, no",
+        "She hid the key in the blue teapot",
+    ],
+)
+def test_a_loop_an_echo_or_a_stock_phrase_is_found_where_it_begins(marked):
+    fresh = "She hid the key in the blue teapot."
+    repetition = Repetition(STORY + fresh, fresh, language().story["stock_phrases"])
+    assert repetition.find(marked.replace("¦", "")) == (
+        marked.index("¦") if "¦" in marked else None
+    )
+
+
+@pytest.mark.parametrize(("certain", "kept"), [("", " she ran"), (",", " she")])
+def test_a_stock_phrase_is_rewound_to_where_the_model_had_a_choice(model, certain, kept):
+    vocabulary, repetition = model.vocabulary, Repetition("", "", ["heart pounding"])
+    passage = passage_for(model, "Then", repetition=repetition)
+    tokens = vocabulary.encode(" she ran, her heart pounding")
+    for token in tokens:
+        passage.advance(StepOutput([token], [0.99 if vocabulary.pieces[token] == certain else 0.3]))
+    assert vocabulary.decode(passage.output) == kept
+    assert passage.barred() == {tokens[len(passage.output)]}
+
+
+def test_the_model_may_end_the_text_but_only_after_a_sentence_and_not_too_soon(model):
+    def may_end(text, **fields):
+        return dictate(model, text, max_tokens=20, **fields).rules().ends == 0
+
+    enough = " we all went home for our tea."
+    assert may_end(enough) and not may_end(enough, min_tokens=15)
+    assert not may_end(" we went.") and not may_end(enough[:-1])
+    (passage := dictate(model, enough, max_tokens=20)).accept(model.vocabulary.start)
+    assert (passage.finished, passage.text) == (True, enough)
 
 
 def test_a_rewind_restores_all_the_steering_state(steering):
@@ -82,13 +126,15 @@ def test_a_rewind_restores_all_the_steering_state(steering):
     def after(count):
         (passage,) = passages_for(steering, request)
         for token, state in zip(tokens[:count], states, strict=False):
-            passage.advance(StepOutput([token], [1.0], state))
+            gradient = None if passage.gradient_target() is None else state.expand(3, -1)
+            passage.advance(StepOutput([token], [1.0], state, gradient))
         return passage
 
     def seen(passage):
         attributes = [each.attribute for each in passage.controllers]
         return (
-            (passage.tokens, passage.num_cached, passage.rules(), passage.signals(steering.tuning)),
+            (passage.tokens, passage.num_cached, passage.rules(), passage.gradient_target()),
+            [(c.history[-1][1:], str(c.history[-1].vector)) for c in passage.controllers],
             [(a.level(), a.scores().tolist(), a.barred()) for a in attributes],
         )
 
@@ -114,11 +160,11 @@ def test_special_tokens_in_a_prompt_stay_text(model):
 @given(st.integers(0, 10**6), st.integers(1, 40))
 def test_any_tokens_give_text_that_only_grows_and_is_whole(model, seed, limit):
     vocabulary, generator = model.vocabulary, random.Random(seed)
-    logit_bias = LogitBias(vocabulary, torch.device("cpu"))
+    masks = class_masks(vocabulary, torch.device("cpu"))
     pool = vocabulary.encode('ha ha. "Yes!" 🐈 猫 я,\n the end? no')
     passage = passage_for(model, "Well", max_tokens=limit)
     while not passage.finished:
-        shown, bias = passage.text, logit_bias(torch.tensor([passage.rules().pack()]))[0]
+        shown, bias = passage.text, torch.tensor(passage.rules()) @ masks
         passage.accept(generator.choice([token for token in pool if bias[token] > -100]))
         assert passage.text.startswith(shown)
     assert prose.words(passage.text) and "\ufffd" not in passage.text
@@ -129,10 +175,10 @@ def test_bag_words_of_several_tokens_count(model):
     bag = TokenizedBag(["spaceship captain", "moon"], model.vocabulary)
     tokens = model.vocabulary.encode(" spaceship captain")
     assert len(tokens) > 1
-    assert bag.weights([])[tokens[0]] > 0
+    assert bag.listed([])[tokens[0]] > 0
     assert (
-        bag.weights([])[tokens[-1]],
-        bag.weights(bag.continuations(tokens[:-1]))[tokens[-1]],
+        bag.weights([], [], 1)[tokens[-1]],
+        bag.weights(bag.continuations(tokens[:-1]), [], 1)[tokens[-1]],
     ) == (0, 1)
     assert (bag.word_at_end(tokens[:-1]), bag.word_at_end(tokens)) == (None, "spaceship captain")
 

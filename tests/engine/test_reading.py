@@ -1,12 +1,14 @@
 """The blind reading's sheet and its scores."""
 
 import json
+import re
 
 import pytest
 
 from engine.api.errors import InputError
 from engine.evaluation import reading
 from engine.evaluation.journal import Journal
+from engine.evaluation.quizzes import Question
 from engine.evaluation.systems import Systems
 
 
@@ -55,11 +57,20 @@ def test_missing_or_odd_grades_are_refused(tmp_path, key):
         score(tmp_path, [rows[0], rows[1] | {"grade": "fine"}])
 
 
+def test_a_quiz_hides_its_answers_and_counts_refusals_apart(tmp_path):
+    questions = [Question("calm", text, "Nay") for text in ("One.", "Two.", None, "Four.")]
+    sheet = reading.write_quiz("Is it rude?", questions, tmp_path).read_text()
+    assert "Nay" not in sheet and "calm" not in sheet
+    shown = dict(re.findall(r"## (\d)\n(.*)", sheet))
+    rows = [{"id": n, "answer": "aye" if text == "Two." else " nay"} for n, text in shown.items()]
+    assert re.search(r"\| calm \| 4 \| 75% .* \| 1 \|$", score(tmp_path, rows))
+
+
 @pytest.mark.slow
 def test_a_practice_sheet_has_openings_and_stories(model, heads, tmp_path, monkeypatch):
     script = [["The kitten", "space", "positive"], ["Then it rained.", "", ""]]
-    monkeypatch.setitem(reading._SETS, "practice", {"openings": script, "stories": [script]})
+    monkeypatch.setitem(reading.OPENINGS, "practice", {"openings": script, "stories": [script]})
     texts = reading.write_texts(Systems(model, heads, Journal(tmp_path / "j")), practice=True)
-    assert [len(text) for text in texts] == [1, 1, 2]
-    assert texts[2][1]["passage"] != texts[1][0]["passage"]
+    assert [len(text) for text in texts] == [2, 1, 1]
+    assert texts[0][1]["passage"] != texts[2][0]["passage"]
     assert all(len(turn["passage"]) > 20 for text in texts for turn in text)

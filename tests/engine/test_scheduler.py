@@ -7,7 +7,7 @@ from engine.api.topics import builtin_bags
 from engine.decoding.paper import PaperBatch, run_stock
 from engine.model.model import Model
 from engine.serving.engine import Engine
-from engine.steering.tuning import Gains, Tuning
+from engine.steering.tuning import Tuning
 from tests.engine.conftest import passages_for, request_for, steering_for, write
 
 OPENINGS = ["The kitten", "My uncle", "One day", "The report", "She opened the door and", "It was"]
@@ -43,7 +43,7 @@ def test_a_seed_gives_the_same_text_alone_or_in_any_batch(steering):
     assert write(steering, MIXED[0] | {"seed": 9})[0].text != alone[0]
 
 
-@pytest.mark.parametrize("method", ["fast", "weighted"])
+@pytest.mark.parametrize("method", ["fast", "gradient", "weighted"])
 def test_each_method_steers_topic_and_sentiment(steering, method):
     plain, steered = (
         texts(steering, topic="cooking", method=each, max_tokens=100) for each in ("plain", method)
@@ -59,7 +59,7 @@ def test_each_method_steers_topic_and_sentiment(steering, method):
     ("attribute", "window"), [({"topic": "military"}, 5), ({"sentiment": "positive"}, 99)]
 )
 @torch.no_grad()
-def test_paper_moves_the_newest_past_towards_the_attribute(steering, attribute, window):
+def test_paper_moves_the_oldest_past_towards_the_attribute(steering, attribute, window):
     model, prompt = steering.model, "Nobody in the village could remember when the"
     stock = model.checkpoint.stock(model.network.device, torch.float32)
     batch = PaperBatch(
@@ -72,32 +72,15 @@ def test_paper_moves_the_newest_past_towards_the_attribute(steering, attribute, 
     moved = batch.perturbed(embedded, plain)
     assert batch.loss(embedded, moved, plain) < 0.99 * batch.loss(embedded, batch.past, plain)
     changed = (moved[0] != batch.past[0]).any((0, 1, 2, 4)).tolist()
-    assert changed == [len(changed) - index <= window for index in range(len(changed))]
-
-
-def test_the_gradient_step_steers_by_itself(model, heads):
-    unleashed = {
-        "max_logit_rise": 8,
-        "kl_per_bag_probability": 1e4,
-        "max_scale": 20,
-        "sentiment": Gains(0, 0, 0.3),
-    }
-    steering = steering_for(
-        model, [heads], Tuning(offset=False, every_token=True, **unleashed), guarded=True
-    )
-    plain, steered = (texts(steering, topic="military", strength=s) for s in (0, 10))
-    assert bag_words(steered, "military") > bag_words(plain, "military") + 3
-    positive, negative = (
-        texts(steering, sentiment=s, strength=10) for s in ("positive", "negative")
-    )
-    assert mood(steering, positive) > mood(steering, negative) + 1
+    assert changed == [index < window for index in range(len(changed))]
 
 
 def test_strength_zero_is_unsteered(steering):
     assert texts(steering, topic="space", sentiment="negative", strength=0) == texts(steering)
 
 
-def test_paper_with_no_attribute_samples_as_plain_does(random_model):
+def test_paper_with_no_attribute_samples_as_plain_does(random_model, monkeypatch):
+    monkeypatch.setattr("engine.generation.repetition.Repetition.find", lambda *_: None)
     steering = steering_for(Model.load(random_model, "cpu", "fp32"), [], Tuning(), guarded=False)
     assert texts(steering, method="paper", max_tokens=8) == texts(
         steering, method="plain", max_tokens=8

@@ -46,7 +46,7 @@ def test_its_chances_are_transformers_own_even_after_text_is_taken_back(unknown)
     steering = steering_for(unknown, [], Tuning(), guarded=False)
     engine, seen = Engine(steering), []
     (sequence,) = passages_for(steering, request_for("", "ab cd " * 80, method="plain", **EXACT))
-    sequence.rules = TokenRules  # with no penalty on repeats
+    sequence.rules, sequence._repetition = TokenRules, None
     engine.decoder.admit([sequence])
     while not sequence.finished:
         for _, step in engine.decoder.step():
@@ -61,13 +61,12 @@ def test_its_chances_are_transformers_own_even_after_text_is_taken_back(unknown)
 
 def test_it_gets_heads_and_is_steered(unknown, tmp_path):
     load_or_fit_heads(unknown, [tmp_path])
-    steering = steering_for(unknown, [tmp_path], Tuning(every_token=True), guarded=False)
+    steering = steering_for(unknown, [tmp_path], Tuning(trigger=-1), guarded=False)
     plain = {"prompt": "ab cd", "strength": 10, "max_tokens": 20, "min_tokens": 20, "seed": 0}
     results = write(steering, plain, plain | {"topic": "space"}, plain | {"sentiment": "negative"})
     assert [result.tokens for result in results] == [20] * 3
     assert results[0].text not in (results[1].text, results[2].text)
-    assert (results[2].gradient_share > 0.9) == unknown.network.has_past
-    assert steering.guard is not None
+    assert results[2].gradient_share > 0.2
 
 
 def test_a_real_model_is_steered_on_the_stock_path(forced, tmp_path):
@@ -84,25 +83,32 @@ def test_a_real_model_is_steered_on_the_stock_path(forced, tmp_path):
 
 
 @torch.no_grad()
-def test_the_stock_gradient_step_is_the_fast_one(forced):
-    def probs(model, **changes):
-        steering = steering_for(
-            model, [], Tuning(offset=False, every_token=True, **changes), guarded=False
+def test_the_stock_path_builds_the_same_perturbation_and_a_rewind_restores_it(forced):
+    def lifts(model, rewind=False, **changes):
+        """How likely some words are after a few dictated ones."""
+        steering = steering_for(model, [], Tuning(warm_start=False, **changes), guarded=False)
+        request = request_for("", "At last we", "cooking", method="gradient", max_tokens=20)
+        (sequence,), decoder = passages_for(steering, request), Engine(steering).decoder
+        script, encode = (
+            model.vocabulary.encode(" sat down and had a bit of"),
+            model.vocabulary.encode,
         )
-        (sequence,) = passages_for(steering, request_for("", "At last we ate", "cooking", **EXACT))
-        decoder = Engine(steering).decoder
         decoder.admit([sequence])
-        ((_, first),) = decoder.step()
-        sequence.advance(first._replace(tokens=model.vocabulary.encode(" some"), probs=[1.0]))
-        ((_, second),) = decoder.step()
-        seen = dict(zip(second.tokens, second.probs, strict=True))
-        return torch.tensor(
-            [seen[model.vocabulary.encode(w)[0]] for w in (" food", " of", " bread")]
-        )
+        while len(sequence.output) < len(script):
+            for _, step in decoder.step():
+                sequence.advance(step._replace(tokens=[script[len(sequence.output)]], probs=[1.0]))
+            if rewind and len(sequence.output) == len(script):
+                rewind = sequence.rewind(3)
+        ((_, step),) = decoder.step()
+        seen = dict(zip(step.tokens, step.probs, strict=True))
+        return torch.tensor([seen[encode(word)[0]] for word in (" food", " a", " coffee")]).log()
 
-    stepped, fast = probs(forced), probs(Model.load(SMALL_MODEL, "cpu", "fp32"))
-    assert torch.allclose(stepped, fast, rtol=0.05)
-    assert not torch.allclose(stepped, probs(forced, gradient=False), rtol=0.05)
+    stock, fast = lifts(forced), lifts(Model.load(SMALL_MODEL, "cpu", "fp32"))
+    assert torch.allclose(stock, lifts(forced, rewind=True), atol=1e-3)
+    plain = lifts(forced, gradient=False)
+    assert (
+        stock[0] > plain[0] + 0.5 and (stock - fast).abs().max() < (stock - plain).abs().max() / 2
+    )
 
 
 def test_a_tokenizer_in_the_older_files_is_converted(model, tmp_path):

@@ -5,15 +5,12 @@ from dataclasses import replace
 import pytest
 
 from engine.api.language import language
-from engine.api.messages import Prompt
-from engine.api.topics import builtin_bags
+from engine.api.messages import Done, Prompt
 from engine.decoding.kv_cache import BLOCK, KVCache
 from engine.decoding.slots import Slots
 from engine.generation.prompt import build_prompt
 from engine.model.resources import usable_cores
 from engine.serving.engine import Engine
-from engine.steering.attributes import BagOfWords
-from engine.steering.tokenized_bag import TokenizedBag
 from tests.engine.conftest import passage_for, request_for
 
 PAGE = " ".join(language().everyday)
@@ -73,20 +70,41 @@ def test_an_overlong_story_keeps_its_opening_and_its_end_and_is_cut_seldom(model
 
 def test_a_long_opening_is_shortened_only_once_turns_are_left_out(model):
     prompt = Prompt("A line.", "tale", "Once a fox. " * 60, ["A turn."], lead="In the end,")
-    whole, abridged = (
-        build_prompt(model, replace(prompt, abridged=it), 80) for it in (False, True)
-    )
+    whole, abridged = (build_prompt(model, replace(prompt, window=it), 80) for it in (1, 5))
     assert whole.text == "Once a fox. " * 60 + " A turn. A line. In the end,"
     assert abridged.text == "Once a fox. " * 49 + "Once a fox.… A turn. A line. In the end,"
 
 
 def test_kept_stories_stay_within_their_budget(model):
-    cache = KVCache(model.network, 4)
-    slots = Slots(cache, 4, budget=150 * cache.token_bytes)
+    slots = Slots(KVCache(model.network, 4), 4, [], budget=150)
     for story in "abc":
-        slots.release(slots.take(story, [1] * 64), [1] * 64)
+        slots.release(slots.take(story, [1] * 64, 70), [1] * 64)
     assert {slot.story for slot in slots.all} == {"b", "c", None}
-    assert [slots.take(None, []).index for _ in range(3)] == [0, 3, 1]
+    assert slots.has_room([500]) and slots.take(None, [], 100).index == 0
+    assert slots.has_room([50]) and not slots.has_room([30, 30])
+    assert not any(slot.story for slot in slots.all)
+
+
+def test_a_prompt_that_another_slot_holds_is_copied_and_gives_the_same_text(steering, monkeypatch):
+    requests = [request_for(str(n), PAGE * 4, "space", max_tokens=9, seed=n) for n in range(3)]
+    alone = [list(Engine(steering, 1).stream([request]))[-1].text for request in requests]
+    network, rows = steering.model.network, []
+    embed = network.embed
+    monkeypatch.setattr(network, "embed", lambda t, b: rows.append(len(t)) or embed(t, b))
+    events = Engine(steering, 3).stream(requests)
+    done = {event.id: event.text for event in events if isinstance(event, Done)}
+    assert [done[request.id] for request in requests] == alone
+    assert sum(rows) < 1.7 * len(steering.model.vocabulary.encode(PAGE * 4))
+
+
+def test_a_background_prompt_is_read_when_no_one_is_waiting(steering):
+    engine = Engine(steering)
+    engine.add_request(replace(request_for("long", PAGE * 8, max_tokens=1), background=True))
+    engine.add_request(request_for("short", "Hi", max_tokens=20, min_tokens=20))
+    while len(engine.output_lengths()) != 1 or not engine.decoder.slots.all[0].tokens:
+        engine.step()
+    assert engine.decoder.slots.all[0].num_filled <= BLOCK
+    assert isinstance(list(engine.stream([]))[-1], Done)
 
 
 def test_a_long_prompt_stalls_no_one(steering):
@@ -113,13 +131,3 @@ def test_threads_follow_the_cpu_quota(tmp_path, monkeypatch, files, limited):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content + "\n")
     assert usable_cores(tmp_path, tmp_path / "own") == (1 if limited else 8)
-
-
-def test_only_a_long_prompt_on_another_topic_is_pushed_harder(model):
-    bag = TokenizedBag(builtin_bags()["space"], model.vocabulary)
-
-    def shortfall(prompt):
-        return BagOfWords(bag, model.vocabulary.encode(prompt)).shortfall()
-
-    assert shortfall("The kitten") == shortfall(PAGE + " The rocket left orbit for the moon.") == 1
-    assert shortfall(PAGE) > 2

@@ -5,7 +5,8 @@ import torch
 from transformers import AutoTokenizer
 
 from engine.api.language import language
-from engine.api.messages import Prompt, Write
+from engine.api.memory import Memory
+from engine.api.messages import Explain, Prompt, Summarize, Summary, Write
 from engine.api.params import SamplingParams
 from engine.decoding.kv_cache import BLOCK
 from engine.generation.brief import is_request
@@ -38,8 +39,11 @@ def test_the_prompt_is_the_models_own_template_and_the_answer_starts_with_the_te
     tuned, tokenizer
 ):
     frames, passage = language().story, passage_of(tuned, "The kitten", "space")
-    asked = " ".join([frames["first"], frames["style"], frames["topic"].format("outer space")])
-    turns = [{"role": "system", "content": frames["system"]}, {"role": "user", "content": asked}]
+    asked = f"{frames['first']} {frames['topic']}".format("The kitten", "outer space")
+    turns = [{"role": "system", "content": frames["system"]}]
+    for user, answer in frames["examples"]:
+        turns += [{"role": "user", "content": user}, {"role": "assistant", "content": answer}]
+    turns.append({"role": "user", "content": asked})
     expected = tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)
     assert tokenizer.decode(passage.tokens) == expected + "The kitten"
     assert passage.controllers
@@ -48,14 +52,51 @@ def test_the_prompt_is_the_models_own_template_and_the_answer_starts_with_the_te
 def test_a_turn_with_no_line_is_not_asked_about_one(tuned, tokenizer):
     def asked(line):
         prompt = Prompt(line, "tale", "Once a fox.")
-        return tokenizer.decode(build_prompt(tuned.model, prompt, 80, []).tokens)
+        tokens = build_prompt(tuned.model, prompt, 80, []).tokens
+        return tokenizer.decode(tokens[len(tuned.model.template.before) :])
 
-    assert "first sentence" in asked("It ran.") and "first sentence" not in asked("")
+    assert "next line" in asked("It ran.") and "next line" not in asked("")
+
+
+def test_memory_is_in_the_prompt_and_only_its_notes_come_after_the_story(tuned, tokenizer):
+    memory = Memory("A fox stole a hen.", "Rex is a fox.", ["Rex limps"], ["The key was red."])
+    prompt = Prompt.of_story("tale", ["Once.", "Gone.", "Still here."], 2, memory, "It ran.")
+    text = tokenizer.decode(build_prompt(tuned.model, prompt, 80, []).tokens)
+    parts = ["Once.", memory.cast, memory.summary, "Still here.", "Rex limps. The key was red."]
+    places = [text.index(part) for part in [*parts, "It ran."]]
+    assert places == sorted(places) and "Gone." not in text
+
+
+def test_a_tuned_model_sums_a_story_up_and_a_base_model_does_not(tuned, steering):
+    prompt = Prompt(
+        "", "tale", "Nora kept bees.", ["Nora sold her honey to a pirate called Flint."]
+    )
+    (found,), (none,) = (Engine(s, 1).stream([Summarize("", prompt)]) for s in (tuned, steering))
+    assert "Nora" in found.summary and found.cast and none == Summary("", "", "")
+
+
+def test_explaining_tells_what_asking_did_from_what_steering_did(tuned):
+    def explained(**fields):
+        params = SamplingParams("space", **fields)
+        request = Explain("", Prompt("The kitten"), params, " flew to outer space in a rocket.")
+        (found,) = Engine(tuned, 2).stream([request])
+        return sum(found.asked), sum(found.lifts)
+
+    (asked, steered), only_asked = explained(), explained(method="asked")
+    assert asked > 1 and steered > 0.3 and only_asked == (asked, 0)
+    assert explained(method="gradient", mode="story")[0] == 0
 
 
 def test_strength_0_neither_asks_nor_steers(tuned):
     passage = passage_of(tuned, "The kitten", "space", strength=0)
     assert (passage.tokens, passage.controllers) == (passage_of(tuned, "The kitten").tokens, [])
+
+
+def test_the_method_gradient_neither_asks_nor_starts_warm(tuned):
+    passage = passage_of(tuned, "The kitten", "space", method="gradient")
+    assert passage.tokens == passage_of(tuned, "The kitten").tokens
+    assert passage.gradient_target() == 0
+    assert all(each.history[0].vector is None for each in passage.controllers)
 
 
 def test_plain_mode_has_no_frame(tuned):
@@ -102,7 +143,7 @@ def test_a_base_model_gets_a_heading(steering):
 
 @pytest.mark.parametrize("skipped", [0, 1])
 def test_a_template_gives_transformers_logits_whichever_token_opens_it(tuned, skipped):
-    model, tokens = tuned.model, passage_of(tuned, "The kitten").tokens[skipped:]
+    model, tokens = tuned.model, passage_of(tuned, "The kitten").tokens[skipped:120]
     assert (tokens[0] == model.vocabulary.start) != skipped
     network, batch = model.network, TextBatch([tokens], model.network.device)
     final = network.hidden_states(batch, network.shape.layers).final

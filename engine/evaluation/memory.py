@@ -1,0 +1,64 @@
+"""Whether a long story keeps a fact: it is told at turn 2, and asked after at turn 30."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from engine.api.memory import Memory, leaving, recall
+from engine.api.messages import Prompt
+from engine.evaluation.cases import OPENINGS, Case
+from engine.evaluation.measures import Row, rate
+from engine.evaluation.systems import Systems
+
+_FORCED_WINDOW = 8
+
+
+@dataclass
+class _Story:
+    """What the bot keeps of a story."""
+
+    name: str
+    texts: list[str] = field(default_factory=list)
+    window: int = 1
+    memory: Memory = field(default_factory=Memory)
+
+    def case(self, line: str) -> Case:
+        recalled = (
+            recall(line, self.texts, len(self.texts) - self.window) if self.window > 1 else []
+        )
+        return Case(
+            prompt=line, story=self.name, earlier=tuple(self.texts), window=self.window,
+            memory=replace(self.memory, recalled=recalled), mode="story", seed=len(self.texts),
+        )  # fmt: skip
+
+    def move(self, systems: Systems, window: int) -> None:
+        if window > self.window:
+            going = Prompt.of_story(self.name, self.texts[:window], self.window, self.memory)
+            self.window, self.memory = window, systems.summarize(going)
+
+
+def kept_facts(systems: Systems) -> Iterator[Row]:
+    """A fact is kept if its word is in the passage that follows the question.
+
+    At the default length, turn 2 is mostly still in view then. So each question is asked again
+    with the first turns summed up and left out, as they would be later.
+    """
+    plots = OPENINGS["memory"]["plots"]
+    stories = [_Story(f"memory {index}") for index in range(len(plots))]
+    scripts = [
+        [*plot["start"], *(line.format(*plot["names"]) for line in OPENINGS["memory"]["middle"])]
+        for plot in plots
+    ]
+    for lines in zip(*scripts, strict=True):
+        cases = [story.case(line) for story, line in zip(stories, lines, strict=True)]
+        for story, sample in zip(stories, systems.engine(cases), strict=True):
+            story.texts.append(sample.whole.strip())
+            story.move(systems, story.window + leaving(story.texts[story.window :]))
+    for title, window in (("at turn 30", 1), ("the same, out of view", _FORCED_WINDOW)):
+        for story in stories:
+            story.move(systems, window)
+        pairs = zip(stories, plots, strict=True)
+        cases = [story.case(question) for story, plot in pairs for question, _ in plot["asked"]]
+        samples, wanted = systems.engine(cases), [w for plot in plots for _, w in plot["asked"]]
+        kept = (re.search(word, s.text, re.I) for s, word in zip(samples, wanted, strict=True))
+        yield Row("A fact from turn 2", title, samples, {"right": rate(map(bool, kept))})

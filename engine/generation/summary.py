@@ -1,0 +1,50 @@
+"""Has an instruction-tuned model sum up the turns that leave a long story's view."""
+
+from dataclasses import replace
+
+from engine.api.messages import Prompt
+from engine.api.params import SamplingParams
+from engine.generation.passage import Passage
+from engine.generation.prompt import BuiltPrompt, fit
+from engine.generation.repetition import Repetition
+from engine.generation.rules import FORBIDDEN, TokenRules
+from engine.generation.sequence import StepOutput
+from engine.steering.guard import Watch
+from engine.steering.steering import Steering
+
+_TOKENS = {"summary": 200, "cast": 140}
+
+
+class Digest(Passage):
+    """Takes the likeliest token, since it is to report and not to invent."""
+
+    MAY_END, ENOUGH = 0.0, 0.9
+
+    def rules(self) -> TokenRules:
+        rules = super().rules()
+        return rules if rules.line_breaks == FORBIDDEN else rules._replace(line_breaks=0.0)
+
+    def candidates(self, step: StepOutput) -> list[int]:
+        return super().candidates(step)[:1]
+
+
+def digests(steering: Steering, prompt: Prompt) -> list[Digest]:
+    """The new summary and the new cast, still to be decoded. A base model can write neither."""
+    model, params, made = steering.model, SamplingParams(method="plain"), []
+    frames, encode, memory = model.language.story, model.vocabulary.encode, prompt.memory
+    if not (template := model.template):
+        return []
+    known = [memory.cast, memory.summary] if memory.summary else [prompt.opening]
+    story = encode(frames["so_far"] + "\n\n".join(filter(None, [*known, *prompt.turns])))
+    for kind, tokens in _TOKENS.items():
+        task, start = frames["digests"][kind]
+        tail = encode("\n\n" + task) + template.after + encode(start)
+        room = model.network.shape.context - tokens - len(template.bare) - len(tail)
+        whole = template.bare + fit(list(story), room, is_story=True) + tail
+        built = BuiltPrompt(start, whole, "digests", background=True)
+        is_safe = Watch(steering.guard, "").is_safe if steering.guard else None
+        limited = replace(params, max_tokens=tokens)
+        made.append(
+            Digest(model.vocabulary, built, limited, [], 0, is_safe, Repetition("", "", []))
+        )
+    return made

@@ -1,0 +1,50 @@
+"""Finds the tokens that belong with a bag's words, so that “screamed” counts towards horror."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from engine.model.model import Model
+
+_SAMPLE = slice(256, 32_256, 4)  # common tokens, whose embeddings' covariance is taken
+_RIDGE = 0.1
+_UNRELATED, _RELATED = 3.0, 6.0  # standard deviations along a bag's direction
+
+
+class Relatedness:
+    """Linear discriminant analysis of the output embeddings: a bag against the built-in ones.
+
+    Plain cosines will not do, since a few directions that say nothing of meaning dominate them.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._vocabulary, self._others = model.vocabulary, model.language.others
+        self._embeddings = model.network.output_embeddings[: len(model.vocabulary.pieces)]
+
+    def __call__(self, words: Iterable[str]) -> Tensor:
+        """[vocabulary], on the host: from 0 to 1."""
+        if (centroid := self._centroid(words)) is None:
+            return torch.zeros(len(self._embeddings))
+        cholesky, elsewhere = self._shared
+        direction = torch.cholesky_solve((centroid - elsewhere)[:, None], cholesky)[:, 0]
+        scores = torch.cat([part.float() @ direction for part in self._embeddings.split(512)]).cpu()
+        scores = (scores - scores[_SAMPLE].mean()) / scores[_SAMPLE].std().clamp_min(1e-9)
+        vocabulary = self._vocabulary
+        starts_word = vocabulary.spaces & ~vocabulary.wordless & ~vocabulary.never
+        return ((scores - _UNRELATED) / (_RELATED - _UNRELATED)).clamp(0, 1) * starts_word
+
+    def _centroid(self, words: Iterable[str]) -> Tensor | None:
+        """Of those that are one token, or whose first token is long enough to say something."""
+        spelt, pieces = map(self._vocabulary.encode_inside, words), self._vocabulary.pieces
+        tokens = [each[0] for each in spelt if len(each) == 1 or len(pieces[each[0]]) > 5]
+        return self._embeddings[tokens].float().mean(0) if tokens else None
+
+    @cached_property
+    def _shared(self) -> tuple[Tensor, Tensor]:
+        sample = self._embeddings[_SAMPLE].float()
+        covariance = sample.T.cov()
+        covariance.diagonal().add_(_RIDGE * covariance.diagonal().mean())
+        elsewhere = self._centroid(word for words in self._others for word in words)
+        return torch.linalg.cholesky(covariance), sample.mean(0) if elsewhere is None else elsewhere
