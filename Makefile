@@ -25,7 +25,7 @@ chat: install
 	@$(BIN)/steerbot chat
 
 # DATA is the folder of public data sets that docs/development.md describes. It is optional here.
-# KERNEL forces an int8 kernel: int8, int8-split or int8-weights.
+# KERNEL forces an int8 kernel: int8, int8-avx2 or int8-weights.
 test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from engine.api.errors import InputError, choose
 
-Precision = Literal["fp32", "bf16", "fp16", "int8", "int8-split", "int8-weights"]
+Precision = Literal["fp32", "bf16", "fp16", "int8", "int8-avx2", "int8-weights"]
 Product = Callable[[Tensor], Tensor]
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -33,7 +33,7 @@ def int8_kernels() -> list[Precision]:
     has_fbgemm = "fbgemm" in torch.backends.quantized.supported_engines
     usable: dict[Precision, bool] = {
         "int8": x86 and torch.cpu._is_vnni_supported() and torch.backends.mkldnn.is_available(),
-        "int8-split": x86 and has_fbgemm and hasattr(torch.ops.quantized, _FBGEMM),
+        "int8-avx2": x86 and has_fbgemm and hasattr(torch.ops.quantized, _FBGEMM),
         "int8-weights": True,
     }
     return [kernel for kernel in usable if usable[kernel]]
@@ -97,13 +97,14 @@ _through: Callable[[Tensor, Linear], Tensor] = _Frozen.apply
 
 def _product(weight: Tensor, inputs: Tensor, precision: Precision) -> Product:
     if precision.startswith("int8"):
-        kernel = {"int8": _Int8, "int8-split": _Int8Split}.get(precision, _Int8Weights)
-        return cast(Product, kernel(*_quantize(weight, inputs)))
+        if precision == "int8-avx2":
+            return _Int8Avx2(*_quantize(weight, inputs, _Int8Avx2.WEIGHT_REACH))
+        return (_Int8 if precision == "int8" else _Int8Weights)(*_quantize(weight, inputs))
     stored = weight.to(DTYPES.get(precision, torch.float32), copy=True)
     return lambda x: F.linear(x.to(stored.dtype), stored).float()
 
 
-def _quantize(weight: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _quantize(weight: Tensor, inputs: Tensor, reach: int = 127) -> tuple[Tensor, Tensor, Tensor]:
     """int8 weights [outputs, inputs], a scale for each output, and one to apply to each input.
 
     An input that runs large is shrunk and its weights enlarged, so that neither side is rounded
@@ -113,7 +114,7 @@ def _quantize(weight: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     columns = sample.square().mean(0).sqrt()
     shrink = ((columns + 0.1 * columns.mean()) / (inputs + 0.1 * inputs.mean())).sqrt()
     balanced = weight / shrink
-    scale = torch.maximum(balanced.amax(1), -balanced.amin(1)).clamp_min(1e-12) / 127
+    scale = torch.maximum(balanced.amax(1), -balanced.amin(1)).clamp_min(1e-12) / reach
     return balanced.div_(scale[:, None]).round_().to(torch.int8).contiguous(), scale, shrink
 
 
@@ -150,15 +151,13 @@ class _Int8:
         return y
 
 
-class _Int8Split:
+class _Int8Avx2:
     """FBGEMM's integer kernel, for x86 processors without VNNI.
 
-    There oneDNN repacks the weights at every call, which is as slow as fp32. Sums of 8-bit
-    products would overflow, so activations go in as two 7-bit digits.
+    There oneDNN repacks the weights at every call, which is as slow as fp32.
     """
 
-    REACH = 63
-    ZERO = 64
+    WEIGHT_REACH = 64  # the processor adds pairs of products in 16 bits, which more would overflow
 
     def __init__(self, weight: Tensor, scale: Tensor, shrink: Tensor) -> None:
         zeros = torch.zeros(len(weight), dtype=torch.long)
@@ -170,11 +169,9 @@ class _Int8Split:
 
     def __call__(self, x: Tensor) -> Tensor:
         x = x * self.shrink
-        step = x.abs().amax(1, keepdim=True).div_(self.REACH).clamp_min_(1e-30)
-        upper = x.div_(step).round()
-        digits = torch.cat([upper, x.sub_(upper).mul_(128)])
-        upper, lower = self._multiply(digits, 1.0, self.ZERO, self.packed).chunk(2)
-        return torch.add(upper, lower, alpha=1 / 128).mul_(step)
+        step = x.abs().amax(1, keepdim=True).div_(_Int8.REACH).clamp_min_(1e-30)
+        y: Tensor = self._multiply(x.div_(step), 1.0, _Int8.ZERO, self.packed)
+        return y.mul_(step)
 
 
 class _Int8Weights:

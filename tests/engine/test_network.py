@@ -129,7 +129,7 @@ def test_a_bags_gradient_at_the_final_state_is_autograds():
     torch.testing.assert_close(ours, torch.autograd.grad(odds.sum() / power, final)[0])
 
 
-@pytest.mark.parametrize("precision", ["int8", "int8-split", "int8-weights", "bf16", "fp16"])
+@pytest.mark.parametrize("precision", ["int8", "int8-avx2", "int8-weights", "bf16", "fp16"])
 def test_reduced_precision_stays_close_on_a_real_model(precision):
     if precision.startswith("int8") and precision not in int8_kernels():
         pytest.skip(f"this processor has no {precision} kernel")
