@@ -39,9 +39,10 @@ def unpack(data: str) -> CallbackData | None:
 Button = tuple[str, CallbackData]  # with its label
 
 
-def keyboard(*rows: Sequence[Button]) -> InlineKeyboardMarkup:
+def keyboard(*rows: Sequence[Button]) -> InlineKeyboardMarkup | None:
+    """None without any button, since Telegram refuses an empty keyboard."""
     made = [[InlineKeyboardButton(t, callback_data=data.pack()) for t, data in row] for row in rows]
-    return InlineKeyboardMarkup([row for row in made if row])
+    return InlineKeyboardMarkup([row for row in made if row]) if any(made) else None
 
 
 def in_rows(buttons: Sequence[Button], width: int) -> list[Sequence[Button]]:

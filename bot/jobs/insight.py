@@ -51,7 +51,8 @@ class CompareRunner(ReplyRunner[Comparison]):
         opening = literal(prompt if len(prompt) <= 100 else "…" + prompt[-100:])
         text = styled(_("Plain") + "\n", "italic") + opening + literal(outcome.plain)
         if outcome.asked not in ("", outcome.plain):  # a base model, for one, is never asked
-            text += styled(f"\n\n{_('Only asked')}\n", "italic") + opening + literal(outcome.asked)
+            heading = styled("\n\n" + _("Only asked") + "\n", "italic")
+            text += heading + opening + literal(outcome.asked)
         text += (
             literal(f"\n\n{_title(outcome.applied(self.payload.steering))}\n", "italic") + opening
         )

@@ -25,7 +25,7 @@ class InlinePayload(WritePayload):
     kind = "inline"
 
 
-def page(reply: Reply) -> tuple[Text, InlineKeyboardMarkup]:
+def page(reply: Reply) -> tuple[Text, InlineKeyboardMarkup | None]:
     """The attempt that is shown, and its buttons."""
     at, count = reply.shown, len(reply.attempts)
     actions: list[Button] = [(_("More"), More(reply.id, at)), (_("Again"), Again(reply.id))]
@@ -68,7 +68,7 @@ class WriteRunner(ReplyRunner[Outcome]):
         await self.stream.finish(text + outcome.note, markup)
 
 
-def inline_keyboard() -> InlineKeyboardMarkup:
+def inline_keyboard() -> InlineKeyboardMarkup | None:
     """Telegram lets a bot edit an inline message only if it has a keyboard.
 
     The button asks for a chat, since the kind that stays in the same one fails in channels.
@@ -80,7 +80,7 @@ def inline_keyboard() -> InlineKeyboardMarkup:
 class InlineRunner(WriteRunner):
     payload_type = InlinePayload
 
-    def preview_keyboard(self) -> InlineKeyboardMarkup:
+    def preview_keyboard(self) -> InlineKeyboardMarkup | None:
         return inline_keyboard()
 
     async def record(self, session: AsyncSession, outcome: Outcome) -> None:

@@ -46,7 +46,7 @@ class StoryRunner(Runner[S, O]):
         if await turns.append(session, await self.story(session), turn):
             self.follow_ups = [MemoryPayload(story=self.payload.story)]
 
-    def keyboard(self) -> InlineKeyboardMarkup:
+    def keyboard(self) -> InlineKeyboardMarkup | None:
         story, turn = self.payload.story, self.job.id
         return keyboard(
             [(_("Go on"), GoOn(story)), (_("Vote"), Vote(story)), (_("Undo"), Undo(turn))]

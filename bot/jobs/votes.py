@@ -120,7 +120,7 @@ class PollRunner(StoryRunner[PollPayload, Outcome]):
         cast = select(Ballot.choice).where(Ballot.job_id == self.job.id)
         return Counter(await session.scalars(cast))
 
-    def _ballot_paper(self, counts: Counter[int]) -> tuple[Text, InlineKeyboardMarkup]:
+    def _ballot_paper(self, counts: Counter[int]) -> tuple[Text, InlineKeyboardMarkup | None]:
         seconds = round(self.context.settings.vote_seconds)
         question = _("What happens next? The vote is open for {seconds} s.", seconds=seconds)
         text, choices = styled(question, "bold"), []

@@ -157,12 +157,17 @@ class FastDecoder:
         )
 
     def _arrange(self, inputs: list[StepInput]) -> tuple[Layout, list[StepInput]]:
-        """On a CPU, only the sequences that ask for a gradient pay for one."""
+        """On a CPU, only the sequences that ask for a gradient pay for one.
+
+        Each of those attends by itself, since a batched product would round it differently.
+        """
         inputs.sort(key=lambda each: each.slot)
-        parts = [[each for each in inputs if (each.target is None) == it] for it in (False, True)]
-        spans = ([Span(each.slot, each.position) for each in part] for part in parts)
-        with_gradient, without = map(self.compute.cache.groups, spans)
-        return _layout(with_gradient, without, inputs), parts[0] + parts[1]
+        cache = self.compute.cache
+        asking = [each for each in inputs if each.target is not None]
+        others = [each for each in inputs if each.target is None]
+        alone = tuple(Group(each.slot, 1, cache.reach(each.position)) for each in asking)
+        together = cache.groups([Span(each.slot, each.position) for each in others])
+        return _layout(alone, together, inputs), asking + others
 
     def _pad(self, inputs: list[StepInput], first: int) -> tuple[Layout, list[StepInput]]:
         """One group, its size and length powers of two. Idle slots write where it does no harm."""

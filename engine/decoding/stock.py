@@ -3,12 +3,14 @@
 It steers the same way, on a stock transformers model, one sequence at a time and unquantized.
 """
 
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 
 from engine.decoding.base import PREFILL_CHUNK, StepOutputs
 from engine.decoding.perturb import attribute_gradient
@@ -26,6 +28,11 @@ class _Row:
     cache: Any = None
     length: int = 0  # in tokens
     prompt_cache: Any = None  # what a rewind goes back to, since not every cache can be cropped
+
+
+def _copy_unless_weight(saved: Tensor) -> Tensor:
+    is_weight = isinstance(saved, nn.Parameter) or isinstance(saved._base, nn.Parameter)
+    return saved if is_weight else saved.detach().clone()
 
 
 class StockDecoder:
@@ -96,7 +103,9 @@ class StockDecoder:
     ) -> Tensor:
         """A pass of its own, on a copy of the cache, so that the real one holds no graph."""
         network, shape, leaf = self._network, self._network.shape, delta.clone().requires_grad_()
-        with torch.enable_grad():
+        # A recurrent model overwrites its state, so what the backward pass needs must be copied.
+        copying = saved_tensors_hooks(_copy_unless_weight, lambda saved: saved)
+        with torch.enable_grad(), nullcontext() if network.has_past else copying:
             lower = shape.middle - shape.trunk
             result = network.extend(newest, cache, [*delta[:lower], *leaf[lower:]])
         assert result.logits is not None and result.states.final is not None

@@ -40,7 +40,14 @@ def is_request(text: str, language: Language) -> bool:
     return any(re.match(pattern, text.strip(), re.IGNORECASE) for pattern in patterns)
 
 
-def unwanted_phrases(prompt: str, language: Language) -> list[str]:
-    """Patterns for stock phrases, and for the examples' names unless the story has them too."""
-    names = [rf"(?-i:{name})" for name in language.story["example_names"] if name not in prompt]
-    return [*language.story["stock_phrases"], *names]
+def unwanted_phrases(prompt: str, topics: list[str], language: Language) -> list[str]:
+    """Patterns for stock phrases, and for two things that a model does only to oblige.
+
+    It borrows the examples' names, and it has someone blurt out the topic in place of showing it.
+    Either may stand if the story has the word already.
+    """
+    frames, story = language.story, prompt.lower()
+    names = [rf"(?-i:{name})" for name in frames["example_names"] if name not in prompt]
+    stems = (topic.removesuffix("s") for topic in topics)
+    blurted = [rf'(?<!\S)["“«][^"”»]*\b{re.escape(stem)}s?' for stem in stems if stem not in story]
+    return [*frames["stock_phrases"], *names, *blurted]

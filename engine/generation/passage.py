@@ -31,7 +31,8 @@ SentenceCheck = Callable[[str, str], bool]
 
 class Passage(Sequence):
     MAY_END = 0.35  # of max_tokens: after this, the model may end the text at any sentence
-    ENOUGH = 0.7  # of max_tokens: the first sentence to end after this ends it
+    HASTE = 7.0  # how fast the logit of its end then rises, so that it picks a good place in time
+    ENOUGH = 0.85  # of max_tokens: the first sentence to end after this ends it
 
     def __init__(
         self,
@@ -87,7 +88,7 @@ class Passage(Sequence):
                 overdue = max(overdue, _RAMP - left + 1)
             biases["closing"] = _MAX_CLOSING_BONUS * min(1, max(0, overdue / _RAMP))
         elif has_words and self._has(len(self.output), self.MAY_END):
-            biases["ends"] = 0.0
+            biases["ends"] = self.HASTE * max(0, 1 - left / self.params.max_tokens - self.MAY_END)
         return TokenRules(**biases)
 
     def barred(self) -> set[int]:

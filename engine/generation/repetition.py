@@ -28,7 +28,7 @@ class Repetition:
         habits = {run for run, n in _runs(earlier, _HABIT_RUN).items() if n >= _HABIT_COUNT}
         self._unwanted = habits.union(_runs(earlier, _STORY_RUN))
         self._unwanted -= {*_runs(welcome, _HABIT_RUN), *_runs(welcome, _STORY_RUN)}
-        self._stock = re.compile(rf"\b(?:{'|'.join(stock_phrases) or '(?!)'})$", re.IGNORECASE)
+        self._stock = re.compile(rf"(?<!\w)(?:{'|'.join(stock_phrases) or '(?!)'})$", re.IGNORECASE)
 
     def find(self, output: str) -> int | None:
         """If the output ends on something unwanted, the index of the character that began it."""

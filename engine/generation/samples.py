@@ -39,8 +39,9 @@ def build_passages(
     params, model, seeds = plan.params, steering.model, Random(plan.params.seed)
     checked, repetition, passages = params.method in GUARDED_METHODS, None, []
     if params.method != "paper":  # whose batch moves in step, and cannot rewind
-        phrases = unwanted_phrases(prompt.text, model.language) if params.mode == "story" else []
-        repetition = Repetition(prompt.text, prompt.fresh, phrases)
+        asked = [topic.name for topic in plan.wanted if topic.themed and prompt.asks]
+        phrases = unwanted_phrases(prompt.text, asked, model.language)
+        repetition = Repetition(prompt.text, prompt.fresh, phrases * (params.mode == "story"))
     for _ in range(params.samples):
         watch = Watch(steering.guard, prompt.latest) if steering.guard and checked else None
         controllers = list(_controllers(steering, plan, prompt, watch, custom))
@@ -67,7 +68,8 @@ def _controllers(
         attribute: Attribute, gains: Gains, scale: float, name: str | None, offset: Tensor | None
     ) -> Controller:
         if prompt.asks and name:
-            gains = gains.times(tuning.asked)
+            is_mood = plan.mood and name == plan.mood.name
+            gains = gains.times(tuning.asked_mood if is_mood else tuning.asked)
         if not tuning.gradient or method not in GUARDED_METHODS:
             gains = replace(gains, lift=0)
         start = None
@@ -82,9 +84,9 @@ def _controllers(
 
     if scale:
         for index, topic in enumerate(plan.wanted):
-            topic = topic._replace(offset=None) if index else topic  # two at once give neither
             controller = of_bag(topic, tuning.topic if topic.themed else tuning.picked, scale)
-            controller.blended = len(plan.wanted) > 1
+            if len(plan.wanted) > 1:
+                controller.join_blend(first=not index)
             yield controller
         if avoided := plan.avoided:
             away = None if avoided.offset is None else -avoided.offset

@@ -106,9 +106,9 @@ class Sequence:
         for controller in self.controllers:
             controller.attribute.follow(self.output)
         # A perturbation blurs copying, and a name misspelt once stays so for the rest of a story.
-        if any(each.attribute.is_spelling() for each in self.controllers):
-            for each in self.controllers:
-                each.history[-1] = each.history[-1]._replace(paused=True)
+        is_spelling = any(each.attribute.is_spelling() for each in self.controllers)
+        for controller in self.controllers:
+            controller.settle(paused=is_spelling)
 
     def rewind(self, length: int) -> None:
         """Go back to when the output was `length` tokens long, and its newest was yet to be run."""

@@ -18,7 +18,7 @@ _TOKENS = {"summary": 200, "cast": 140}
 class Digest(Passage):
     """Takes the likeliest token, since it is to report and not to invent."""
 
-    MAY_END, ENOUGH = 0.0, 0.9
+    MAY_END, HASTE, ENOUGH = 0.0, 0.0, 0.9
 
     def rules(self) -> TokenRules:
         rules = super().rules()

@@ -25,6 +25,10 @@ class Attribute(ABC):
         """Whether the next token finishes a word that must be copied exactly."""
         return False
 
+    def relief(self) -> float:
+        """The share of its part of ΔH that the newest token has made needless."""
+        return 0.0
+
     def barred(self) -> Collection[int]:
         """Tokens that must not come next."""
         return ()
@@ -58,8 +62,8 @@ class Discriminator(Attribute):
 
     DECAY = 0.95  # of a token's weight in the mean, with each later token
     PRIOR = 6.0  # tokens' worth of neutral evidence that every text starts with
-    SATISFIED = 0.75  # the class's probability at which the shortfall is 0
-    LACKING = 0.35  # and at which it is 1
+    SATISFIED = 0.9  # the class's probability at which the shortfall is 0
+    LACKING = 0.55  # and at which it is 1
 
     def __init__(self, label: Label) -> None:
         self.label = label

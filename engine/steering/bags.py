@@ -22,6 +22,7 @@ class BagOfWords(Attribute):
     GRACE = 10  # tokens without such a word, after which the shortfall keeps growing
     URGENCY, MAX_URGENCY = 0.03, 0.6  # how fast, and how far
     REUSE = 0.3  # on a word's weight, each time that the text has used it
+    RELIEF = 0.3  # ΔH leans towards the word that just came, and left whole would bring it again
 
     def __init__(self, bag: TokenizedBag, similes: str = "", enough: float = 1.0) -> None:
         """`similes` is a pattern for the words that open one."""
@@ -44,6 +45,9 @@ class BagOfWords(Attribute):
     def rewind(self, length: int) -> None:
         self.hits = {end: hit for end, hit in self.hits.items() if end <= length}
         self._scores = None
+
+    def relief(self) -> float:
+        return self.RELIEF * self.hits.get(self.length, ("", 0.0))[1]
 
     def presence(self) -> float:
         """From 0 to 1."""
@@ -72,7 +76,7 @@ class BagOfWords(Attribute):
 class PickedWords(BagOfWords):
     """Words that someone chose, and that are each to come up once."""
 
-    DECAY, REUSE = 1.0, 0.01
+    DECAY, REUSE, RELIEF = 1.0, 0.001, 1.0
 
     def __init__(self, bag: TokenizedBag, similes: str, enough: float) -> None:
         super().__init__(bag, "", min(len(set(bag.spellings.values())), 1.5 * enough))
@@ -84,7 +88,7 @@ class Avoidance(BagOfWords):
     """
 
     repels = True
-    DECAY, REUSE = 0.95, 1.0
+    DECAY, REUSE, RELIEF = 0.95, 1.0, 0.0
 
     def __init__(self, bag: TokenizedBag) -> None:
         super().__init__(bag)

@@ -18,10 +18,11 @@ class Part(NamedTuple):
     gain: float = 0.0
     waited: int = 0  # tokens since its last gradient
     paused: bool = False  # whether it is left out at this token
+    dormant: bool = False  # whether it is kept as it is, and left out, until its turn in a blend
 
     @property
     def applied(self) -> float:
-        return 0.0 if self.paused else self.gain
+        return 0.0 if self.paused or self.dormant else self.gain
 
 
 @dataclass
@@ -43,9 +44,14 @@ class Controller:
         gain = 0.0 if self.warm_start is None else self.gains.warm_start * self.scale
         self.history = [Part(self.warm_start, gain, waited=1000)]
 
+    def join_blend(self, *, first: bool) -> None:
+        self.blended, self.history[0] = True, self.history[0]._replace(dormant=not first)
+
     def advance(self, shortfall: float, gradient: Tensor | None) -> None:
         """Work out its part at the next token."""
-        (vector, gain, waited, _), tuning = self.history[-1], self.tuning
+        (vector, gain, waited, _, dormant), tuning = self.history[-1], self.tuning
+        if dormant and not shortfall:
+            return self.history.append(self.history[-1])
         gain *= tuning.fading + (tuning.holding - tuning.fading) * min(1.0, shortfall)
         if gradient is None:
             return self.history.append(Part(vector, gain, waited + 1))
@@ -53,6 +59,12 @@ class Controller:
         gradient = -gradient if self.attribute.repels else gradient
         step = self._step(vector, gradient, self.gains.lift * self.scale * shortfall)
         self.history.append(Part(vector + step, 1.0, 1))
+
+    def settle(self, *, paused: bool) -> None:
+        """Adjust that part, once the attribute has seen the token that was sampled."""
+        part = self.history[-1]
+        gain = part.gain * (1 - self.attribute.relief())
+        self.history[-1] = part._replace(gain=gain, paused=paused)
 
     def weighted_kl(self) -> float:
         """Its budget with the method `weighted`, which leaves the past alone."""

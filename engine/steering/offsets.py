@@ -54,7 +54,7 @@ class Offsets:
         """[steered layers, 1], on the host: the usual norm of each one's attention output."""
         text_batch = self._model.text_batch(self._model.language.everyday[:2])
         attention = self._model.network.hidden_states(text_batch, self._shape.top).attention
-        norms = torch.stack(attention[self._shape.trunk :]).norm(dim=2)
+        norms: Tensor = torch.stack(attention[self._shape.trunk :]).norm(dim=2)
         return norms[:, text_batch.positions > 1].mean(1, keepdim=True).cpu()
 
     def for_words(self, words: Sequence[str], title: str | None) -> Resumable[Tensor]:

@@ -9,7 +9,7 @@ async def test_settings_belong_to_one_person_and_survive_a_restart(anywhere, tel
     for line in ["/TOPIC  Space ", "/sentiment Positive", "/strength 7", "/length long"]:
         telegram.send(1, line)
     chosen = "Topic: space\nSentiment: positive\nStrength: 7 of 10\nLength: 200 tokens"
-    default = "Topic: off\nSentiment: off\nStrength: 5 of 10\nLength: 80 tokens"
+    default = "Topic: off\nSentiment: off\nStrength: 5 of 10\nLength: 120 tokens"
     assert chosen in await telegram.ask(1, "/settings")
     assert default in await telegram.ask(2, "/settings")
     await bot.stop()

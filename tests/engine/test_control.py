@@ -107,4 +107,6 @@ def test_the_perturbation_pauses_inside_a_name_from_the_prompt(steering):
         passage = after(steering, text, "horror", prompt="Then came Thistlewick.")
         return passage.controllers[0].history[-1].applied
 
-    assert applied(" This") == 0 < applied(" Thistlewick")
+    vocabulary = steering.model.vocabulary
+    begun = vocabulary.decode(vocabulary.encode(" Thistlewick")[:1])
+    assert applied(begun) == 0 < applied(" Thistlewick")

@@ -59,7 +59,9 @@ def test_a_head_from_smollm3s_stock_path_steers_alike_on_the_fast_one(tmp_path, 
         )
         batch = model.text_batch(["ab cd ef gh"])
         predict = model.network.logit_function(batch, batch.positions > 0)
-        steered = predict(offset[:, None] * (batch.positions > 0)[:, None])
+        steered = predict(
+            offset[model.network.shape.steered, None] * (batch.positions > 0)[:, None]
+        )
         return (steered.log_softmax(1) - predict(None).log_softmax(1)).flatten()
 
     assert (shift(fast) - shift(stock)).norm() < 0.1 * shift(stock).norm()

@@ -76,7 +76,7 @@ STORY = "The old king rode out to the sea. " + "It was, she said with a grin, fi
         "We met the Drowned ¦Drowned",
         "Ha¦hahaha",
         "one—two—red—old, and ¦one / two / red / old",
-        "a red hat, a red hat, ¦a red hat",
+        "a red hat or a red hat and ¦a red hat",
         "Again ¦the old king rode out to",
         "Tom ¦said with a grin",
         "She ran¦, her heart pounding",

@@ -2,7 +2,7 @@
 
 import pytest
 
-from engine.api import prose
+from engine.api.decency import is_decent
 from engine.api.language import TEXTS, language
 from engine.model.model import Model
 from engine.steering.tokenized_bag import TokenizedBag
@@ -52,8 +52,8 @@ def test_a_bag_finds_russian_words_and_phrases(russian):
 
 
 def test_russian_obscenity_is_held_back_and_its_neighbours_are_not():
-    assert not prose.is_decent("Иди нахуй.")
-    assert prose.is_decent("Небо, хлеб, сукно, сабля, рубля, учёба, страхуя и бляха.")
+    assert not is_decent("Иди нахуй.")
+    assert is_decent("Небо, хлеб, сукно, сабля, рубля, учёба, страхуя и бляха.")
 
 
 def test_a_first_start_fits_heads_to_the_russian_texts(tmp_path):

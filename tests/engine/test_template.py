@@ -72,7 +72,7 @@ def test_a_tuned_model_sums_a_story_up_and_a_base_model_does_not(tuned, steering
         "", "tale", "Nora kept bees.", ["Nora sold her honey to a pirate called Flint."]
     )
     (found,), (none,) = (Engine(s, 1).stream([Summarize("", prompt)]) for s in (tuned, steering))
-    assert "Nora" in found.summary and found.cast and none == Summary("", "", "")
+    assert "Flint" in found.summary and found.cast and none == Summary("", "", "")
 
 
 def test_explaining_tells_what_asking_did_from_what_steering_did(tuned):

@@ -85,7 +85,7 @@ def test_a_blend_brings_in_both(steering):
 
 
 def test_what_is_avoided_stays_out(steering):
-    invited = {"prompt": "The soldiers marched to the front, where the"}
+    invited = {"prompt": "The soldiers marched to the front, where the", "max_tokens": 100}
     assert bag_words(texts(steering, **invited), "military") > 5
     assert bag_words(texts(steering, **invited, topic="-military"), "military") == 0
 
