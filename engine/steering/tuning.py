@@ -22,7 +22,9 @@ class Gains:
 class Tuning:
     topic: Gains = Gains(4.0, 0.8)
     picked: Gains = Gains(16.0, 0.4, 0.2)  # words that someone chose, which may share no theme
-    sentiment: Gains = Gains(25.0, 1.05, 0.08)  # a head's log-odds move far more easily than a bag's
+    sentiment: Gains = Gains(
+        25.0, 1.05, 0.08
+    )  # a head's log-odds move far more easily than a bag's
     style: Gains = Gains(25.0, 1.3, 0.08)  # any class but the three moods
     named_mood: Gains = Gains(3.0, 0.8)
     avoided: Gains = Gains(3.0, 0.9)
@@ -30,8 +32,8 @@ class Tuning:
     subject: Gains = Gains(2.0)
     guard: Gains = Gains(25.0, 1.3, 0.1)
     # Multiples of the above, where the prompt asks as well. A model heeds a mood the more readily.
-    asked: Gains = Gains(0.7, 0.4, 0.5)
-    asked_mood: Gains = Gains(0.3, 0.3, 0.25)
+    asked: Gains = Gains(0.8, 0.4, 0.6)
+    asked_mood: Gains = Gains(0.35, 0.35, 0.3)
 
     enough: float = 2.5  # different words of a topic, of late, at which it falls short no more
     interval: int = 4  # tokens between two gradients for one attribute
