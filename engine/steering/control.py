@@ -49,9 +49,9 @@ class Controller:
 
     def advance(self, shortfall: float, gradient: Tensor | None) -> None:
         """Work out its part at the next token."""
-        (vector, gain, waited, _, dormant), tuning = self.history[-1], self.tuning
-        if dormant and not shortfall:
-            return self.history.append(self.history[-1])
+        (vector, gain, waited, *_), tuning = self.history[-1], self.tuning
+        if self.blended and not shortfall:
+            return self.history.append(Part(vector, gain, waited + 1, dormant=True))
         gain *= tuning.fading + (tuning.holding - tuning.fading) * min(1.0, shortfall)
         if gradient is None:
             return self.history.append(Part(vector, gain, waited + 1))

@@ -13,6 +13,7 @@ from engine.model.text_batch import LogitFunction
 from engine.steering.resumable import Resumable
 
 REFERENCE_KL = 0.1  # from the plain model, per token, at a gain of 1
+_AMPLE_LAYERS = 6  # that the gradient reaches
 _KEYWORDS = 8
 _MIN_KEYWORDS = 4
 _LIST_TOKENS = 96  # the most in one list, so that no one's long words stall the other sequences
@@ -51,11 +52,15 @@ class Offsets:
 
     @cached_property
     def units(self) -> Tensor:
-        """[steered layers, 1], on the host: the usual norm of each one's attention output."""
+        """[steered layers, 1], on the host: what a gradient step in each is measured against.
+
+        It is the usual norm of the attention output, or more if few layers must do all the work.
+        """
         text_batch = self._model.text_batch(self._model.language.everyday[:2])
         attention = self._model.network.hidden_states(text_batch, self._shape.top).attention
         norms: Tensor = torch.stack(attention[self._shape.trunk :]).norm(dim=2)
-        return norms[:, text_batch.positions > 1].mean(1, keepdim=True).cpu()
+        share = max(1.0, _AMPLE_LAYERS / max(1, self._shape.top - self._shape.middle))
+        return norms[:, text_batch.positions > 1].mean(1, keepdim=True).cpu() * share
 
     def for_words(self, words: Sequence[str], title: str | None) -> Resumable[Tensor]:
         """[layers, width]: what these keywords add to attention after them, as against others."""

@@ -53,6 +53,22 @@ def test_a_flat_gradient_makes_no_huge_step(steering):
     assert torch.allclose(shares, torch.tensor(controller.gains.max_step))
 
 
+def test_a_picked_word_that_has_come_is_pushed_no_more(steering):
+    def applied(text):
+        passage = after(steering, text, "mine", bags={"mine": ["piano", "snow", "judge"]})
+        return passage.controllers[0].history[-1].applied
+
+    assert applied(" a piano") == 0 < applied(" a plan")
+
+
+def test_the_subjects_of_a_blend_take_turns(steering):
+    def pushed(text):
+        space, cooking = after(steering, text, "space, cooking").controllers[:2]
+        return space.history[-1].applied > 0, cooking.history[-1].applied > 0
+
+    assert (pushed(" we saw"), pushed(" we saw a planet and")) == ((True, False), (False, True))
+
+
 def test_a_gradient_is_taken_only_while_the_text_falls_short(steering):
     assert after(steering, " we sat", "space").gradient_target() == 0
     assert after(steering, " rockets orbit planets and stars", "space").gradient_target() is None
@@ -88,8 +104,8 @@ def test_a_mood_by_name_is_told_from_a_class_and_a_slip(typed, name):
 
 
 def test_any_mood_works_by_name_and_nonsense_does_not(steering):
-    plain, funny = (" ".join(texts(steering, sentiment="funny", strength=s)) for s in (0, 8))
-    assert "funny" not in plain and "funny" in funny
+    plain, steered = (" ".join(texts(steering, sentiment="romantic", strength=s)) for s in (0, 8))
+    assert steered.count("love") > plain.count("love") + 3
     (result,) = write(steering, {"prompt": "Hi", "sentiment": "sdfkjh"})
     assert isinstance(result, Failed) and result.unknown_sentiment
 

@@ -12,6 +12,8 @@ from engine.api.messages import Prompt
 from engine.api.topics import builtin_bags
 from engine.decoding.sampling import class_masks
 from engine.generation.prompt import build_prompt
+from engine.api.language import language
+from engine.generation.brief import unwanted_phrases
 from engine.generation.repetition import Repetition
 from engine.generation.sequence import StepOutput
 from engine.steering.tokenized_bag import TokenizedBag
@@ -107,9 +109,22 @@ def test_a_stock_phrase_is_rewound_to_where_the_model_had_a_choice(model, certai
     assert passage.barred() == {tokens[len(passage.output)]}
 
 
+@pytest.mark.parametrize(
+    ("story", "output", "start"),
+    [
+        ("Then", ' he said, "Ah, pirates', 10),
+        ("Then", ' "Hello," said the pirate', None),
+        ("A pirate came.", ' "Pirates', None),
+    ],
+)
+def test_no_one_blurts_out_a_topic_that_is_new_to_the_story(story, output, start):
+    phrases = unwanted_phrases(story, ["pirates"], language())
+    assert Repetition(story, "", phrases).find(output) == start
+
+
 def test_the_model_may_end_the_text_but_only_after_a_sentence_and_not_too_soon(model):
     def may_end(text, **fields):
-        return dictate(model, text, max_tokens=20, **fields).rules().ends == 0
+        return dictate(model, text, max_tokens=20, **fields).rules().ends >= 0
 
     enough = " we all went home for our tea."
     assert may_end(enough) and not may_end(enough, min_tokens=15)

@@ -33,7 +33,7 @@ def test_every_language_has_every_file():
 
 def test_a_reply_ends_at_a_russian_sentence_and_closes_its_quotation(russian):
     vocabulary = russian.vocabulary
-    passage = passage_for(russian, "Он сказал:", max_tokens=66)
+    passage = passage_for(russian, "Он сказал:", max_tokens=58)
     for token in vocabulary.encode(" «Дом на ул. Мира, т.е. у самой реки, построил я. Потом был"):
         if not passage.finished:
             passage.accept(token)
