@@ -15,7 +15,6 @@ from typing import Any
 from tqdm import tqdm
 
 from engine.api.errors import InputError
-from engine.api.params import DEFAULT_TOKENS
 from engine.bench.remote import Remote
 from engine.bench.report import BASELINE, LLAMA_CPP, markdown
 from engine.bench.trial import Timing, Trial
@@ -35,7 +34,7 @@ def benchmark(
         setup = prepare(name, device, heads, Path(scratch), random=random)
         figures = {"model": name + (", random weights" if random else ""), **setup.facts}
         start = partial(Remote, name=setup.model, device=device, heads=setup.heads)
-        rounds, tokens = (1, 8) if quick else (2, DEFAULT_TOKENS)
+        rounds, tokens = (1, 8) if quick else (2, 80)
         figures |= _starting(start, rounds)
         with start("Ours") as ours, start("Baseline") as baseline:
             entries = _entries(ours, baseline, setup.llama_cpp, tokens, setup.most_rows)

@@ -24,7 +24,7 @@ from engine.steering.heads import Label
 from engine.steering.plan import Plan, Topic
 from engine.steering.steering import Steering
 from engine.steering.subject import Subject, subject_bag
-from engine.steering.tuning import Gains, strength_scale
+from engine.steering.tuning import Gains, inertia, strength_scale
 
 AttributeFactories = Collection[Callable[[], Attribute]]  # a program's own attribute models
 
@@ -68,8 +68,9 @@ def _controllers(
         attribute: Attribute, gains: Gains, scale: float, name: str | None, offset: Tensor | None
     ) -> Controller:
         if prompt.asks and name:
+            for_topic = tuning.asked.times(inertia(len(prompt.text)))
             is_mood = plan.mood and name == plan.mood.name
-            gains = gains.times(tuning.asked_mood if is_mood else tuning.asked)
+            gains = gains.times(tuning.asked_mood if is_mood else for_topic)
         if not tuning.gradient or method not in GUARDED_METHODS:
             gains = replace(gains, lift=0)
         start = None

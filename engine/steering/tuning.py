@@ -49,6 +49,12 @@ class Tuning:
     gradient: bool = True
 
 
+def inertia(characters: int) -> Gains:
+    """Multiples for a topic. The longer a story has run, the less a model heeds a request."""
+    factor = 1 + 0.8 * min(1.0, max(0.0, (characters - 1500) / 1500))
+    return Gains(factor, 1.0, factor)
+
+
 def strength_scale(strength: float) -> float:
     """A strength as a multiple of the default push. KL grows with about its square."""
     ratio = strength / DEFAULT_STRENGTH

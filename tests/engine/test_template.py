@@ -49,6 +49,14 @@ def test_the_prompt_is_the_models_own_template_and_the_answer_starts_with_the_te
     assert passage.controllers
 
 
+def test_a_topic_is_pushed_less_when_it_is_asked_for_and_more_as_the_story_grows(tuned):
+    def lift(sentences, method="fast"):
+        passage = passage_of(tuned, "We walked on. " * sentences, "space", method=method)
+        return passage.controllers[0].gains.lift
+
+    assert lift(1) == lift(50) < lift(1, "gradient") < lift(300) == lift(400)
+
+
 def test_a_turn_with_no_line_is_not_asked_about_one(tuned, tokenizer):
     def asked(line):
         prompt = Prompt(line, "tale", "Once a fox.")
