@@ -11,9 +11,8 @@ from engine.api.language import language
 from engine.api.messages import Prompt
 from engine.api.topics import builtin_bags
 from engine.decoding.sampling import class_masks
-from engine.generation.prompt import build_prompt
-from engine.api.language import language
 from engine.generation.brief import unwanted_phrases
+from engine.generation.prompt import build_prompt
 from engine.generation.repetition import Repetition
 from engine.generation.sequence import StepOutput
 from engine.steering.tokenized_bag import TokenizedBag
