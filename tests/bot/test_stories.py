@@ -8,10 +8,10 @@ from bot.core.settings import Settings
 from bot.storage.database import open_database
 from bot.storage.tables import Story
 from engine.api.prose import words
-from engine.api.topics import builtin_bags
 from tests.telegram_server.people import is_final
 from tests.telegram_server.rules import ApiError
 from tests.telegram_server.server import BOT, chat, until
+from tests.topic_words import count_on_topic
 
 GROUP, SUPERGROUP = -500, -100500
 ANONYMOUS = 1087968824
@@ -58,7 +58,7 @@ async def test_each_authors_topic_shows_in_their_passage(real_engine, start, tel
             await telegram.ask(author, line)
         answer = await telegram.answer(GROUP, telegram.reply(author, "Later that day,", opening))
         passage = words(answer["text"].rpartition("\n\n—")[0])
-        found[topic] = {t: sum(w in builtin_bags()[t] for w in passage) for t in topics.values()}
+        found[topic] = {t: count_on_topic(passage, t) for t in topics.values()}
     for topic, other in permutations(topics.values()):
         assert found[topic][topic] > found[other][topic], found
 

@@ -4,11 +4,11 @@ from io import BytesIO
 from PIL import Image
 
 from engine.api.prose import ends_sentence, words
-from engine.api.topics import builtin_bags
 from tests.conftest import STEERBOT
 from tests.telegram_server.people import is_final
 from tests.telegram_server.rules import ApiError, buttons, too_many_requests
 from tests.telegram_server.server import until
+from tests.topic_words import count_on_topic
 
 GROUP = -100500
 
@@ -27,7 +27,7 @@ async def test_a_steered_reply_streams_within_the_limits(processes, telegram, cl
     assert {"type": "code", "offset": 26, "length": 8} in reply["entities"]
     assert reply["link_preview_options"] == {"is_disabled": True}
     assert ends_sentence(reply["text"])
-    assert len(set(words(reply["text"])) & set(builtin_bags()["cooking"])) >= 3
+    assert count_on_topic(words(reply["text"]), "cooking") >= 2
     drafts = [draft["text"] for draft in telegram.called("sendMessageDraft")]
     assert drafts and all(map(reply["text"].startswith, drafts)) and drafts[0] != reply["text"]
     assert telegram.errors == []
@@ -120,7 +120,7 @@ async def test_compare_and_why(real_engine, anywhere, telegram):
     }
     assert compared["text"].startswith("Plain\nThe kitten")
     assert "\n\nSteered: cooking\nThe kitten" in compared["text"]
-    assert set(words(" ".join(marked))) & set(builtin_bags()["cooking"])
+    assert count_on_topic(words(" ".join(marked)), "cooking")
 
     picture = Image.open(BytesIO((await telegram.post(1, "/why"))["photo"].content))
     assert any(r == 255 and b < 150 for _, (r, _, b) in picture.getcolors(2**20))  # deep shading

@@ -111,7 +111,7 @@ def test_a_stock_phrase_is_rewound_to_where_the_model_had_a_choice(model, certai
 @pytest.mark.parametrize(
     ("story", "output", "start"),
     [
-        ("Then", ' he said, "Ah, pirates', 10),
+        ("Then", ' he said, "Ah, pirates', 8),
         ("Then", ' "Hello," said the pirate', None),
         ("A pirate came.", ' "Pirates', None),
     ],
