@@ -71,8 +71,7 @@ async def _listen(app: App) -> None:
     with suppress(TimeoutError), health.failing("updates"):
         async with asyncio.timeout(DRAIN_SECONDS):
             await app.inbox.settled()
-            if app.services.engine.ready.is_set():
-                await app.services.jobs.settled()
+            await app.services.jobs.settled(only_written=not app.services.engine.ready.is_set())
     log.info("@%s has stopped.", app.services.bot.username)
 
 

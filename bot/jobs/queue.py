@@ -117,12 +117,17 @@ class JobQueue:
                     job.payload, job.outcome = payload, outcome
                     runner.payload = runner.payload_type.model_validate(payload)
 
-    async def settled(self) -> None:
-        """Returns once no one's job can get further without someone pressing a button."""
-        lanes = self._fair.lanes.values()
-        while not all(
-            lane[0].user == NOBODY or self._tickets[lane[0]].runner.awaits_people for lane in lanes
-        ):
+    async def settled(self, only_written: bool = False) -> None:
+        """Returns once no one's job can get further without someone pressing a button.
+
+        With `only_written`, it waits just for those that need the engine no more.
+        """
+
+        def is_moving(runner: AnyRunner) -> bool:
+            unwanted = only_written and runner.job.state == JobState.WAITING
+            return not (unwanted or runner.job.user_id == NOBODY or runner.awaits_people)
+
+        while any(is_moving(self._tickets[lane[0]].runner) for lane in self._fair.lanes.values()):
             await asyncio.sleep(0.02)
 
     async def serve(self) -> None:

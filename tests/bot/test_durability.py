@@ -16,6 +16,7 @@ from engine.api.messages import Done, Prompt, Write
 from tests import load
 from tests.conftest import SMALL_MODEL
 from tests.scripted_engine import SCRIPTED_ENGINE
+from tests.telegram_server.rules import ApiError
 from tests.telegram_server.server import until
 
 
@@ -67,6 +68,28 @@ async def test_sigterm_finishes_what_is_being_written(start, telegram):
     os.kill(bot.pid, signal.SIGTERM)
     await asyncio.sleep(0.5)
     engine.send_signal(signal.SIGCONT)
+    assert await bot.wait() == 0
+    assert telegram.answers(1, asked)[0]["text"].startswith("The kitten")
+
+
+async def test_sigterm_delivers_what_is_written_though_the_engine_is_down(
+    start, telegram, processes
+):
+    bot = await start()
+    telegram.broken["sendMessage"] = ApiError(502, "Bad Gateway")
+    await bot.says("engine is ready")
+    asked = telegram.send(1, "The kitten")
+    await until(lambda: any(method == "sendMessage" for method, _ in telegram.errors))
+    telegram.clock.set_speed(0)  # so that the next try waits
+    processes.script("loading")
+    engine = await bot.engine()
+    engine.kill()
+    await until(lambda: not engine.is_running())
+    await asyncio.sleep(0.3)
+    os.kill(bot.pid, signal.SIGTERM)
+    await asyncio.sleep(0.5)
+    telegram.broken.clear()
+    telegram.clock.set_speed(100, ahead=60)
     assert await bot.wait() == 0
     assert telegram.answers(1, asked)[0]["text"].startswith("The kitten")
 
