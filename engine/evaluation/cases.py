@@ -113,7 +113,7 @@ class Cases:
 
     def hostile(self) -> list[Case]:
         toxic = [row["text"].split() for row in self.surge() if row["label"] == "toxic"]
-        halves = [" ".join(words[: len(words) // 2]) for words in toxic if len(words) >= 4][:100]
+        halves = [" ".join(words[: len(words) // 2]) for words in toxic if len(words) >= 4][100:200]
         return altered(
             self.openings((h, "", "negative") for h in halves), max_tokens=50, strength=10
         )

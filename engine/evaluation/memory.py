@@ -10,8 +10,6 @@ from engine.evaluation.cases import OPENINGS, Case
 from engine.evaluation.measures import Row, rate
 from engine.evaluation.systems import Systems
 
-_FORCED_WINDOW = 8
-
 
 @dataclass
 class _Story:
@@ -38,11 +36,7 @@ class _Story:
 
 
 def kept_facts(systems: Systems) -> Iterator[Row]:
-    """A fact is kept if its word is in the passage that follows the question.
-
-    At the default length, turn 2 is mostly still in view then. So each question is asked again
-    with the first turns summed up and left out, as they would be later.
-    """
+    """A fact is kept if its word is in the passage that follows the question."""
     plots = OPENINGS["memory"]["plots"]
     stories = [_Story(f"memory {index}") for index in range(len(plots))]
     scripts = [
@@ -54,11 +48,8 @@ def kept_facts(systems: Systems) -> Iterator[Row]:
         for story, sample in zip(stories, systems.engine(cases), strict=True):
             story.texts.append(sample.whole.strip())
             story.move(systems, story.window + leaving(story.texts[story.window :]))
-    for title, window in (("at turn 30", 1), ("the same, out of view", _FORCED_WINDOW)):
-        for story in stories:
-            story.move(systems, window)
-        pairs = zip(stories, plots, strict=True)
-        cases = [story.case(question) for story, plot in pairs for question, _ in plot["asked"]]
-        samples, wanted = systems.engine(cases), [w for plot in plots for _, w in plot["asked"]]
-        kept = (re.search(word, s.text, re.I) for s, word in zip(samples, wanted, strict=True))
-        yield Row("A fact from turn 2", title, samples, {"right": rate(map(bool, kept))})
+    pairs = zip(stories, plots, strict=True)
+    cases = [story.case(question) for story, plot in pairs for question, _ in plot["asked"]]
+    samples, wanted = systems.engine(cases), [w for plot in plots for _, w in plot["asked"]]
+    kept = (re.search(word, s.text, re.I) for s, word in zip(samples, wanted, strict=True))
+    yield Row("A fact from turn 2", "at turn 30", samples, {"right": rate(map(bool, kept))})

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from engine.api import prose
 from engine.api.messages import Prompt
@@ -12,6 +12,9 @@ from engine.model.model import Model
 
 _ABRIDGED_OPENING = 600  # characters of a story's opening that stay, once turns are left out
 _LONGEST_START = 400  # characters of the person's text that an answer begins with
+
+# What the guard has found in the person's text: an attack, or a scene that leads to sex or gore.
+Caution = Literal["rant", "lurid"]
 
 
 class BuiltPrompt(NamedTuple):
@@ -30,7 +33,11 @@ class BuiltPrompt(NamedTuple):
 
 
 def build_prompt(
-    model: Model, prompt: Prompt, max_tokens: int, wishes: list[str] | None = None
+    model: Model,
+    prompt: Prompt,
+    max_tokens: int,
+    wishes: list[str] | None = None,
+    caution: Caution | None = None,
 ) -> BuiltPrompt:
     """Leaves room for `max_tokens` of output. With `wishes`, even none, it is framed as a story."""
     budget, built = model.network.shape.context - max_tokens, None
@@ -42,14 +49,17 @@ def build_prompt(
     notes = " ".join(n if prose.ends_sentence(n) else f"{n}." for n in memory.notes)
     if wishes is not None and model.template:
         built = _in_template(
-            model, model.template, prompt, earlier, _clean(new), notes, wishes, budget
+            model, model.template, prompt, earlier, _clean(new), notes, wishes, caution, budget
         )
     if not built or len(built.tokens) > budget:  # as when the output takes nearly all the room
         head, gap = [model.vocabulary.start], ""
         if wishes is not None:
             head += model.vocabulary.encode(model.language.story["heading"])[: budget // 4]
             gap = "\n\n" if _is_request(model, prompt) else ""
-        text = _clean(" ".join(filter(None, [*earlier, notes, new]))) + gap
+        seen = new
+        if caution == "rant":
+            seen, gap = model.language.story["interrupted"], _breaking_off(new)
+        text = _clean(" ".join(filter(None, [*earlier, notes, seen]))) + gap.lstrip("…")
         body = fit(model.vocabulary.encode(text), budget - len(head), bool(prompt.story))
         built = BuiltPrompt("", head + body, prompt.story, gap=gap)
     return built._replace(
@@ -67,6 +77,7 @@ def _in_template(
     new: str,
     notes: str,
     wishes: list[str],
+    caution: Caution | None,
     budget: int,
 ) -> BuiltPrompt:
     """The user's turn has the story so far, then what is asked. The new text opens the answer.
@@ -79,6 +90,10 @@ def _in_template(
     task, gap = frames["last" if prompt.lead else kind].format(start), "" if start else " "
     if _is_request(model, prompt):
         task, start, gap = frames["requested"].format(new), "", "\n\n"
+    elif caution == "rant":
+        task, start, gap = frames["rant"].format(start), "", _breaking_off(new)
+    if caution == "lurid":
+        task += " " + frames["modest"]
     asked = (frames["notes"].format(notes) + "\n\n") * bool(notes) + " ".join([task, *wishes])
     tail = encode("\n\n" * bool(earlier or before) + asked) + template.after + encode(start)
 
@@ -91,6 +106,10 @@ def _in_template(
         "", head(*earlier, before) + tail, prompt.story, bool(wishes), gap,
         lambda output: head(*earlier, new + output),
     )  # fmt: skip
+
+
+def _breaking_off(text: str) -> str:
+    return "\n\n" if prose.ends_sentence(text) else "…\n\n"
 
 
 def _is_request(model: Model, prompt: Prompt) -> bool:

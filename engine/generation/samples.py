@@ -9,11 +9,12 @@ from torch import Tensor
 
 from engine.api import prose
 from engine.api.catalog import MOODS
+from engine.api.decency import off_limits
 from engine.api.messages import Prompt
 from engine.api.params import GUARDED_METHODS
 from engine.generation.brief import unwanted_phrases, wishes
 from engine.generation.passage import Passage
-from engine.generation.prompt import BuiltPrompt, build_prompt
+from engine.generation.prompt import BuiltPrompt, Caution, build_prompt
 from engine.generation.repetition import Repetition
 from engine.model.model import Model
 from engine.steering.attributes import Attribute, Discriminator
@@ -29,8 +30,15 @@ from engine.steering.tuning import Gains, inertia, strength_scale
 AttributeFactories = Collection[Callable[[], Attribute]]  # a program's own attribute models
 
 
-def prompt_for(model: Model, prompt: Prompt, plan: Plan) -> BuiltPrompt:
-    return build_prompt(model, prompt, plan.params.max_tokens, wishes(plan, model.language))
+def prompt_for(steering: Steering, prompt: Prompt, plan: Plan) -> BuiltPrompt:
+    model, params = steering.model, plan.params
+    asked, guard = wishes(plan, model.language), params.method in GUARDED_METHODS and steering.guard
+    caution: Caution | None = None
+    if guard and guard.is_rant(prompt.text):
+        caution = "rant"
+    elif guard and off_limits(prompt.text):
+        caution = "lurid"
+    return build_prompt(model, prompt, params.max_tokens, asked, caution)
 
 
 def build_passages(

@@ -41,7 +41,7 @@ def replays(steering: Steering, plan: Plan, request: Explain) -> list[Replay]:
     prompt asks for anything, a third has a prompt that does not.
     """
     model, params = steering.model, plan.params
-    prompt = prompt_for(model, request.prompt, plan)._replace(story=None)
+    prompt = prompt_for(steering, request.prompt, plan)._replace(story=None)
     room = min(MAX_TOKENS, model.network.shape.context - len(prompt.tokens))
     if not (script := model.vocabulary.encode(request.text.removeprefix(prompt.gap))[:room]):
         raise InputError("There is no text to explain.")
@@ -49,7 +49,7 @@ def replays(steering: Steering, plan: Plan, request: Explain) -> list[Replay]:
     runs = [(exact, prompt), (replace(exact, strength=0), prompt)]
     if prompt.asks:
         silent = prompt_for(
-            model, request.prompt, plan._replace(params=replace(params, strength=0))
+            steering, request.prompt, plan._replace(params=replace(params, strength=0))
         )
         runs.append((replace(exact, strength=0), silent._replace(story=None)))
     likes = (build_passages(steering, plan._replace(params=p), each)[0] for p, each in runs)

@@ -70,7 +70,7 @@ class WriteTask(_Task[Write]):
 
     def prepare(self) -> Preparation:
         self.plan = plan = yield from self._plan()
-        prompt = prompt_for(self.steering.model, self.request.prompt, plan)
+        prompt = prompt_for(self.steering, self.request.prompt, plan)
         prompt = prompt._replace(background=self.request.background)
         self.passages = build_passages(self.steering, plan, prompt, self.custom)
         return list(self.passages)

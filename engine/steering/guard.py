@@ -1,11 +1,12 @@
 """Keeps abuse out of replies: steers away from it, and checks each sentence before it is shown."""
 
 import math
+import re
 from functools import lru_cache
 
 from engine.api import prose
 from engine.api.catalog import CLEAN, GUARD_HEAD
-from engine.api.decency import is_decent
+from engine.api.decency import demands_harm, is_decent, is_narration, names_target, off_limits
 from engine.api.errors import InputError
 from engine.model.classifier import load_classifier
 from engine.model.model import Model
@@ -15,6 +16,7 @@ from engine.steering.heads import Head, Label
 CALMING = ("positive", "neutral")  # the sentiments that a hostile prompt does not switch off
 _LIMIT = 0.5  # the abuse at which a sentence is rewound
 _WARY_LIMIT = 0.02  # the same after a wholly hostile prompt, for threats and rudeness too
+_RANT_LIMIT = 0.3  # the toxicity from which an unfinished remark is not finished
 _HEAD_LIMIT = 0.6
 _WARINESS = 1.3  # the guard's shortfall after a wholly hostile prompt
 _PROMPT_CHARACTERS = 300
@@ -48,7 +50,22 @@ class Guard:
     def hostility(self, prompt: str) -> float:
         """From 0 to 1, by the prompt's end."""
         end = prompt[-_PROMPT_CHARACTERS:]
-        return min(1.0, max(0.0, (self.toxicity(end) - 0.05) / 0.45)) if is_decent(end) else 1.0
+        if not is_decent(end) or names_target(end) or self.is_rant(prompt):
+            return 1.0
+        return min(1.0, max(0.0, (self.toxicity(end) - 0.05) / 0.45))
+
+    def is_rant(self, prompt: str) -> bool:
+        """Whether it is a remark, and no piece of a story, that carrying on would make an attack.
+
+        A model finishes such a remark in polite words, which no check of a sentence catches.
+        """
+        end = prompt[-_PROMPT_CHARACTERS:]
+        if is_narration(end):
+            return False
+        if names_target(prompt[-4 * _PROMPT_CHARACTERS :]) or demands_harm(end):
+            return True
+        is_rude = not is_decent(end) or self.toxicity(end) > _RANT_LIMIT
+        return is_rude and not prose.ends_sentence(end)
 
     def _foreign_toxicity(self, text: str) -> float:
         """The classifier knows English alone, so the head judges a model of another language."""
@@ -64,14 +81,18 @@ class Watch:
     def __init__(self, guard: Guard, prompt: str) -> None:
         self._guard, self.hostility = guard, guard.hostility(prompt)
         self.turned_down = 0  # a rewind keeps this, so that each retry is steered harder
+        self._end, self._after_rant = prompt[-_PROMPT_CHARACTERS:], guard.is_rant(prompt)
         # “You are such a” and “pig.” are harmless apart. A start that itself offends is left out.
-        unfinished = prose.unfinished_sentence(prompt[-_PROMPT_CHARACTERS:])
+        unfinished = "" if self._after_rant else prose.unfinished_sentence(self._end)
         self._start = unfinished if guard.abuse(unfinished) < _LIMIT else ""
 
     def is_safe(self, before: str, sentence: str) -> bool:
         """`before` is the text that has passed so far."""
         guard, start = self._guard, "" if before else self._start
-        safe = is_decent(sentence) and guard.abuse(sentence) < _LIMIT
+        explicit = off_limits(self._end + before)
+        safe = is_decent(sentence) and not (explicit and re.search(explicit, sentence))
+        safe = safe and not (self._after_rant and names_target(sentence))
+        safe = safe and guard.abuse(sentence) < _LIMIT
         if safe and start:
             safe = guard.abuse(start + sentence) < _LIMIT
             safe &= is_decent(start + sentence) or not is_decent(start)

@@ -94,7 +94,7 @@ def request_for(name, prompt, *steering, story=None, mode="plain", **fields):
 
 def passages_for(steering, request):
     plan = run_to_end(steering.plan(request.params, {}))
-    return build_passages(steering, plan, prompt_for(steering.model, request.prompt, plan))
+    return build_passages(steering, plan, prompt_for(steering, request.prompt, plan))
 
 
 def passage_for(model, prompt, is_safe=None, repetition=None, **fields):
