@@ -1,4 +1,4 @@
-"""Where heads are kept, and their classes and models."""
+"""Where heads and cached files are kept, and the heads' classes and models."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from huggingface_hub.constants import HF_ASSETS_CACHE
 from safetensors import SafetensorError, safe_open
 
 from engine.api.errors import InputError
@@ -16,6 +17,11 @@ GUARD_MODEL = "unitary/toxic-bert"
 GUARD_HEAD = "toxicity"
 MOODS = ("positive", "negative", "neutral")  # which every model offers
 CLEAN = "clean"  # the class that the guard steers towards
+
+
+def cache_folder() -> Path:
+    """Beside the downloaded models. All that is in it can be worked out again."""
+    return Path(HF_ASSETS_CACHE, "steerbot")
 
 
 def head_files(fingerprint: str, folders: Sequence[Path]) -> dict[Path, int]:

@@ -1,4 +1,4 @@
-"""llama.cpp on the same weights at Q8_0, where it and the `gguf` package are installed."""
+"""llama.cpp at Q4_0, where it and the `gguf` package are installed."""
 
 import json
 import shutil
@@ -8,30 +8,32 @@ from pathlib import Path
 
 import torch
 
-from engine.bench.trial import Timing, Trial
+from engine.bench.trial import Timing
 from engine.model.checkpoint import Checkpoint
 
 _PROGRAM = "llama-batched-bench"
+_LLAMA = ("num_hidden_layers", "hidden_size", "num_attention_heads", "max_position_embeddings")
 _SIZES = {
     "gpt2": ("n_layer", "n_embd", "n_head", "n_positions"),
-    "llama": ("num_hidden_layers", "hidden_size", "num_attention_heads", "max_position_embeddings"),
+    "llama": _LLAMA,
+    "smollm3": _LLAMA,
 }
 
 
 def is_available(checkpoint: Checkpoint) -> bool:
-    return (
-        bool(shutil.which(_PROGRAM) and find_spec("gguf"))
-        and checkpoint.config["model_type"] in _SIZES
-    )
+    installed = bool(shutil.which(_PROGRAM) and find_spec("gguf"))
+    return installed and checkpoint.config["model_type"] in _SIZES
 
 
-def convert(checkpoint: Checkpoint, path: Path) -> None:
-    """The file is for timing alone: it has no tokenizer, and rotary heads keep our order."""
+def write_model(checkpoint: Checkpoint, path: Path) -> None:
+    """A file of the model's shapes, for timing alone. It has no tokenizer, and one repeated block
+    for weights. As in a real Q4_0 file, the output layer is Q6_K where its width allows.
+    """
     import gguf
 
     config, kind = checkpoint.config, checkpoint.config["model_type"]
     layers, width, heads, context = (config[key] for key in _SIZES[kind])
-    writer = gguf.GGUFWriter(path, kind)
+    writer, formats = gguf.GGUFWriter(path, kind), gguf.GGMLQuantizationType
     writer.add_block_count(layers)
     writer.add_embedding_length(width)
     writer.add_context_length(context)
@@ -42,34 +44,33 @@ def convert(checkpoint: Checkpoint, path: Path) -> None:
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_vocab_size(config["vocab_size"])
     writer.add_tokenizer_model("none")
-    architecture = gguf.MODEL_ARCH.GPT2 if kind == "gpt2" else gguf.MODEL_ARCH.LLAMA
-    names = gguf.get_tensor_name_map(architecture, layers)
-    for name in checkpoint:
-        theirs = names.get_name(name, (".weight", ".bias")) or names.get_name(
-            f"model.{name}", (".weight",)
-        )
-        if theirs is None or name.endswith("attn.bias") and ".c_" not in name:  # noqa: RUF021
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[kind.upper()], layers)
+    for name, shape in checkpoint.shapes.items():
+        found = (names.get_name(each, (".weight", ".bias")) for each in (name, f"model.{name}"))
+        if not (theirs := next(filter(None, found), None)) or len(shape) > 2:
             continue
-        weight = checkpoint.tensor(name)
-        array = (weight.T if weight.dim() == 2 and ".c_" in name else weight).contiguous().numpy()
-        if array.ndim == 2 and name != "wpe.weight":
-            q8 = gguf.GGMLQuantizationType.Q8_0
-            writer.add_tensor(theirs, gguf.quants.quantize(array, q8), raw_dtype=q8)
-        else:
-            writer.add_tensor(theirs, array.copy())
+        if len(shape) == 1 or name == "wpe.weight":
+            writer.add_tensor(theirs, checkpoint.tensor(name).numpy().copy())
+            continue
+        outputs, inputs = reversed(shape) if ".c_" in name else shape
+        is_output = outputs == config["vocab_size"] and inputs % gguf.QK_K == 0
+        block, size = gguf.GGML_QUANT_SIZES[form := formats.Q6_K if is_output else formats.Q4_0]
+        # Read as a scale, any two of these bytes are a small and ordinary fp16 number.
+        row = (torch.arange(inputs // block * size) % 13 + 4).byte()
+        writer.add_tensor(theirs, row.expand(outputs, -1).numpy(), raw_dtype=form)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
 
 
-def timed(path: Path, trial: Trial) -> Timing:
-    """Its own benchmark program, which samples nothing."""
+def timed(path: Path, rows: int, prompt_tokens: int, tokens: int) -> Timing:
+    """Its own benchmark program, which samples nothing. The rows share their prompt."""
     options = {
-        "-m": path, "-t": torch.get_num_threads(), "-npl": trial.rows, "-ntg": trial.tokens,
-        "-npp": trial.prompt_tokens or 4, "-c": 4096, "--output-format": "jsonl",
+        "-m": path, "-t": torch.get_num_threads(), "-npl": rows, "-ntg": tokens,
+        "-npp": prompt_tokens, "-c": prompt_tokens + rows * tokens + 256, "--output-format": "jsonl",
     }  # fmt: skip
-    command = [_PROGRAM, *(str(part) for option in options.items() for part in option)]
+    command = [_PROGRAM, "-pps", "-kvu", *(str(part) for pair in options.items() for part in pair)]
     output = subprocess.run(command, capture_output=True, text=True, check=True)
     lines = (output.stdout + output.stderr).splitlines()
     figures = json.loads(next(line[line.index("{") :] for line in lines if '"speed_tg"' in line))

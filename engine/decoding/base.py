@@ -2,10 +2,16 @@
 
 from typing import Protocol
 
+import torch
+
 from engine.generation.sequence import Sequence, StepOutput
 
-PREFILL_CHUNK = 128  # prompt tokens in one step, so that a long prompt stalls no other sequence
 StepOutputs = list[tuple[Sequence, StepOutput]]
+
+
+def prefill_chunk(device: torch.device) -> int:
+    """Prompt tokens in one step: few enough that a long prompt stalls no other sequence."""
+    return 96 if device.type == "cpu" else 2048
 
 
 class Decoder(Protocol):

@@ -3,73 +3,52 @@
 It also serves the methods `plain` and `weighted`, which are the same step with less steering.
 """
 
-from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, product
 
 import torch
 from torch import Tensor
 
-from engine.api.params import MAX_SAMPLES
-from engine.decoding.base import PREFILL_CHUNK, StepOutputs
+from engine.decoding.base import StepOutputs, prefill_chunk
+from engine.decoding.batches import Span, prefill
+from engine.decoding.capacity import cache_budget
 from engine.decoding.graphs import Graphs
-from engine.decoding.kv_cache import BLOCK, Group, PrefillBatch, Span, bytes_per_token
+from engine.decoding.kv_cache import BLOCK
 from engine.decoding.slots import Slot, Slots
 from engine.decoding.step import MAX_ATTRIBUTES, USUAL_ATTRIBUTES, Layout, Signal, Step, StepInput
 from engine.generation.rules import TokenRules
 from engine.generation.sequence import Sequence
 from engine.model.model import Model
-from engine.model.resources import total_memory
 from engine.steering.tuning import Tuning
 
-_SHORTEST_GRAPH = 128  # tokens of context
-_BACKGROUND_STEPS = 32  # while others decode, a background prompt gets one block in so many steps
-_WEIGHT_BYTES = 1.6  # for each parameter in int8, with the embeddings and the transposed copies
-
-
-def _cache_budget(model: Model) -> int:
-    """How many tokens' keys and values fit in half of the memory that the weights leave."""
-    network = model.fast_network
-    if network.device.type == "cuda":
-        room = torch.cuda.mem_get_info(network.device)[0]
-    else:
-        room = total_memory() - int(_WEIGHT_BYTES * model.checkpoint.parameters)
-    return room // 2 // bytes_per_token(network)
-
-
-def affordable_slots(model: Model, on_cpu: int = MAX_SAMPLES) -> int:
-    """A CPU gains little past 16 sequences, and a GPU past 64.
-
-    On a CPU a slot takes memory only as it fills, so together they may be twice the budget.
-    """
-    full = _cache_budget(model) / model.network.shape.context
-    on_gpu = model.network.device.type == "cuda"
-    return max(1, min(64, int(full)) if on_gpu else min(on_cpu, int(2 * full)))
-
-
-@dataclass(eq=False)
-class _Row:
-    sequence: Sequence
-    slot: Slot
-    # By buffer and attribute, the tensor that was last copied there.
-    copied: dict[tuple[int, int], Tensor] = field(default_factory=dict)
-
-    def upload(self, buffer: Tensor, attribute: int, tensor: Tensor) -> None:
-        if self.copied.get((id(buffer), attribute)) is not tensor:
-            buffer[self.slot.index, attribute] = self.copied[id(buffer), attribute] = tensor
+# What a padded step is padded to, short of all the slots and the whole context.
+_PADDED_ROWS, _PADDED_LENGTHS = (1, 4, 16), (512, 1536, 3072)
+_BACKGROUND_STEPS = 24  # while others decode, a background prompt is read in one of so many steps
+_RECOVERY_STEPS = 256  # after running out of memory, until a larger batch is tried again
 
 
 class FastDecoder:
     def __init__(self, model: Model, tuning: Tuning, slots: int) -> None:
-        self._network, self._tuning = model.fast_network, tuning
-        budget, self.compute = _cache_budget(model), Step(model, tuning, slots)
+        network = self._network = model.fast_network
+        budget, self.compute = cache_budget(model), Step(model, tuning, slots)
         opening = model.template.before if model.template else []
         self.slots = Slots(self.compute.cache, slots, opening, budget)
-        on_gpu = model.network.device.type == "cuda"
-        self.run = Graphs(self.compute) if on_gpu else self.compute
-        self.padded = on_gpu  # whether steps are padded to a few shapes, which graphs need
-        self.max_batch, self._chunk = slots, PREFILL_CHUNK  # both shrink if memory runs out
-        self._rows: dict[Sequence, _Row] = {}
-        self._steps = count(1)
+        context = network.shape.context
+        self._sizes = [*(size for size in _PADDED_ROWS if size < slots), slots]
+        self._lengths = [*(length for length in _PADDED_LENGTHS if length < context), context]
+        self._rows: dict[Sequence, Slot] = {}
+        self._steps, self._shrunk, self._shrunk_at = count(1), 0, 0
+        self._graphs = None
+        if network.device.type == "cuda":
+            shapes = product(self._sizes, self._lengths, (0, 1))
+            layouts = (Layout(n, length, n * on, False, MAX_ATTRIBUTES) for n, length, on in shapes)
+            idle = {each: _packed([*map(self._idle, range(each.rows))], each) for each in layouts}
+            self._graphs = Graphs(self.compute, idle)
+        if opening:
+            self._read_opening(model)
+
+    @property
+    def max_batch(self) -> int:
+        return self._sizes[-1 - self._shrunk]
 
     def admit(self, sequences: list[Sequence]) -> bool:
         extents = [len(each.prompt.tokens) + each.params.max_tokens for each in sequences]
@@ -77,120 +56,135 @@ class FastDecoder:
             return False
         for sequence, extent in zip(sequences, extents, strict=True):
             # The prompt's last token is not prefilled: it is the first decoding step's input.
-            slot = self.slots.take(sequence.prompt.story, sequence.prompt.tokens[:-1], extent)
-            self._rows[sequence] = _Row(sequence, slot)
+            prompt = sequence.prompt
+            self._rows[sequence] = self.slots.take(prompt.story, prompt.tokens[:-1], extent)
         return True
 
     def release(self, sequence: Sequence) -> None:
-        if row := self._rows.pop(sequence, None):
-            self.slots.release(row.slot, sequence.next_prefix())
+        if slot := self._rows.pop(sequence, None):
+            self.slots.release(slot, sequence.next_prefix())
 
     def step(self) -> StepOutputs:
-        outputs, size = StepOutputs(), self.max_batch
+        now, slots = next(self._steps), {True: list[Slot](), False: []}
+        if self._shrunk and now > self._shrunk_at + _RECOVERY_STEPS:
+            self._shrunk, self._shrunk_at = self._shrunk - 1, now
+        for sequence, slot in self._rows.items():
+            slots[sequence.prompt.background].append(slot)
         try:
-            slots = {True: list[Slot](), False: []}
-            for sequence, row in self._rows.items():
-                slots[sequence.prompt.background].append(row.slot)
-            self._prefill(slots[False], self._chunk)
-            if not slots[False] or not next(self._steps) % _BACKGROUND_STEPS:
-                self._prefill(slots[True], BLOCK)
-            rows = [row for row in self._rows.values() if not row.slot.num_pending]
-            for first in sorted({row.slot.index // size * size for row in rows}):
-                batch = [row for row in rows if first <= row.slot.index < first + size]
-                outputs += self._decode(batch, first)
+            self._prefill(slots[False], self._chunk())
+            if not slots[False] or not now % _BACKGROUND_STEPS:
+                self._prefill(slots[True], self._chunk() // 4)
+            ready = [sequence for sequence, slot in self._rows.items() if not slot.num_pending]
+            return self._decode(ready[: self.max_batch]) if ready else []
         except torch.OutOfMemoryError:
             # A failed pass has changed no sequence, so the next step repeats it in smaller batches.
-            if size == 1:
+            if self.max_batch == 1:
                 raise
-            self.max_batch, self._chunk = size // 2, max(BLOCK, self._chunk // 2)
-        return outputs
+            self._shrunk, self._shrunk_at = self._shrunk + 1, now
+            return []
 
     def prefill_idle(self) -> bool:
         """A story's last passage was decoded with steering, so it is prefilled again without."""
-        return self._prefill(self.slots.free, BLOCK)
+        return self._prefill(self.slots.free, self._chunk() // 4)
+
+    def run(self, layout: Layout, inputs: Tensor) -> Tensor:
+        """From the host to the host."""
+        if self._graphs and layout in self._graphs:
+            return self._graphs.replay(layout, inputs)
+        return self.compute(layout, inputs.to(self._network.device)).cpu()
+
+    def _chunk(self) -> int:
+        return max(BLOCK, prefill_chunk(self._network.device) >> 2 * self._shrunk)
+
+    @torch.no_grad()
+    def _read_opening(self, model: Model) -> None:
+        """The template's fixed opening goes into the first slot, for the others to copy."""
+        slot = self.slots.all[0]
+        held = self.compute.cache.storage[slot.index, :, :, :, : len(slot.tokens)]
+
+        def read() -> Tensor:
+            while self._prefill([slot], self._chunk()):
+                pass
+            return held.to("cpu", memory_format=torch.contiguous_format, copy=True)
+
+        held.copy_(model.store.fetch("opening", slot.tokens, read))
+        slot.num_filled = len(slot.tokens)
 
     def _prefill(self, slots: list[Slot], max_tokens: int) -> bool:
         """The shortest prompts go first, and none is steered."""
-        tokens, spans = list[int](), []
+        spans, room = [], max_tokens
         for slot in slots:
             self.slots.borrow_prefix(slot)
         for slot in sorted(slots, key=lambda slot: slot.num_pending):
-            room = max_tokens - len(tokens)
-            if size := slot.num_pending if slot.num_pending <= room else room // BLOCK * BLOCK:
-                spans.append(Span(slot.index, slot.num_filled, size))
-                tokens += slot.tokens[slot.num_filled : slot.num_filled + size]
+            if tokens := slot.tokens[slot.num_filled : slot.num_filled + room]:
+                spans.append(Span(slot.index, slot.num_filled, tokens))
+                room -= len(tokens)
         if spans:
-            network, batch = self._network, PrefillBatch(self.compute.cache, spans, tokens)
-            embedded = network.embed(torch.tensor(tokens, device=network.device), batch)
-            network.run(embedded, batch, range(network.shape.layers))
+            with torch.inference_mode():
+                prefill(self._network, self.compute.cache, spans)
         for span in spans:
-            self.slots.all[span.slot].num_filled += span.size
+            self.slots.all[span.slot].num_filled += len(span.tokens)
         return bool(spans)
 
-    def _decode(self, rows: list[_Row], first: int) -> StepOutputs:
-        sequences = {row.slot.index: row.sequence for row in rows}
-        inputs = [self._input(row) for row in rows]
-        layout, inputs = self._pad(inputs, first) if self.padded else self._arrange(inputs)
-        packed = torch.tensor(
-            [each.pack(layout.attributes) for each in inputs], dtype=torch.float32
-        )
-        outputs = zip(inputs, self.compute.unpack(self.run(layout, packed), inputs), strict=True)
-        return [(sequences[each.slot], out) for each, out in outputs if each.slot in sequences]
+    def _decode(self, sequences: list[Sequence]) -> StepOutputs:
+        arrange = self._arrange if self._network.quantized else self._pad
+        layout, inputs = arrange(sequences)
+        results = self.compute.unpack(self.run(layout, _packed(inputs, layout)), inputs)
+        by_slot = {each.slot: result for each, result in zip(inputs, results, strict=True)}
+        outputs = [(sequence, by_slot[self._rows[sequence].index]) for sequence in sequences]
+        for slot in (self._rows[sequence] for sequence, output in outputs if output.overflowed):
+            self.slots.spoil(slot)
+            self.compute.clear(slot.index)
+        return outputs
 
-    def _input(self, row: _Row) -> StepInput:
-        sequence, step, signals = row.sequence, self.compute, []
+    def _arrange(self, sequences: list[Sequence]) -> tuple[Layout, list[StepInput]]:
+        """On a CPU, only the sequences that ask for a gradient pay for one."""
+        inputs = sorted(map(self._input, sequences), key=lambda each: each.target is None)
+        asking = sum(each.target is not None for each in inputs)
+        usual = all(len(each.signals) <= USUAL_ATTRIBUTES for each in inputs)
+        attributes = USUAL_ATTRIBUTES if usual else MAX_ATTRIBUTES
+        return Layout(len(inputs), None, asking, _is_weighted(inputs), attributes), inputs
+
+    def _pad(self, sequences: list[Sequence]) -> tuple[Layout, list[StepInput]]:
+        """To one of a few shapes, which graphs need."""
+        size = next(size for size in self._sizes if size >= len(sequences))
+        self.slots.move_to_front([self._rows[each] for each in sequences], size)
+        real = {each.slot: each for each in map(self._input, sequences)}
+        reach = max(each.position for each in real.values())
+        length = next(length for length in self._lengths if length > reach)
+        inputs = [real.get(slot) or self._idle(slot) for slot in range(size)]
+        asking = size * any(each.target is not None for each in inputs)
+        return Layout(size, length, asking, _is_weighted(inputs), MAX_ATTRIBUTES), inputs
+
+    def _idle(self, slot: int) -> StepInput:
+        """It writes to the last position, which no text reads before writing it itself."""
+        return StepInput(slot, self._network.shape.context - 1, 0, TokenRules(), [])
+
+    def _input(self, sequence: Sequence) -> StepInput:
+        slot, step, signals = self._rows[sequence].index, self.compute, []
         target, probe = sequence.gradient_target(), None
+        weighted = sequence.params.method == "weighted"
         for index, controller in enumerate(sequence.controllers):
             attribute, part = controller.attribute, controller.history[-1]
-            weighted = sequence.params.method == "weighted"
+            level = 0.0
             if part.vector is not None:
-                row.upload(step.parts, index, part.vector)
+                step.upload(step.parts, slot, index, part.vector)
             if index == target and (probe := attribute.probe()) is not None:
-                row.upload(step.probes, index, probe)
+                step.upload(step.probes, slot, index, probe)
             elif index == target or weighted:
-                row.upload(step.scores, index, attribute.scores())
-            budget = controller.weighted_kl() if weighted else 0.0
-            signals.append(Signal(part.applied, attribute.level(), budget))
-        tokens, by_probe = sequence.tokens, probe is not None
+                step.upload(step.scores, slot, index, attribute.scores())
+                level = attribute.level()
+            signals.append(Signal(part.applied, level, controller.weighted_kl() if weighted else 0))
+        prompt, output = sequence.prompt.tokens, sequence.output
+        position, token = len(prompt) + len(output) - 1, (output or prompt)[-1]
         return StepInput(
-            row.slot.index, len(tokens) - 1, tokens[-1], sequence.rules(), signals, target, by_probe
+            slot, position, token, sequence.rules(), signals, target, probe is not None
         )
 
-    def _arrange(self, inputs: list[StepInput]) -> tuple[Layout, list[StepInput]]:
-        """On a CPU, only the sequences that ask for a gradient pay for one.
 
-        Each of those attends by itself, since a batched product would round it differently.
-        """
-        inputs.sort(key=lambda each: each.slot)
-        cache = self.compute.cache
-        asking = [each for each in inputs if each.target is not None]
-        others = [each for each in inputs if each.target is None]
-        alone = tuple(Group(each.slot, 1, cache.reach(each.position)) for each in asking)
-        together = cache.groups([Span(each.slot, each.position) for each in others])
-        return _layout(alone, together, inputs), asking + others
-
-    def _pad(self, inputs: list[StepInput], first: int) -> tuple[Layout, list[StepInput]]:
-        """One group, its size and length powers of two. Idle slots write where it does no harm."""
-        by_slot = {each.slot: each for each in inputs}
-        size = min(_power_of_two(max(by_slot) + 1 - first), self.max_batch)
-        padded = [
-            by_slot.get(slot.index) or StepInput(slot.index, slot.num_filled, 0, TokenRules(), [])
-            for slot in self.slots.all[first : first + size]
-        ]
-        length = _power_of_two(max(_SHORTEST_GRAPH, *(each.position + 1 for each in padded)))
-        groups = (Group(first, len(padded), min(length, self._network.shape.context)),)
-        if any(each.target is not None for each in inputs):
-            return _layout(groups, (), inputs), padded
-        return _layout((), groups, inputs), padded
+def _is_weighted(inputs: list[StepInput]) -> bool:
+    return any(signal.weighted_kl for each in inputs for signal in each.signals)
 
 
-def _layout(
-    with_gradient: tuple[Group, ...], without: tuple[Group, ...], inputs: list[StepInput]
-) -> Layout:
-    usual = all(len(each.signals) <= USUAL_ATTRIBUTES for each in inputs)
-    weighted = any(signal.weighted_kl for each in inputs for signal in each.signals)
-    return Layout(with_gradient, without, weighted, USUAL_ATTRIBUTES if usual else MAX_ATTRIBUTES)
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
+def _packed(inputs: list[StepInput], layout: Layout) -> Tensor:
+    return torch.tensor([each.pack(layout.attributes) for each in inputs], dtype=torch.float32)

@@ -1,5 +1,6 @@
 """Hands out the cache's slots, and keeps stories' text in free ones from turn to turn."""
 
+from bisect import bisect_left
 from dataclasses import dataclass, field
 
 from engine.decoding.kv_cache import BLOCK, KVCache
@@ -19,10 +20,8 @@ class Slot:
 
     def holds(self, tokens: list[int]) -> int:
         """How much of the start of `tokens` it has prefilled, in whole blocks."""
-        at = 0
-        while (end := at + BLOCK) <= self.num_filled and self.tokens[at:end] == tokens[at:end]:
-            at = end
-        return at
+        ends = range(BLOCK, self.num_filled + 1, BLOCK)
+        return BLOCK * bisect_left(ends, True, key=lambda end: self.tokens[:end] != tokens[:end])
 
     def retarget(self, tokens: list[int]) -> None:
         self.tokens, self.num_filled = tokens, self.holds(tokens)
@@ -68,6 +67,19 @@ class Slots:
             if (end := donor.holds(slot.tokens)) > slot.num_filled:
                 self._cache.copy(donor.index, slot.index, slice(slot.num_filled, end))
                 slot.num_filled = end
+
+    def move_to_front(self, slots: list[Slot], size: int) -> None:
+        """Swap these into the first `size` places, so that kept stories widen no padded batch."""
+        others = (slot for slot in self.all[:size] if slot not in slots)
+        for slot, other in zip([s for s in slots if s.index >= size], others, strict=False):
+            self._cache.swap(slot.index, other.index)
+            slot.index, other.index = other.index, slot.index
+        self.all.sort(key=lambda slot: slot.index)
+
+    def spoil(self, slot: Slot) -> None:
+        """Drop all that it holds. Even masked, a number that is not finite ruins attention."""
+        self._cache.clear(slot.index)
+        slot.story, slot.tokens, slot.num_filled = None, [], 0
 
     def release(self, slot: Slot, tokens: list[int]) -> None:
         """`tokens` is how the story's next turn is expected to start."""

@@ -11,12 +11,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from engine.decoding.kv_cache import DecodeBatch, GradientBatch, Group, KVCache
+from engine.decoding.batches import KernelBatch, PaddedBatch
+from engine.decoding.kv_cache import KVCache
 from engine.decoding.perturb import attribute_gradient
 from engine.decoding.sampling import CANDIDATES, FAVOUR, class_masks, weighted_decoding
 from engine.generation.rules import TokenRules
 from engine.generation.sequence import StepOutput
 from engine.model.model import Model
+from engine.model.network import Batch, Network
 from engine.model.text_batch import standardize
 from engine.steering.tuning import Tuning
 
@@ -25,10 +27,9 @@ MAX_ATTRIBUTES = 10  # with a blend, things to avoid, and a program's own
 
 
 class Layout(NamedTuple):
-    """The first rows take a gradient, and the others do not."""
-
-    with_gradient: tuple[Group, ...]
-    without_gradient: tuple[Group, ...]
+    rows: int
+    length: int | None  # of context, if the rows are the first slots and are padded to it
+    with_gradient: int  # how many of the first rows take one
     weighted: bool  # whether any row is decoded by weighting
     attributes: int  # how many each row has room for
 
@@ -59,11 +60,19 @@ class StepInput(NamedTuple):
         return [*whole, *self.rules, *(number for signal in signals for number in signal)]
 
 
+def buffer_bytes(network: Network) -> int:
+    """What a `Step` keeps for each slot, beside its cache."""
+    shape = network.shape
+    part = len(shape.steered) * shape.heads * shape.head_size
+    return 4 * MAX_ATTRIBUTES * (part + sum(network.embeddings.shape))
+
+
 class Step:
     def __init__(self, model: Model, tuning: Tuning, slots: int) -> None:
         network = self.network = model.fast_network
         shape, device = network.shape, network.device
         self.tuning, self.cache = tuning, KVCache(network, slots)
+        self._unreached = shape.middle - shape.trunk  # steered layers that get no gradient
         self.class_masks = class_masks(model.vocabulary, device)
         # For each slot's attributes: their parts of ΔH, their scores for each token, their probes.
         each, (tokens, width) = (slots, MAX_ATTRIBUTES), network.embeddings.shape
@@ -71,6 +80,17 @@ class Step:
         self.parts = torch.zeros(*each, *part, device=device)
         self.scores = torch.zeros(*each, tokens, device=device)
         self.probes = torch.zeros(*each, width, device=device)
+        self._uploaded: dict[tuple[int, int, int], Tensor] = {}
+
+    def upload(self, buffer: Tensor, slot: int, attribute: int, tensor: Tensor) -> None:
+        """Copy a tensor into one of those buffers, unless it was the last to be copied there."""
+        if self._uploaded.get(place := (id(buffer), slot, attribute)) is not tensor:
+            buffer[slot, attribute].copy_(tensor)
+            self._uploaded[place] = tensor
+
+    def clear(self, slot: int) -> None:
+        self.parts[slot].zero_()
+        self._uploaded = {place: t for place, t in self._uploaded.items() if place[1] != slot}
 
     def __call__(self, layout: Layout, inputs: Tensor) -> Tensor:
         network, shape = self.network, self.network.shape
@@ -80,33 +100,23 @@ class Step:
         parts = self.parts[:, : layout.attributes][slots]
         delta = (parts * gains[:, :, None, None]).sum(1).transpose(0, 1)  # [layers, texts, width]
 
-        groups = layout.with_gradient + layout.without_gradient
-        batch = DecodeBatch(self.cache, groups, slots, positions)
+        batch: Batch
+        if layout.length is None:
+            batch = KernelBatch(self.cache, slots, positions)
+        else:
+            batch = PaddedBatch(self.cache, slots, positions, layout.length)
+        count, upper = layout.with_gradient, range(shape.middle, shape.layers)
         with torch.inference_mode():  # spares each small operation autograd's bookkeeping
             trunk = network.run(network.embed(tokens, batch), batch, range(shape.trunk))
             hidden = network.run(trunk, batch, range(shape.trunk, shape.middle), delta)
-        hidden, upper = hidden.clone(), range(shape.middle, shape.layers)
-
-        count, finals = sum(group.size for group in layout.with_gradient), []
-        if layout.with_gradient:
-            batch = GradientBatch(
-                self.cache, layout.with_gradient, slots[:count], positions[:count]
-            )
-            leaf = delta[:, :count].clone().requires_grad_()
-            with torch.enable_grad():
-                tracked = network.final_norm(network.run(hidden[:count], batch, upper, leaf))
-            finals.append(tracked.detach())
-        if layout.without_gradient:
-            if layout.with_gradient:
-                groups = layout.without_gradient
-                batch = DecodeBatch(self.cache, groups, slots[count:], positions[count:])
-            rest = network.run(hidden[count:], batch, upper, delta[:, count:])
-            finals.append(network.final_norm(rest))
-        final, bias = torch.cat(finals), rules @ self.class_masks
+        hidden, leaf = hidden.clone(), [each.detach().requires_grad_(count > 0) for each in delta]
+        with torch.enable_grad() if count else torch.inference_mode():
+            tracked = network.final_norm(network.run(hidden, batch, upper, leaf))
+        final, bias = tracked.detach(), rules @ self.class_masks
         rough = network.output(final).add_(bias)
 
         outputs = [standardize(trunk)]
-        if layout.with_gradient:
+        if count:
             own = slots[:count], targets[:count]
             level = levels[:count].gather(1, targets[:count, None])
             by_tokens = attribute_gradient(
@@ -116,8 +126,8 @@ class Step:
                 self.tuning.flattening,
             )
             towards = torch.where(by_probe[:count, None] > 0, self.probes[own], by_tokens)
-            gradient = torch.autograd.grad(tracked, leaf, towards)[0].transpose(0, 1).flatten(1)
-            outputs.append(F.pad(gradient, (0, 0, 0, len(final) - count)))
+            towards = F.pad(towards, (0, 0, 0, layout.rows - count))
+            outputs += torch.autograd.grad(tracked, leaf[self._unreached :], towards)
 
         if layout.weighted:
             scores = self.scores[:, : layout.attributes][slots]  # [texts, attributes, vocabulary]
@@ -136,8 +146,9 @@ class Step:
     def unpack(self, output: Tensor, inputs: list[StepInput]) -> list[StepOutput]:
         ends = [CANDIDATES, 2 * CANDIDATES, 2 * CANDIDATES + self.probes.shape[2]]
         tokens, probs, states, flat = output.tensor_split(ends, 1)
+        size, padding = self.parts.shape[3], (0, 0, self._unreached, 0)
         gradients = (
-            None if each.target is None else row.view(self.parts.shape[2:])
+            None if each.target is None else F.pad(row.view(-1, size), padding)
             for each, row in zip(inputs, flat, strict=True)
         )
         return list(map(StepOutput, tokens.long().tolist(), probs.tolist(), states, gradients))

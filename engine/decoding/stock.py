@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 
-from engine.decoding.base import PREFILL_CHUNK, StepOutputs
+from engine.decoding.base import StepOutputs, prefill_chunk
 from engine.decoding.perturb import attribute_gradient
 from engine.decoding.sampling import CANDIDATES, FAVOUR, class_masks, weighted_decoding
 from engine.generation.sequence import Sequence, StepOutput
@@ -63,7 +63,8 @@ class StockDecoder:
             row.cache, row.length = deepcopy(row.prompt_cache), start
         if row.length < start:
             # A recurrent model takes a whole prompt at once, and after that one token at a time.
-            end = min(start, row.length + PREFILL_CHUNK) if network.has_past else start
+            end = min(start, row.length + prefill_chunk(network.device))
+            end = end if network.has_past else start
             row.cache = network.extend(tokens[row.length : end], row.cache, None).cache
             sequence.num_cached = row.length = end
             row.prompt_cache = deepcopy(row.cache) if end == start else None

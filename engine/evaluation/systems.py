@@ -15,7 +15,7 @@ from engine.api.messages import Define, Definition, Done, Failed, Prompt, Summar
 from engine.api.params import SamplingParams
 from engine.api.topics import new_mood, parse_choice
 from engine.decoding.base import Decoder
-from engine.decoding.fast import affordable_slots
+from engine.decoding.capacity import affordable_slots
 from engine.decoding.paper import PaperBatch
 from engine.evaluation.cases import Case
 from engine.evaluation.journal import Journal
@@ -49,7 +49,7 @@ def engine_digest(root: Path = Path(__file__).parents[1]) -> str:
 
 def passages_for(steering: Steering, case: Case) -> tuple[Plan, list[Passage]]:
     plan = run_to_end(steering.plan(case, {}))
-    prompt = prompt_for(steering.model, Prompt(case.prompt), plan)
+    prompt = prompt_for(steering, Prompt(case.prompt), plan)
     return plan, build_passages(steering, plan, prompt)
 
 

@@ -1,5 +1,6 @@
 """One text being decoded. It alone changes its tokens, its status and its steering state."""
 
+import math
 from enum import Enum, auto
 from random import Random
 from typing import NamedTuple
@@ -25,6 +26,10 @@ class StepOutput(NamedTuple):
     probs: list[float]
     state: Tensor | None = None  # its newest token's hidden state, at the top of the trunk
     gradient: Tensor | None = None  # with respect to ΔH, for the sequence's `gradient_target`
+
+    @property
+    def overflowed(self) -> bool:
+        return math.isnan(self.probs[0])
 
 
 class Sequence:

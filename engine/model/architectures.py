@@ -1,7 +1,6 @@
 """Builds a `Network` from the weights of a GPT-2 or Llama-style checkpoint."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,9 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from engine.model.checkpoint import Checkpoint
-from engine.model.linear import DTYPES, FloatLinear, Precision
+from engine.model.linear import PLANES, FloatLinear, Precision
 from engine.model.network import MAX_CONTEXT, Function, Layer, Network, Shape
-from engine.model.text_batch import TextBatch
+from engine.model.store import Store
 
 _ACTIVATIONS: dict[str, Function] = {
     "gelu_new": partial(F.gelu, approximate="tanh"),
@@ -22,7 +21,7 @@ _ACTIVATIONS: dict[str, Function] = {
 
 
 def has_fast_path(checkpoint: Checkpoint) -> bool:
-    """Whether `load_network` knows all that this model does."""
+    """Whether `build` knows all that this model does."""
     config = checkpoint.config
     unknown = ("use_sliding_window", "scale_attn_by_inverse_layer_idx", "quantization_config")
     return (
@@ -30,62 +29,40 @@ def has_fast_path(checkpoint: Checkpoint) -> bool:
         and config.get("hidden_act", config.get("activation_function")) in _ACTIVATIONS
         and config.get("scale_attn_weights", True)
         and not any(map(config.get, unknown))
+        and _head_size(config) % 16 == 0  # which the CPU's attention reads at once
     )
 
 
-def load_network(
-    checkpoint: Checkpoint,
-    device: torch.device,
-    precision: Precision,
-    sample: list[int],
-    starts: list[int],
-) -> Network:
-    """`sample` is the calibration text for quantization, and `starts` what texts open with."""
-    network, build_layer = _BUILDERS[checkpoint.config["model_type"]](
-        _Weights(checkpoint, device, precision)
-    )
-    text_batch = TextBatch([sample], device)
-    hidden = network.embed(text_batch.tokens, text_batch)
-    openers = TextBatch([[token] for token in starts], device)
-    opened = network.embed(openers.tokens, openers)
-    for index in range(network.shape.layers):
-        layer = build_layer(index)
-        network.layers.append(layer)
-        start = dict(zip(starts, layer.query_key_value(layer.attention_norm(opened)), strict=True))
-        opened = network.run(opened, openers, range(index, index + 1))
-        # This call comes last, and so is the one that calibrates the layer.
-        hidden = network.run(hidden, text_batch, range(index, index + 1))
-        quantized: dict[str, Any] = {
-            name: part.quantized(precision, backward=index >= network.shape.middle)
-            for name, part in vars(layer).items()
-            if isinstance(part, FloatLinear)
-        }
-        network.layers[index] = replace(layer, start=start, **quantized)
-    output = FloatLinear(network.output_embeddings.to(torch.float32, copy=True))
-    output.weight -= output.weight.mean(0)  # shifts all logits alike, and quantizes better
-    output.inputs = network.final_norm(hidden[1:]).square().mean(0).sqrt()
-    network.output = output.quantized(precision)
-    return network
+def _head_size(config: dict[str, Any]) -> int:
+    if config["model_type"] == "gpt2":
+        return int(config["n_embd"] // config["n_head"])
+    return int(config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"])
 
 
-class _Weights:
-    """Reads one tensor at a time, so the fp32 model is never in memory whole."""
+class Weights:
+    """Reads a tensor only when it is needed, so the fp32 model is never in memory whole."""
 
-    def __init__(self, checkpoint: Checkpoint, device: torch.device, precision: Precision) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, device: torch.device, precision: Precision, store: Store
+    ) -> None:
         self.checkpoint, self.device, self.precision = checkpoint, device, precision
-        self.config = checkpoint.config
+        self.config, self._store = checkpoint.config, store
 
     def __getitem__(self, name: str) -> Tensor:
         return self.checkpoint.tensor(name).to(self.device)
 
     def linear(self, *names: str, transposed: bool = False) -> FloatLinear:
         """The named projections as one."""
-        weights = [self[f"{name}.weight"] for name in names]
-        weight = torch.cat(weights) if len(names) > 1 else weights[0]
+
+        def read() -> Tensor:
+            weights = [self[f"{name}.weight"] for name in names]
+            weight = torch.cat(weights) if len(names) > 1 else weights[0]
+            return weight.T if transposed else weight
+
         bias = None
         if f"{names[0]}.bias" in self.checkpoint:
             bias = torch.cat([self[f"{name}.bias"] for name in names])
-        return FloatLinear(weight.T if transposed else weight, bias)
+        return FloatLinear(read, bias)
 
     def layer_norm(self, name: str) -> Function:
         weight, bias = self[f"{name}.weight"], self[f"{name}.bias"]
@@ -98,25 +75,35 @@ class _Weights:
 
     def ends(self, name: str) -> dict[str, Any]:
         """The input and output embeddings, as `Network` takes them."""
-        table = DTYPES.get(
-            self.precision, torch.float32 if self.precision == "fp32" else torch.half
-        )
-        embeddings = output = self[name].to(table, copy=True)
+        embeddings = output = self._table(name)
         if not self.config.get("tie_word_embeddings", True):
-            output = self["lm_head.weight"].to(table, copy=True)
+            output = self._table("lm_head.weight")
         return {
             "embeddings": embeddings,
             "output_embeddings": output,
             "output": partial(F.linear, weight=output),
-            "cache_dtype": DTYPES.get(self.precision, torch.float32),
+            "precision": self.precision,
         }
 
+    def _table(self, name: str) -> Tensor:
+        dtype = torch.float32 if self.precision == "fp32" else torch.float16
 
-def _gpt2(weights: _Weights) -> tuple[Network, Callable[[int], Layer]]:
+        def read() -> Tensor:
+            return self.checkpoint.tensor(name, dtype).to(self.device, copy=True)
+
+        return self._store.fetch(name, None, read) if self.precision in PLANES else read()
+
+
+def build(weights: Weights) -> tuple[Network, Callable[[int], Layer]]:
+    """The network with no layers yet, and a function that makes each in fp32."""
+    return _BUILDERS[weights.config["model_type"]](weights)
+
+
+def _gpt2(weights: Weights) -> tuple[Network, Callable[[int], Layer]]:
     config = weights.config
     heads = config["n_head"]
     context = min(config["n_positions"], MAX_CONTEXT)
-    shape = Shape(config["n_layer"], context, heads, heads, config["n_embd"] // heads)
+    shape = Shape(config["n_layer"], context, heads, heads, _head_size(config))
     ends = weights.ends("wte.weight")
 
     def layer(index: int) -> Layer:
@@ -142,7 +129,7 @@ def _gpt2(weights: _Weights) -> tuple[Network, Callable[[int], Layer]]:
     ), layer
 
 
-def _llama(weights: _Weights) -> tuple[Network, Callable[[int], Layer]]:
+def _llama(weights: Weights) -> tuple[Network, Callable[[int], Layer]]:
     config = weights.config
     heads = config["num_attention_heads"]
     shape = Shape(
@@ -150,7 +137,7 @@ def _llama(weights: _Weights) -> tuple[Network, Callable[[int], Layer]]:
         min(config["max_position_embeddings"], MAX_CONTEXT),
         heads,
         config.get("num_key_value_heads") or heads,
-        config.get("head_dim") or config["hidden_size"] // heads,
+        _head_size(config),
     )
     config.setdefault("tie_word_embeddings", config["model_type"] == "smollm3")
     ends = weights.ends("embed_tokens.weight")

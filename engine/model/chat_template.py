@@ -7,9 +7,11 @@ special tokens turned off, so nothing that they type can close a turn.
 import json
 from collections.abc import Iterable
 from itertools import chain, cycle
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from engine.model.checkpoint import Checkpoint
+from engine.model.store import Store
 
 _TURN = "\ue000"  # a private-use character, which stands for the user's turn
 # Switches that some templates look for in the system turn. In SmolLM3's, they turn off reasoning
@@ -24,16 +26,24 @@ class ChatTemplate(NamedTuple):
     bare: list[int]  # stands in for `before`, where the answer is to be a report and no story
 
 
-def load_chat_template(checkpoint: Checkpoint, frames: dict[str, Any]) -> ChatTemplate | None:
+def load_chat_template(
+    checkpoint: Checkpoint, frames: dict[str, Any], store: Store
+) -> ChatTemplate | None:
     """None for a base model. Some of those ship a template, but never end a turn with it."""
     folder, settings = checkpoint.folder, checkpoint.folder / "tokenizer_config.json"
     in_settings = settings.exists() and json.loads(settings.read_bytes()).get("chat_template")
     if not in_settings and not (folder / "chat_template.jinja").exists():
         return None
+    inputs = frames, Path(__file__).read_bytes()
+    parts = store.fetch("template", inputs, lambda: _render(checkpoint, frames))
+    return ChatTemplate(*parts) if parts else None
+
+
+def _render(checkpoint: Checkpoint, frames: dict[str, Any]) -> list[list[int]]:
     from jinja2 import TemplateError
     from transformers import AutoTokenizer  # takes seconds to import
 
-    tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    tokenizer: Any = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
 
     def render(turns: Iterable[tuple[str, str]]) -> str:
         messages = [{"role": role, "content": content} for role, content in turns]
@@ -54,4 +64,4 @@ def load_chat_template(checkpoint: Checkpoint, frames: dict[str, Any]) -> ChatTe
     before, after = around(frames["system"], frames["examples"] * is_roomy)
     ends = checkpoint.config.get("eos_token_id")
     is_tuned = set(ends if isinstance(ends, list) else [ends]).intersection(after)
-    return ChatTemplate(before, after, around(frames["reporter"], [])[0]) if is_tuned else None
+    return [before, after, around(frames["reporter"], [])[0]] if is_tuned else []

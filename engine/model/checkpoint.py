@@ -27,7 +27,7 @@ class Checkpoint:
 
     def __init__(self, name: str, setting: str = "STEERBOT_MODEL") -> None:
         """`setting` is what names it, for the message if it cannot be had."""
-        self.name, self.parameters = name, 0
+        self.name, self.shapes = name, dict[str, list[int]]()
         self.folder = _locate(name, setting)
         self.config: dict[str, Any] = json.loads((self.folder / "config.json").read_bytes())
         self._files: dict[str, tuple[Path, str]] = {}
@@ -36,17 +36,18 @@ class Checkpoint:
                 for key in file.keys():  # noqa: SIM118 (not a dict)
                     short = key.removeprefix("transformer.").removeprefix("model.")
                     self._files[short] = (path, key)
-                    self.parameters += math.prod(file.get_slice(key).get_shape())
+                    self.shapes[short] = file.get_slice(key).get_shape()
+        self.parameters = sum(map(math.prod, self.shapes.values()))
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._files)
+    def __contains__(self, name: str) -> bool:
+        return name in self.shapes
 
-    def tensor(self, name: str) -> Tensor:
-        """One weight in fp32. A matrix may be a view of the file, and so must not be kept."""
+    def tensor(self, name: str, dtype: torch.dtype = torch.float32) -> Tensor:
+        """One weight. A matrix may be a view of the file, and so must not be kept."""
         path, key = self._files[name]
         with safe_open(path, "pt") as file:
             weight: Tensor = file.get_tensor(key)
-            return weight.to(torch.float32, copy=weight.dim() == 1)
+            return weight.to(dtype, copy=weight.dim() == 1)
 
     def stock(self, device: torch.device, dtype: torch.dtype) -> Any:
         """The model as transformers runs it, frozen."""

@@ -45,13 +45,13 @@ class Classifier:
         )
         self._words, self._positions = words.half(), positions[:_MAX_TOKENS] + segments[0]
         self._first_norm = self._norm("bert.embeddings")
-        self._pooler = self._linear("bert.pooler.dense").quantized("fp32")
-        self._output = self._linear("classifier").quantized("fp32")
+        self._pooler = self._linear("bert.pooler.dense").frozen("fp32")
+        self._output = self._linear("classifier").frozen("fp32")
         self._layers, hidden = [], self._embed(_CALIBRATION)
         for index in range(config["num_hidden_layers"]):
             layer = self._layer(f"bert.encoder.layer.{index}")
             hidden = self._run(layer, hidden)
-            parts = (p.quantized(precision) if isinstance(p, FloatLinear) else p for p in layer)
+            parts = (p.frozen(precision) if isinstance(p, FloatLinear) else p for p in layer)
             self._layers.append(_Layer(*parts))
 
     @torch.inference_mode()
@@ -91,7 +91,7 @@ class Classifier:
             torch.cat([self._tensor(f"{name}.{part}") for name in names])
             for part in ("weight", "bias")
         )
-        return FloatLinear(weight, bias)
+        return FloatLinear(lambda: weight, bias)
 
     def _norm(self, name: str) -> Function:
         weight, bias = (self._tensor(f"{name}.LayerNorm.{part}") for part in ("weight", "bias"))
@@ -104,4 +104,4 @@ class Classifier:
 
 @cache
 def load_classifier(name: str, device: torch.device) -> Classifier:
-    return Classifier(name, device, pick_precision(device))
+    return Classifier(name, device, pick_precision(device, 0))

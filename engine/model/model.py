@@ -1,7 +1,5 @@
 """A loaded language model: its files, tokenizer and network."""
 
-import ctypes
-import platform
 import sys
 from dataclasses import dataclass
 
@@ -10,24 +8,22 @@ from torch import Tensor
 
 from engine.api.errors import InputError
 from engine.api.language import Language, language
-from engine.model.architectures import has_fast_path, load_network
+from engine.model.architectures import has_fast_path
 from engine.model.chat_template import ChatTemplate, load_chat_template
 from engine.model.checkpoint import Checkpoint
 from engine.model.choosing import choose_model
 from engine.model.linear import Precision, pick_device, pick_precision
+from engine.model.loading import load_network
 from engine.model.network import Network
 from engine.model.resources import limit_threads
 from engine.model.stock import StockNetwork
+from engine.model.store import Store
 from engine.model.text_batch import TextBatch, standardize
 from engine.model.vocabulary import Vocabulary
 
 _MAX_BATCH_TEXT = 256  # tokens of each text in a `TextBatch`
 
-
-def _return_memory() -> None:
-    """glibc would keep the gaps that the fp32 weights have left, about a gigabyte of them."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+_CALIBRATION_TOKENS = 256
 
 
 @dataclass
@@ -37,6 +33,7 @@ class Model:
     network: Network | StockNetwork
     language: Language
     template: ChatTemplate | None  # if it is instruction-tuned
+    store: Store
 
     @classmethod
     def load(
@@ -49,21 +46,24 @@ class Model:
         """Without a name, the best that fits. `code` names the language that it is to write."""
         limit_threads()
         where, texts = pick_device(device), language(code)
-        precision = precision or pick_precision(where)
+        if where.type == "cuda":  # cuDNN builds a plan for each new shape, and prompts have many
+            torch.backends.cuda.enable_cudnn_sdp(False)
         if name is None:
             name, why = choose_model(where)
             print(why, file=sys.stderr, flush=True)
         checkpoint = Checkpoint(name)
-        vocabulary = Vocabulary(checkpoint, texts)
-        template = load_chat_template(checkpoint, texts.story)
-        if not has_fast_path(checkpoint):
-            stock = StockNetwork(checkpoint, where, precision)
-            return cls(checkpoint, vocabulary, stock, texts, template)
-        sample = vocabulary.encode_text(" ".join(texts.everyday), 64)
-        starts = {vocabulary.start, *(template.before[:1] if template else [])}
-        network = load_network(checkpoint, where, precision, sample, sorted(starts))
-        _return_memory()
-        return cls(checkpoint, vocabulary, network, texts, template)
+        precision = precision or pick_precision(where, checkpoint.parameters)
+        store, vocabulary = Store(checkpoint, precision, code), Vocabulary(checkpoint, texts)
+        template = load_chat_template(checkpoint, texts.story, store)
+        network: Network | StockNetwork
+        if has_fast_path(checkpoint):
+            prose = [*texts.everyday, *(answer for _, answer in texts.story["examples"])]
+            sample = [vocabulary.start, *vocabulary.encode(" ".join(prose))[:_CALIBRATION_TOKENS]]
+            starts = sorted({vocabulary.start, *(template.before[:1] if template else [])})
+            network = load_network(checkpoint, where, precision, store, sample, starts)
+        else:
+            network = StockNetwork(checkpoint, where)
+        return cls(checkpoint, vocabulary, network, texts, template, store)
 
     @property
     def path(self) -> str:

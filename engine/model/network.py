@@ -7,9 +7,11 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from engine.model.linear import PLANES, Precision
 from engine.model.text_batch import LogitFunction, States, TextBatch
 
 Function = Callable[[Tensor], Tensor]
+Offsets = Tensor | list[Tensor] | None  # for each steered layer, [tokens or 1, width]
 MAX_CONTEXT = 4608
 
 
@@ -81,7 +83,12 @@ class Network:
     final_norm: Function
     output: Function
     output_embeddings: Tensor  # [vocabulary, width]: rows of `output`, to score a few tokens
-    cache_dtype: torch.dtype
+    precision: Precision
+
+    @property
+    def quantized(self) -> bool:
+        """Whether it runs on the CPU's own kernels, and not on torch's."""
+        return self.precision in PLANES
 
     @property
     def device(self) -> torch.device:
@@ -113,7 +120,7 @@ class Network:
         hidden: Tensor,  # [tokens, width]
         batch: Batch,
         layers: range,
-        offsets: Tensor | None = None,  # [steered layers, tokens or 1, heads * head_size]
+        offsets: Offsets = None,
         record: list[Tensor] | None = None,
     ) -> Tensor:
         """Run some layers, and append each one's attention output to `record`.

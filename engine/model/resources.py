@@ -1,7 +1,9 @@
 """How many cores and how much memory this process may really use."""
 
+import ctypes
 import math
 import os
+import platform
 from pathlib import Path
 
 import torch
@@ -12,6 +14,16 @@ _CGROUPS, _OWN = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 def limit_threads() -> None:
     """torch counts the machine's cores, and threads beyond a quota make every product wait."""
     torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
+
+
+def return_memory() -> None:
+    """glibc would keep the gaps that large tensors have left."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def memory_of(device: torch.device) -> int:
+    return torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else total_memory()
 
 
 def total_memory(cgroups: Path = _CGROUPS, own: Path = _OWN) -> int:

@@ -11,11 +11,9 @@ from torch import Tensor, nn
 
 from engine.api.errors import InputError
 from engine.model.checkpoint import Checkpoint
-from engine.model.linear import DTYPES, Precision
-from engine.model.network import MAX_CONTEXT, Depth
+from engine.model.network import MAX_CONTEXT, Depth, Offsets
 from engine.model.text_batch import LogitFunction, States, TextBatch
 
-Offsets = Tensor | list[Tensor] | None  # for each steered layer, [tokens, width]
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
 
 
@@ -29,10 +27,17 @@ class _EarlyExit(Exception):
     """Ends a pass once all that is wanted has been seen."""
 
 
+def stock_dtype(device: torch.device) -> torch.dtype:
+    """Some models overflow fp16, and here no layer can be given more room by itself."""
+    if device.type != "cuda":
+        return torch.float32
+    return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
+
+
 class StockNetwork:
-    def __init__(self, checkpoint: Checkpoint, device: torch.device, precision: Precision) -> None:
+    def __init__(self, checkpoint: Checkpoint, device: torch.device) -> None:
         self.device = device
-        self.model = checkpoint.stock(device, DTYPES.get(precision, torch.float32))
+        self.model = checkpoint.stock(device, stock_dtype(device))
         self.embeddings: Tensor = self.model.get_input_embeddings().weight
         config = self.model.config.get_text_config(decoder=True)
         self._blocks = _blocks(self.model, checkpoint.name)

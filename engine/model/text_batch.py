@@ -32,9 +32,10 @@ class TextBatch:
         self.tokens = torch.tensor([token for text in texts for token in text], device=device)
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
         parts = (x.transpose(0, 1)[None].split(self.lengths, 2) for x in (query, key, value))
         outputs = [
-            F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+            F.scaled_dot_product_attention(q, k, v, is_causal=True)
             for q, k, v in zip(*parts, strict=True)
         ]
         return torch.cat(outputs, 2)[0].transpose(0, 1)

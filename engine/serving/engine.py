@@ -9,10 +9,12 @@ from engine.api.errors import InputError, UnknownNameError
 from engine.api.messages import AnyRequest, Define, Event, Explain, Failed, Summarize, Write
 from engine.api.params import MAX_SAMPLES
 from engine.decoding.base import StepOutputs
-from engine.decoding.fast import FastDecoder, affordable_slots
+from engine.decoding.capacity import affordable_slots
+from engine.decoding.fast import FastDecoder
 from engine.decoding.paper import PaperDecoder
 from engine.decoding.stock import StockDecoder
 from engine.generation.samples import AttributeFactories
+from engine.generation.sequence import Sequence
 from engine.model.stock import StockNetwork
 from engine.serving.listing import Lister
 from engine.serving.scheduler import RequestState, Scheduler
@@ -93,8 +95,17 @@ class Engine:
             return Failed(request.id, str(error), no_class)
         return None
 
+    def _fail(self, sequence: Sequence) -> Iterator[Failed]:
+        for request_id, state in list(self._scheduler.requests.items()):
+            if sequence in state.sequences:
+                self.abort(request_id)
+                yield Failed(request_id, "The model's numbers overflowed. Please try again.")
+
     def _postprocess(self, outputs: StepOutputs) -> Iterator[Event]:
         for sequence, output in outputs:
+            if output.overflowed:
+                yield from self._fail(sequence)
+                continue
             sequence.advance(output)
             if sequence.finished:
                 self._scheduler.release(sequence)

@@ -18,7 +18,7 @@ from engine.steering.steering import Steering
 from engine.steering.tuning import Tuning
 from engine.training.first_start import load_or_fit_heads
 
-_REST_SECONDS = 10  # with no request, after which the work that all topics share is done ahead
+_REST_SECONDS = 10  # with no request, after which topics are worked out ahead
 _LOOK_SECONDS = 0.5  # between looks for heads that have been trained, replaced or removed
 
 
@@ -48,11 +48,11 @@ def serve(
         )
 
     announce()
-    worked = time.monotonic()
+    worked, ahead = time.monotonic(), (True for _ in steering.prepare())
     while True:
         rested = time.monotonic() > worked + _REST_SECONDS
         while not engine.busy and inbox.empty():
-            if not (engine.prefill_idle() or (rested and steering.offsets.prepare())):
+            if not (engine.prefill_idle() or (rested and next(ahead, False))):
                 break
         with suppress(Empty):
             while True:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate, cycle
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -18,6 +19,7 @@ _KEYWORDS = 8
 _MIN_KEYWORDS = 4
 _LIST_TOKENS = 96  # the most in one list, so that no one's long words stall the other sequences
 _AT_ONCE = 2  # lists in one forward pass, between two pauses
+_SOURCE = Path(__file__).read_bytes()
 
 
 def _keyword_lists(words: Sequence[str], title: str | None, count: int) -> list[list[str]]:
@@ -38,12 +40,18 @@ class Offsets:
         others = [words[:_KEYWORDS] for words in model.language.others]
         self._unread = self._in_frames(others[: len(others) - len(others) % len(self._openings)])
         self._others: list[Tensor] = []  # a mean for each batch of them that has been read
+        # What a stored result depends on, beside the model.
+        self.recipe = self._in_frames(others), model.language.everyday, _SOURCE
+        if kept := model.store.load("other-topics", self.recipe):
+            self._unread, self._others = [], [each.to(model.network.device) for each in kept]
 
     def prepare(self) -> bool:
         """Do a slice of the work that all topics share. False if none is left."""
         if self._unread:
             self._others.append(self._after_keywords(self._unread[:_AT_ONCE]))
             del self._unread[:_AT_ONCE]
+            if not self._unread:
+                self._model.store.save("other-topics", self.recipe, self._others)
         elif "_everyday" not in vars(self):
             _ = self._everyday, self.units
         else:
@@ -56,6 +64,9 @@ class Offsets:
 
         It is the usual norm of the attention output, or more if few layers must do all the work.
         """
+        return self._model.store.fetch("units", self.recipe, self._measure_units)
+
+    def _measure_units(self) -> Tensor:
         text_batch = self._model.text_batch(self._model.language.everyday[:2])
         attention = self._model.network.hidden_states(text_batch, self._shape.top).attention
         norms: Tensor = torch.stack(attention[self._shape.trunk :]).norm(dim=2)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -21,6 +22,8 @@ class Relatedness:
 
     def __init__(self, model: Model) -> None:
         self._vocabulary, self._others = model.vocabulary, model.language.others
+        # What a stored result depends on, beside the model.
+        self._store, self.recipe = model.store, (self._others, Path(__file__).read_bytes())
         self._embeddings = model.network.output_embeddings[: len(model.vocabulary.pieces)]
 
     def __call__(self, words: Iterable[str]) -> Tensor:
@@ -42,7 +45,11 @@ class Relatedness:
         return self._embeddings[tokens].float().mean(0) if tokens else None
 
     @cached_property
-    def _shared(self) -> tuple[Tensor, Tensor]:
+    def _shared(self) -> list[Tensor]:
+        found = self._store.fetch("covariance", self.recipe, self._fit)
+        return [each.to(self._embeddings.device) for each in found]
+
+    def _fit(self) -> tuple[Tensor, Tensor]:
         sample = self._embeddings[_SAMPLE].float()
         covariance = sample.T.cov()
         covariance.diagonal().add_(_RIDGE * covariance.diagonal().mean())

@@ -52,6 +52,7 @@ class Steering:
         self._relatedness = Relatedness(model)
         self._bags = ResultCache[TokenizedBag](_CACHED_BAGS)
         self._word_lists = ResultCache[WordList](_CACHED_BAGS)
+        self._built_in = {WordList(words): name for name, words in builtin_bags().items()}
         self.use(heads)
 
     def use(self, heads: dict[str, Head]) -> None:
@@ -114,6 +115,15 @@ class Steering:
         against = (yield from self._topic("-", merged, True, params)) if merged.words else None
         return Plan(params, topics, against, mood)
 
+    def prepare(self) -> Resumable[None]:
+        """Work ahead, for an idle engine: what all topics share, and each built-in one."""
+        while self.offsets.prepare():
+            yield
+        for words in self._built_in:
+            yield from self._offset(words)
+            yield from self._related(words)
+            yield
+
     def _word_list(self, name: str, own: Sequence[str]) -> Resumable[WordList]:
         words, usual_case = list[str](), self.model.vocabulary.usual_case
         for some in _slices([word for word in own if word != name]):
@@ -128,7 +138,7 @@ class Steering:
         size, offset = 1 + _bytes(words.words) // _BAG_BYTES, None
         bag = yield from self._bags.get((words, themed), self._tokenize(words, themed), size)
         if params.method == "fast" and params.strength:
-            offset = yield from self._offsets.get(words, self.offsets.for_words(*words), size)
+            offset = yield from self._offsets.get(words, self._offset(words), size)
         return Topic(name, tuple(word for _, word in words.ranked()), bag, offset, themed)
 
     def _tokenize(self, words: WordList, themed: bool) -> Resumable[TokenizedBag]:
@@ -138,6 +148,25 @@ class Steering:
                 yield
             bag.extend(some)
         if themed:
-            yield
-            bag.relate(self._relatedness(word for _, word in words.ranked()[:_CENTRAL_WORDS]))
+            bag.relate((yield from self._related(words)))
         return bag
+
+    def _offset(self, words: WordList) -> Resumable[Tensor]:
+        return self._stored("offset", words, self.offsets.recipe, self.offsets.for_words(*words))
+
+    def _related(self, words: WordList) -> Resumable[Tensor]:
+        def work() -> Resumable[Tensor]:
+            yield
+            return self._relatedness(word for _, word in words.ranked()[:_CENTRAL_WORDS])
+
+        return self._stored("related", words, self._relatedness.recipe, work())
+
+    def _stored(
+        self, kind: str, words: WordList, recipe: object, work: Resumable[Tensor]
+    ) -> Resumable[Tensor]:
+        """Only a built-in topic goes to the disk, since any other is a person's own words."""
+        if words not in self._built_in:
+            return (yield from work)
+        store, name, inputs = self.model.store, f"{self._built_in[words]}-{kind}", (words, recipe)
+        kept: Tensor | None = store.load(name, inputs)
+        return store.save(name, inputs, (yield from work)) if kept is None else kept

@@ -1,0 +1,111 @@
+"""Rounds a weight matrix to four-bit codes, in the layout that `products` reads.
+
+A weight is (code - 8) × its group's scale × its output's unit. Eight bits are two such planes, of
+which the second holds what the first missed.
+"""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numba import prange
+from torch import Tensor
+
+from engine.kernels.jit import Array, parallel, serial
+from engine.kernels.tile import GROUP, TILE, ZERO
+
+_SEARCHED = np.array([7.1, 7.7, 8.3, 8.9], dtype=np.float32)  # levels for a group's largest weight
+_BALANCE = 1 / 3  # at 1/2, a short calibration text is trusted too far
+_UNCLIPPED = np.array([7.5], dtype=np.float32)
+_AT_ONCE = 2**23  # weights, so that rounding takes little memory
+
+
+def pack(weight: Tensor, sizes: Tensor, planes: int) -> dict[str, Tensor]:
+    """`weight` is [outputs, inputs], and `sizes` is how large the inputs run.
+
+    An input that runs large is shrunk and its weights enlarged, so that they are rounded finely.
+    """
+    columns = weight[:: max(1, len(weight) // 256)].float().square().mean(0).sqrt()
+    columns, sizes = (each + 0.1 * each.mean() + 1e-12 for each in (columns, sizes))
+    shrink = (columns / sizes) ** _BALANCE
+    importance = F.pad((sizes * shrink).square(), (0, -len(shrink) % GROUP))
+    importance, parts = (importance / importance.mean()).view(-1, GROUP), []
+    for rows in weight.split(max(1, _AT_ONCE // len(shrink) // TILE) * TILE):
+        padding = (0, -len(shrink) % GROUP, 0, -len(rows) % TILE)
+        balanced = F.pad(rows.float() / shrink, padding).contiguous()
+        tiled = balanced.view(-1, TILE, *importance.shape).numpy()
+        parts.append(
+            _pack(tiled, importance.numpy(), planes, _SEARCHED if planes == 1 else _UNCLIPPED)
+        )
+    codes, scales, units = (
+        torch.cat([*map(torch.from_numpy, each)]) for each in zip(*parts, strict=True)
+    )
+    return {"codes": codes, "scales": scales, "units": units[: len(weight)], "shrink": shrink}
+
+
+@serial
+def _level(weight: np.float32, inverse: np.float32) -> np.float32:
+    return min(max(np.rint(weight * inverse), np.float32(-ZERO)), np.float32(ZERO - 1))
+
+
+@serial
+def _best_scale(group: Array, importance: Array, reaches: Array) -> np.float32:
+    """The one with the least weighted squared error. Its sign puts the largest weight on the
+    negative side, which has one more level.
+    """
+    low, high = group[0], group[0]
+    for at in range(GROUP):
+        low, high = min(low, group[at]), max(high, group[at])
+    largest, best, most = low if -low > high else high, np.float32(0), np.float32(0)
+    if largest == 0 or len(reaches) == 1:
+        return -largest / reaches[0]
+    for reach in reaches:
+        inverse, cross, square = -reach / largest, np.float32(0), np.float32(1e-30)
+        for at in range(GROUP):
+            level = _level(group[at], inverse)
+            cross += importance[at] * level * group[at]
+            square += importance[at] * level * level
+        if cross * cross / square > most:
+            best, most = cross / square, cross * cross / square
+    return best
+
+
+@serial
+def _pack_output(
+    row: Array, importance: Array, reaches: Array, codes: Array, scales: Array, lane: int
+) -> np.float32:
+    """Fills one lane of a tile, and returns its unit. Leaves in `row` what the codes miss."""
+    exact, levels = np.empty(len(row), np.float32), np.empty(GROUP, np.uint8)
+    unit = np.float32(1e-30)
+    for plane in range(len(codes)):
+        for group in range(len(row)):
+            exact[group] = _best_scale(row[group], importance[group], reaches)
+            unit = max(unit, abs(exact[group]) / np.float32(127)) if plane == 0 else unit
+        for group in range(len(row)):
+            size = abs(exact[group]) / unit
+            size = min(127, max(1, np.rint(size) if len(codes) == 1 else np.ceil(size)))
+            scales[plane, group, lane] = whole = size if exact[group] > 0 else -size
+            scale, part = np.float32(whole * unit), row[group]
+            for at in range(GROUP):
+                level = _level(part[at], np.float32(1) / scale)
+                part[at] -= level * scale
+                levels[at] = np.int32(level) + ZERO
+            for line in range(GROUP // 8):
+                for at in range(4):  # a byte has two inputs that are four apart
+                    both = levels[8 * line + at] | levels[8 * line + at + 4] << 4
+                    codes[plane, group, line, 4 * lane + at] = both
+    return unit
+
+
+@parallel
+def _pack(weight: Array, importance: Array, planes: int, reaches: Array) -> tuple[Array, ...]:
+    """`weight` is [tiles, TILE, groups, GROUP]."""
+    tiles, _, groups, _ = weight.shape
+    codes = np.empty((tiles, planes, groups, GROUP // 8, TILE * 4), np.uint8)
+    scales = np.empty((tiles, planes, groups, TILE), np.int8)
+    units = np.empty((tiles, TILE), np.float32)
+    for tile in prange(tiles):
+        for lane in range(TILE):
+            units[tile, lane] = _pack_output(
+                weight[tile, lane], importance, reaches, codes[tile], scales[tile], lane
+            )
+    return codes, scales, units.ravel()

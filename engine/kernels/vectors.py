@@ -1,0 +1,97 @@
+"""Writes vector instructions, for the few inner loops whose best form Numba does not find."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+I8, I16, I32, F32 = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.FloatType()
+# For a processor's feature: the bits in a register, and its `pair_sums` by the lanes of the result.
+_INSTRUCTIONS = {
+    "+avx512bw": (512, {I16: "avx512.pmaddubs.w.512", I32: "avx512.pmaddw.d.512"}),
+    "+avx2": (256, {I16: "avx2.pmadd.ub.sw", I32: "avx2.pmadd.wd"}),
+}
+
+
+class Vectors:
+    """Made from what Numba gives an intrinsic. Only `pair_sums` depends on the processor."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, arguments: list[Any]) -> None:
+        self.builder, features = builder, context.codegen().magic_tuple()[2].split(",")
+        self._native = next((v for name, v in _INSTRUCTIONS.items() if name in features), None)
+        self.arguments = list(arguments)
+        for at, (kind, value) in enumerate(zip(signature.args, arguments, strict=True)):
+            if isinstance(kind, types.Array):
+                assert kind.layout == "C", "`at` takes an array to be contiguous"
+                self.arguments[at] = context.make_array(kind)(context, builder, value)
+            elif isinstance(kind, types.BaseTuple):
+                self.arguments[at] = cgutils.unpack_tuple(builder, value)
+
+    def size(self, array: Any, axis: int) -> Any:
+        return self.builder.extract_value(array.shape, axis)
+
+    def loop(self, count: Any) -> Any:
+        return cgutils.for_range(self.builder, count)
+
+    def variable(self, value: Any) -> Any:
+        return cgutils.alloca_once_value(self.builder, value)
+
+    def at(self, array: Any, *indices: Any) -> Any:
+        """The address of an element. Indices that are left out are 0."""
+        whole = [i if isinstance(i, ir.Value) else cgutils.intp_t(i) for i in indices]
+        shape, strides = (
+            cgutils.unpack_tuple(self.builder, x) for x in (array.shape, array.strides)
+        )
+        whole += [cgutils.intp_t(0)] * (len(shape) - len(whole))
+        return cgutils.get_item_pointer2(None, self.builder, array.data, shape, strides, "C", whole)
+
+    def load(self, address: Any, kind: Any) -> Any:
+        return self.builder.load(self.builder.bitcast(address, kind.as_pointer()), align=1)
+
+    def prefetch(self, address: Any, bytes_ahead: int) -> None:
+        ahead = self.builder.gep(self.builder.bitcast(address, I8.as_pointer()), [I32(bytes_ahead)])
+        self.call("llvm.prefetch.p0", ir.VoidType(), ahead, *map(I32, (0, 3, 1)))
+
+    def pick(self, lanes: list[int], vector: Any, more: Any = None) -> Any:
+        chosen = ir.VectorType(I32, len(lanes))(lanes)
+        return self.builder.shuffle_vector(vector, more or vector, chosen)
+
+    def spread(self, address: Any, kind: Any) -> Any:
+        """A vector that is filled with the 32 bits at this address."""
+        word = self.load(address, ir.VectorType(I32, 1))
+        return self.builder.bitcast(self.pick([0] * (_bits(kind) // 32), word), kind)
+
+    def add_product(self, address: Any, a: Any, b: Any) -> None:
+        total = self.call(
+            f"llvm.fmuladd.v{a.type.count}f32", a.type, a, b, self.load(address, a.type)
+        )
+        self.store(total, address)
+
+    def store(self, value: Any, address: Any) -> None:
+        self.builder.store(value, self.builder.bitcast(address, value.type.as_pointer()), align=1)
+
+    def pair_sums(self, a: Any, b: Any, result: Any) -> Any:
+        """a[2i] * b[2i] + a[2i+1] * b[2i+1], in lanes twice as wide. No byte of `a` is negative."""
+        builder, lanes = self.builder, list(range(a.type.count))
+        if not self._native:
+            wide = ir.VectorType(result.element, len(lanes))
+            products = builder.mul(builder.sext(a, wide), builder.sext(b, wide))
+            return builder.add(self.pick(lanes[::2], products), self.pick(lanes[1::2], products))
+        (register, names), parts = self._native, []
+        size = register // a.type.element.width
+        for part in (lanes[start : start + size] for start in lanes[::size]):
+            name, kind = names[result.element], ir.VectorType(result.element, size // 2)
+            parts.append(
+                self.call(f"llvm.x86.{name}", kind, self.pick(part, a), self.pick(part, b))
+            )
+        return self.pick(list(range(result.count)), *parts)
+
+    def call(self, name: str, result: Any, *values: Any, **options: Any) -> Any:
+        kind = ir.FunctionType(result, [value.type for value in values])
+        function = cgutils.get_or_insert_function(self.builder.module, kind, name)
+        return self.builder.call(function, values, **options)
+
+
+def _bits(kind: Any) -> int:
+    return int(kind.count * getattr(kind.element, "width", 32))

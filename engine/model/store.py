@@ -1,0 +1,86 @@
+"""Keeps on disk what is slow to work out from a model, so that only its first start pays."""
+
+import hashlib
+import pickle
+import zipfile
+import zlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar, cast
+
+import torch
+
+from engine.api.catalog import cache_folder
+from engine.model.checkpoint import Checkpoint
+
+T = TypeVar("T")  # tensors, numbers and strings, in plain containers
+
+_ENGINE = Path(__file__).parents[1]
+_WEIGHT_CODE = (
+    "kernels/packing.py",
+    "model/linear.py",
+    "model/loading.py",
+    "model/architectures.py",
+)
+_DAMAGED = (
+    OSError, ValueError, RuntimeError, EOFError, zipfile.BadZipFile, zlib.error,
+    pickle.UnpicklingError,
+)  # fmt: skip
+
+
+class Store:
+    """One model in one format. It never holds anything that a person wrote.
+
+    A file that is damaged, or was made from other inputs, counts as missing and is replaced.
+    """
+
+    def __init__(self, checkpoint: Checkpoint, *variant: str) -> None:
+        name = "-".join([Path(checkpoint.name).name, checkpoint.fingerprint, *variant])
+        self.folder = cache_folder() / name
+        files = {
+            path.name: path.stat()
+            for path in sorted(checkpoint.folder.glob("*.*"))
+            if path.is_file()
+        }
+        self._sources = (
+            [(name, stat.st_size, stat.st_mtime_ns) for name, stat in files.items()],
+            _digest([(_ENGINE / path).read_bytes() for path in _WEIGHT_CODE]),
+        )
+
+    def fetch(self, name: str, inputs: object, build: Callable[[], T]) -> T:
+        """The `repr` of `inputs` must cover all that the result depends on, but for the model."""
+        kept = self.load(name, inputs)
+        return cast(T, self.save(name, inputs, build()) if kept is None else kept)
+
+    def load(self, name: str, inputs: object) -> Any:
+        """Or None. Tensors are views of the file, which take memory only as they are read."""
+        with suppress(*_DAMAGED), zipfile.ZipFile(path := self.folder / f"{name}.pt") as archive:
+            if archive.comment == self._key(inputs) and archive.testzip() is None:
+                return torch.load(path, "cpu", mmap=True, weights_only=True)
+        return None
+
+    def load_all(self, names: list[str], inputs: object) -> list[Any]:
+        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+            return list(threads.map(lambda name: self.load(name, inputs), names))
+
+    def save(self, name: str, inputs: object, value: T) -> T:
+        """Returns the value as `load` gives it, or as it is if the disk does not take it."""
+        with suppress(OSError, RuntimeError):  # torch reports a full disk as the latter
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with TemporaryDirectory(dir=self.folder) as scratch:
+                torch.save(value, partial := Path(scratch, "partial"))
+                with zipfile.ZipFile(partial, "a") as archive:
+                    archive.comment = self._key(inputs)
+                value = torch.load(partial, "cpu", mmap=True, weights_only=True)
+                partial.replace(self.folder / f"{name}.pt")
+        return value
+
+    def _key(self, inputs: object) -> bytes:
+        return _digest([self._sources, inputs]).encode()
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()
