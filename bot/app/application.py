@@ -10,8 +10,9 @@ from typing import Any
 from telegram.ext import ExtBot
 
 from bot.app.commands import RUNNERS
-from bot.app.inbox import Inbox
-from bot.app.router import route
+from bot.app.inbox import Inbox, UpdateHandler
+from bot.app.pastes import Pastes
+from bot.app.router import perform, route
 from bot.core import clock
 from bot.core.retry import with_retries
 from bot.core.settings import Settings
@@ -33,6 +34,7 @@ from bot.storage.wiping import Wiper
 class App:
     services: Services
     inbox: Inbox
+    handle: UpdateHandler  # which the inbox calls
 
     async def background(self) -> None:
         """All that runs beside the handlers, until it is cancelled or cannot go on."""
@@ -67,6 +69,12 @@ async def create_app(settings: Settings, bot: ExtBot[Any], bot_id: int) -> Async
         shared = JobContext(settings, database, engine, bot)
         jobs, wiper = JobQueue(shared, RUNNERS), Wiper(database)
         services = Services(
-            **vars(shared), access=access, jobs=jobs, wiper=wiper, languages=remembered
+            **vars(shared),
+            access=access,
+            jobs=jobs,
+            wiper=wiper,
+            languages=remembered,
+            perform=perform,
         )
-        yield App(services, Inbox(database, bot_id, partial(route, services)))
+        handle = partial(route, services, Pastes())
+        yield App(services, Inbox(database, bot_id, handle), handle)

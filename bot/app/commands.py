@@ -8,15 +8,42 @@ from telegram import BotCommandScopeAllGroupChats, BotCommandScopeAllPrivateChat
 from telegram.ext import ExtBot
 
 from bot.delivery import buttons
-from bot.handlers import archive as archive
-from bot.handlers import bags, insight, intro, memory, owner, preferences, privacy, stories, writing
+from bot.delivery.rendering import Text, styled
+from bot.handlers import (
+    admission,
+    archive,
+    bags,
+    consent,
+    insight,
+    intro,
+    lifecycle,
+    memory,
+    offers,
+    owner,
+    play,
+    preferences,
+    privacy,
+    repairs,
+    votes,
+    writing,
+)
 from bot.handlers.context import Context, Handler
+from bot.jobs.ideas import IdeasRunner
 from bot.jobs.insight import CompareRunner, WhyRunner
 from bot.jobs.memory import MemoryRunner
 from bot.jobs.moods import MoodRunner
+from bot.jobs.recaps import RecapRunner
+from bot.jobs.repairs import (
+    AgainRunner,
+    AttemptRunner,
+    EditRunner,
+    RedoRunner,
+    ReplaceRunner,
+    UndoRunner,
+)
 from bot.jobs.replies import InlineRunner, WriteRunner
 from bot.jobs.runner import AnyRunner
-from bot.jobs.stories import TurnRunner, UndoRunner
+from bot.jobs.stories import TurnRunner
 from bot.jobs.subjects import SubjectRunner
 from bot.jobs.votes import PollRunner, VoteRunner
 from bot.locale.i18n import LANGUAGES, N_, _, set_language
@@ -32,73 +59,117 @@ class Command:
 
 async def help_(context: Context) -> None:
     is_owner = context.sender == context.services.access.owner and context.chat.private
-    lines = [
-        f"/{name} — {_(each.summary)}"
-        for name, each in COMMANDS.items()
-        if is_owner or not each.owner_only
-    ]
-    lead = _(
-        "In a private chat, send any text and I continue it. In a story, reply to add a line. "
-        "In any other chat, type @{bot} and a few words.",
+    text = Text()
+    for title, commands in _SECTIONS.items():
+        shown = [name for name, each in commands.items() if is_owner or not each.owner_only]
+        if shown:
+            text += styled(_(title), "bold")
+            text += "".join(f"\n/{name} — {_(commands[name].summary)}" for name in shown) + "\n\n"
+    text += _(
+        "In a story, reply to add a line, or in a private chat just send it. Start it with > for "
+        "an action, or with // for table talk. In any other chat, type @{bot} and a few words.",
         bot=context.chat.bot.username,
     )
-    await context.chat.say("\n".join([lead, "", *lines]))
+    await context.chat.say(text)
 
 
-COMMANDS = {
-    "write": Command(writing.write, N_("continue a text: /write The kitten")),
-    "topic": Command(preferences.choose, N_("any subject to write about: /topic volcanoes")),
-    "sentiment": Command(preferences.choose, N_("the mood: /sentiment positive")),
-    "mood": Command(preferences.choose, N_("the same, and any mood by name: /mood funny")),
-    "strength": Command(preferences.choose, N_("how hard to steer, from 0 to 10")),
-    "length": Command(preferences.choose, N_("short, medium or long replies")),
-    "mode": Command(preferences.choose, N_("write fiction, or carry on in any kind of text")),
-    "settings": Command(preferences.settings, N_("show and change your settings")),
-    "bag": Command(bags.bag, N_("a topic of your own: /bag garden roses, shed")),
-    "stop": Command(writing.stop, N_("end a reply early")),
-    "compare": Command(insight.compare, N_("plain beside steered: /compare The kitten")),
-    "why": Command(insight.why, N_("a picture of what steering did to the last reply")),
-    "story": Command(stories.begin, N_("start a story: /story The kitten")),
-    "undo": Command(stories.undo, N_("take back the story's last turn")),
-    "vote": Command(stories.vote, N_("pick one of three continuations")),
-    "remember": Command(memory.remember, N_("pin a fact to the story")),
-    "memory": Command(memory.show, N_("see and drop what the story remembers")),
-    "fix": Command(stories.fix, N_("use your steering for everyone in this story"), ("group",)),
-    "unfix": Command(stories.fix, N_("let everyone steer again"), ("group",)),
-    "end": Command(stories.end, N_("write the story's last passage")),
-    "export": Command(archive.export, N_("get the story as text and as a web page")),
-    "stories": Command(archive.browse, N_("list and resume past stories")),
-    "reset": Command(preferences.reset, N_("go back to the default settings"), ("private",)),
-    "forget": Command(privacy.forget, N_("delete what I have stored about you"), ("private",)),
-    "help": Command(help_, N_("list the commands")),
-    "start": Command(intro.start, N_("how to begin"), ("private",)),
-    "allow": Command(owner.grant, N_("let in a person or a group"), (), owner_only=True),
-    "ban": Command(owner.grant, N_("shut out a person or a group"), (), owner_only=True),
-    "revoke": Command(owner.grant, N_("take back an /allow or a /ban"), (), owner_only=True),
-    "stats": Command(owner.stats, N_("the queue, speed and errors"), (), owner_only=True),
+_GROUP, _PRIVATE = ("group",), ("private",)
+_SECTIONS = {
+    N_("All you need to begin"): {
+        "story": Command(lifecycle.begin, N_("start a story: /story The kitten")),
+        "topic": Command(preferences.choose, N_("any subject to write about: /topic volcanoes")),
+        "ideas": Command(play.ideas, N_("three things that could happen next")),
+    },
+    N_("Playing"): {
+        "add": Command(play.add, N_("add a line without replying: /add The door creaked")),
+        "vote": Command(votes.vote, N_("vote on what comes next, or propose it: /vote It rains")),
+        "recap": Command(play.recap, N_("catch up with the story")),
+        "remember": Command(memory.remember, N_("pin a fact to the story")),
+        "memory": Command(memory.show, N_("see and drop what the story remembers")),
+        "turns": Command(play.keep_turns, N_("keep turns, and nudge whoever is next"), _GROUP),
+        "skip": Command(play.skip, N_("pass your turn"), _GROUP),
+        "fix": Command(play.fix, N_("use your steering for everyone in this story"), _GROUP),
+        "unfix": Command(play.fix, N_("let everyone steer again"), _GROUP),
+        "end": Command(lifecycle.end, N_("end the story, on your own line if you give one")),
+    },
+    N_("Repairs"): {
+        "again": Command(repairs.again, N_("write the last passage afresh")),
+        "retry": Command(repairs.again, N_("the same"), ()),
+        "edit": Command(repairs.edit, N_("put your own text in place of the last passage")),
+        "replace": Command(repairs.replace, N_("change a name throughout: /replace Bob -> Robin")),
+        "never": Command(memory.never, N_("keep a phrase out of the story")),
+        "undo": Command(repairs.undo, N_("take back the last turn or change")),
+        "redo": Command(repairs.redo, N_("bring back what was undone")),
+        "stop": Command(writing.stop, N_("end a reply early")),
+    },
+    N_("Your steering"): {
+        "sentiment": Command(preferences.choose, N_("the mood: /sentiment positive")),
+        "mood": Command(preferences.choose, N_("the same, and any mood by name: /mood funny")),
+        "strength": Command(preferences.choose, N_("how hard to steer, from 0 to 10")),
+        "length": Command(preferences.choose, N_("short, medium or long replies")),
+        "mode": Command(preferences.choose, N_("write fiction, or carry on in any kind of text")),
+        "bag": Command(bags.bag, N_("a topic of your own: /bag garden roses, shed")),
+        "settings": Command(preferences.settings, N_("show and change your settings")),
+        "reset": Command(preferences.reset, N_("go back to the default settings"), _PRIVATE),
+    },
+    N_("Your stories"): {
+        "title": Command(archive.title, N_("name the story")),
+        "export": Command(archive.export, N_("get the story as text and as a web page")),
+        "stories": Command(archive.browse, N_("list and resume past stories")),
+        "delete": Command(archive.delete, N_("delete a story that you started")),
+    },
+    N_("The rest"): {
+        "write": Command(writing.write, N_("continue a text: /write The kitten")),
+        "compare": Command(insight.compare, N_("plain beside steered: /compare The kitten")),
+        "why": Command(insight.why, N_("a picture of what steering did to the last reply")),
+        "forget": Command(privacy.forget, N_("delete what I have stored about you"), _PRIVATE),
+        "help": Command(help_, N_("list the commands")),
+        "start": Command(intro.start, N_("how to begin"), _PRIVATE),
+    },
+    N_("For the owner"): {
+        "allow": Command(owner.grant, N_("let in a person or a group"), (), owner_only=True),
+        "ban": Command(owner.grant, N_("shut out a person or a group"), (), owner_only=True),
+        "revoke": Command(owner.grant, N_("take back an /allow or a /ban"), (), owner_only=True),
+        "stats": Command(owner.stats, N_("the queue, speed and errors"), (), owner_only=True),
+    },
 }
+COMMANDS = {name: each for section in _SECTIONS.values() for name, each in section.items()}
 
 # Each handler takes the context, and the callback data as `button`.
 BUTTONS: dict[type[buttons.CallbackData], Callable[..., Awaitable[None]]] = {
+    buttons.Choose: offers.choose,
+    buttons.Agree: consent.answer,
+    buttons.Admit: admission.decide,
     buttons.Start: intro.pressed,
     buttons.Setting: preferences.pressed,
     buttons.More: writing.more,
     buttons.Again: writing.again,
     buttons.Page: writing.turn_page,
     buttons.Stop: writing.stop,
-    buttons.GoOn: stories.go_on,
-    buttons.Undo: stories.undo,
-    buttons.Vote: stories.vote,
-    buttons.Pick: stories.pick,
-    buttons.CloseVote: stories.close_vote,
+    buttons.NewStory: lifecycle.begin,
+    buttons.Resume: lifecycle.resume,
+    buttons.Branch: lifecycle.branch,
+    buttons.BranchAfter: lifecycle.branch_after,
+    buttons.GoOn: play.go_on,
+    buttons.Ideas: play.ideas,
+    buttons.Skip: play.skip,
+    buttons.Retry: repairs.again,
+    buttons.ShowAttempt: repairs.show_attempt,
+    buttons.Undo: repairs.undo,
+    buttons.Redo: repairs.redo,
+    buttons.Vote: votes.vote,
+    buttons.Pick: votes.pick,
+    buttons.CloseVote: votes.close_vote,
     buttons.Drop: memory.drop,
     buttons.Browse: archive.browse,
-    buttons.Resume: archive.resume,
+    buttons.Delete: archive.delete,
     buttons.Forget: privacy.pressed,
 }
 
 RUNNERS: list[type[AnyRunner]] = [WriteRunner, InlineRunner, CompareRunner, WhyRunner, MoodRunner]
-RUNNERS += [SubjectRunner, TurnRunner, UndoRunner, VoteRunner, PollRunner, MemoryRunner]
+RUNNERS += [SubjectRunner, TurnRunner, VoteRunner, PollRunner, IdeasRunner, RecapRunner]
+RUNNERS += [AgainRunner, AttemptRunner, EditRunner, ReplaceRunner, UndoRunner, RedoRunner]
+RUNNERS += [MemoryRunner]
 
 
 async def publish_menus(bot: ExtBot[Any]) -> None:

@@ -33,6 +33,7 @@ from engine.api.errors import InputError
 
 T = TypeVar("T")
 KINDS = [Update.MESSAGE, Update.CALLBACK_QUERY, Update.INLINE_QUERY, Update.CHOSEN_INLINE_RESULT]
+KINDS += [Update.MY_CHAT_MEMBER]
 REVOKED = "STEERBOT_TOKEN: Telegram does not accept it. Check it with @BotFather."
 _POLL_SECONDS = 10
 _WEBHOOK_CHECK_SECONDS = 30

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
 
@@ -10,15 +11,19 @@ from telegram.error import Forbidden, TelegramError
 
 from bot.app.commands import BUTTONS, COMMANDS
 from bot.app.parsing import parse_update
+from bot.app.pastes import Pastes
 from bot.core import metrics
 from bot.core.retry import with_retries
 from bot.delivery import buttons
 from bot.delivery.rendering import literal
 from bot.delivery.sending import APOLOGY, Undeliverable
-from bot.handlers import bags, groups, inline, intro, stories, writing
+from bot.handlers import admission, bags, groups, inline, intro, offers, play, text, votes
 from bot.handlers.context import Context, Handler, Services
-from bot.locale.i18n import _, language, set_language
+from bot.handlers.question import Question
+from bot.locale.i18n import _, did_you_mean, language, set_language
+from bot.storage import offers as stored_offers
 from bot.storage.tables import Json
+from bot.storage.values import Action
 from engine.api.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -26,18 +31,33 @@ log = logging.getLogger(__name__)
 _FREE_BUTTONS = (buttons.Stop, buttons.Pick)  # a person over their share may still press these
 
 
-async def route(services: Services, raw: Json, key: str, let_next_go: Callable[[], None]) -> None:
+async def route(
+    services: Services, pastes: Pastes, raw: Json, key: str, let_next_go: Callable[[], None]
+) -> None:
     if not (context := Context.of(services, parse_update(raw, services.bot), key)):
         return
-    user, chat = context.update.effective_user, context.chat
-    chat.on_call = let_next_go
+    user = context.update.effective_user
+    context.chat.on_call = let_next_go
     set_language(user.language_code or services.languages.of(user.id) if user else None)
+    if services.access.allows(context.sender, context.chat.chat_id):
+        return await pastes.handle(context, partial(_serve, context))
+    await _serve(context)
+
+
+async def perform(context: Context, action: Action) -> None:
+    step = replace(context, command=action.command or None, text=action.text)
+    await (_command(step) if action.command else _press(buttons.unpack(action.button)))(step)
+    context.toast = step.toast
+
+
+async def _serve(context: Context) -> None:
+    chat = context.chat
     try:
         try:
             # A handler that has answered must not run again, and so retries any later write itself.
             await with_retries(partial(_handle, context), lambda: not chat.has_called)
         except InputError as error:
-            return await _tell(context, str(error))
+            return await _tell(context, error)
         await context.answer()
     except Forbidden:
         log.info("Chat %s has blocked or removed the bot.", chat.chat_id)
@@ -51,7 +71,9 @@ async def route(services: Services, raw: Json, key: str, let_next_go: Callable[[
             log.exception("An update in chat %s could not be handled.", chat.chat_id)
         with suppress(TelegramError, Undeliverable):
             await (
-                context.answer() if isinstance(error, Undeliverable) else _tell(context, _(APOLOGY))
+                context.answer()
+                if isinstance(error, Undeliverable)
+                else _tell(context, InputError(_(APOLOGY)))
             )
 
 
@@ -59,6 +81,11 @@ async def _handle(context: Context) -> None:
     message, access, chat = context.update.message, context.services.access, context.chat
     if message and (message.migrate_to_chat_id or message.migrate_from_chat_id):
         return await groups.migrated(context)
+    if change := context.update.my_chat_member:
+        return await admission.membership_changed(context, change)
+    if chat.private and context.message and access.allows(context.sender, chat.chat_id):
+        async with context.begin() as session:
+            context.awaited = await stored_offers.awaited(session, chat.chat_id, context.key)
     handler = await _handler(context)
     if handler is None:
         return
@@ -69,14 +96,12 @@ async def _handle(context: Context) -> None:
     if access.allows(context.sender, chat.chat_id):
         if user := context.update.effective_user:
             await context.services.languages.remember(user.id, language.get())
+        await access.note_name(context.sender, context.name)
+        await access.note_name(chat.chat_id, context.title)
         if _is_free(context, handler) or await _within_share(context):
             await handler(context)
-    elif not access.is_banned(context.sender, chat.chat_id) and (
-        not message or access.first_refusal(context.sender)
-    ):
-        refusal = _("This bot is private. Your id is {id}.", id=context.sender)
-        group = " " + _("This chat's is {id}.", id=chat.chat_id)
-        raise InputError(refusal if chat.private else refusal + group)
+    elif not access.is_banned(context.sender, chat.chat_id):
+        await admission.refuse(context)
 
 
 async def _handler(context: Context) -> Handler | None:
@@ -86,24 +111,33 @@ async def _handler(context: Context) -> Handler | None:
     if update.chosen_inline_result:
         return inline.chosen
     if context.query:
-        button = buttons.unpack(context.query.data or "") if _is_on_its_message(context) else None
-        return partial(BUTTONS[type(button)], button=button) if button else _stale
+        data = context.query.data if _is_on_its_message(context) else None
+        return _press(buttons.unpack(data or ""))
     if message is None or context.addressee not in (None, chat.bot.username.lower()):
         return None
-    if command := COMMANDS.get(context.command or ""):
-        is_owner = context.sender == context.services.access.owner
-        return command.handler if is_owner or not command.owner_only else _not_owner
     if context.command:
-        return _unknown if chat.private or context.addressee else None
+        is_ours = context.command in COMMANDS or chat.private or context.addressee
+        return _command(context) if is_ours else None
     if message.group_chat_created or any(new.id == chat.bot.id for new in message.new_chat_members):
-        return intro.joined
-    if (context.text or chat.private) and (story := await stories.story_replied_to(context)):
-        return partial(stories.add_line if story.current else stories.put_away, story=story)
-    if not chat.private or (message.via_bot and message.via_bot.id == chat.bot.id):
+        return admission.joined
+    if message.via_bot and message.via_bot.id == chat.bot.id:
         return None
-    if message.document and not message.animation:
+    if context.text or context.mentions_bot:
+        return await text.handler_for(context)
+    if chat.private and message.document and not message.animation:
         return bags.bag
-    return writing.write if context.text else _not_text if message.effective_attachment else None
+    return _not_text if chat.private and message.effective_attachment else None
+
+
+def _command(context: Context) -> Handler:
+    if not (command := COMMANDS.get(context.command or "")):
+        return _unknown
+    is_owner = context.sender == context.services.access.owner
+    return command.handler if is_owner or not command.owner_only else _not_owner
+
+
+def _press(button: buttons.CallbackData | None) -> Handler:
+    return partial(BUTTONS[type(button)], button=button) if button else _stale
 
 
 def _is_on_its_message(context: Context) -> bool:
@@ -114,10 +148,12 @@ def _is_on_its_message(context: Context) -> bool:
 
 
 def _is_free(context: Context, handler: Handler) -> bool:
-    """A story's line is never skipped, since the job queue bounds those. Nor is inline mode."""
+    """A story's line is never skipped, since the job queue bounds those. Nor is a ballot."""
     if isinstance(handler, partial):
         button = handler.keywords.get("button")
-        return handler.func is stories.add_line or isinstance(button, _FREE_BUTTONS)
+        return handler.func in (play.add_line, votes.pick_by_text) or isinstance(
+            button, _FREE_BUTTONS
+        )
     return context.message is None
 
 
@@ -133,17 +169,24 @@ async def _within_share(context: Context) -> bool:
     return context.counted
 
 
-async def _tell(context: Context, text: str) -> None:
+async def _tell(context: Context, error: InputError) -> None:
     """Say what went wrong, in the way that the update allows."""
-    if context.query:
-        context.toast = text
+    reason = str(error)
+    if context.query and not (isinstance(error, Question) and error.columns.get("awaited")):
+        context.toast = reason
         await context.answer()
     elif context.update.inline_query:
-        await inline.answer(context, note=text)
+        await inline.answer(context, note=reason)
     elif context.chat.inline_id:
-        await context.chat.edit(None, text)
-    elif context.update.message and await _within_share(context):
-        await context.chat.say(literal(text, commands=True))
+        await context.chat.edit(None, reason)
+    elif context.message and await _within_share(context):
+        shown = literal(reason, commands=True)
+        if isinstance(error, Question):
+            asking = partial(offers.ask, context, shown, error.offered, **error.columns)
+            context.chat.has_called = False
+            await with_retries(asking, lambda: not context.chat.has_called)
+            return await context.answer()
+        await context.chat.say(shown)
 
 
 async def _stale(context: Context) -> None:
@@ -156,8 +199,9 @@ async def _not_owner(context: Context) -> None:
 
 async def _unknown(context: Context) -> None:
     public = [name for name, command in COMMANDS.items() if not command.owner_only]
-    if nearest := [f"/{name}" for name in get_close_matches(context.command or "", public)]:
-        raise InputError(_("Did you mean {names}?", names=_(" or ").join(nearest)))
+    nearest = get_close_matches(context.command or "", public)
+    if offered := [(f"/{name}", Action(command=name, text=context.text)) for name in nearest]:
+        raise Question(did_you_mean([label for label, _action in offered]), offered)
     raise InputError(_("I don't know that one. Try /help"))
 
 

@@ -16,7 +16,7 @@ from bot.core.settings import Settings
 from bot.storage import locks
 from engine.api.errors import InputError
 
-_OPEN_WORK = ("ballots", "jobs", "updates")
+_OPEN_WORK = ("ballots", "proposals", "jobs", "updates")
 
 
 def back_up(settings: Settings, target: Path) -> None:

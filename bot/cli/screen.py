@@ -9,11 +9,14 @@ from typing import Any
 
 from telegram.request import BaseRequest, RequestData
 
+from bot.locale.i18n import _
+
 Json = dict[str, Any]
 
 # Telegram gives no one ids this large, so the terminal can share a database with `run`.
 FIRST_ID = 2**53
 BOT = {"id": FIRST_ID, "is_bot": True, "first_name": "steerbot", "username": "steerbot"}
+_KEPT = 500  # messages, whose buttons can be pressed
 
 
 def chat(chat_id: int) -> Json:
@@ -38,7 +41,12 @@ class Screen(BaseRequest):
         """There is nothing to close."""
 
     async def do_request(
-        self, url: str, method: str, request_data: RequestData | None = None, *_: Any, **__: Any
+        self,
+        url: str,
+        method: str,
+        request_data: RequestData | None = None,
+        *_args: Any,
+        **_kwargs: Any,
     ) -> tuple[int, bytes]:
         fields: Json = request_data.parameters if request_data else {}
         result: object = True
@@ -47,6 +55,12 @@ class Screen(BaseRequest):
                 result = BOT
             case "getChatAdministrators":
                 result = []
+            case "getChatMember":
+                result = {"status": "member", "user": BOT | {"id": fields["user_id"]}}
+            case "deleteMessage":
+                self.messages = [
+                    m for m in self.messages if m["message_id"] != fields["message_id"]
+                ]
             case "answerCallbackQuery" if fields.get("text"):
                 print(f"({fields['text']})\n", flush=True)
             case "sendMessageDraft":
@@ -71,7 +85,7 @@ class Screen(BaseRequest):
             "reply_markup": fields.get("reply_markup"),
         }
         earlier = [each for each in self.messages if each["message_id"] == message["message_id"]]
-        self.messages = [*(each for each in self.messages[-50:] if each not in earlier), message]
+        self.messages = [*(each for each in self.messages[-_KEPT:] if each not in earlier), message]
         labels = [button["text"] for button in buttons(message)]
         if any(button.get("callback_data", "").startswith("stop:") for button in buttons(message)):
             self._show(fields | {"text": fields["text"].removesuffix(" …")}, final=False)
@@ -87,6 +101,8 @@ class Screen(BaseRequest):
         text, entities = fields["text"], fields.get("entities") or []
         if not final and entities and entities[0]["type"] == "italic":
             return  # a place in the queue, which a terminal could not take back
+        if not self._styled and any(each["type"] == "strikethrough" for each in entities):
+            print(_("(struck out)"), end=" ")
         grows = text.startswith(self._growing)
         print(
             "" if grows else "\n",
@@ -112,7 +128,8 @@ class Screen(BaseRequest):
                 parts.append((code, character))
             unit += 1 + (ord(character) > 0xFFFF)
         runs = (
-            (code, "".join(c for _, c in run)) for code, run in groupby(parts, lambda part: part[0])
+            (code, "".join(c for _code, c in run))
+            for code, run in groupby(parts, lambda part: part[0])
         )
         return "".join(f"\x1b[{code}m{run}\x1b[0m" if code else run for code, run in runs)
 

@@ -49,6 +49,27 @@ def in_rows(buttons: Sequence[Button], width: int) -> list[Sequence[Button]]:
     return [buttons[start : start + width] for start in range(0, len(buttons), width)]
 
 
+def choices(offer: str, labels: Sequence[str]) -> list[Button]:
+    """The buttons for an `Offer`'s actions."""
+    return [(label, Choose(offer, index)) for index, label in enumerate(labels)]
+
+
+class Choose(CallbackData, tag="do"):
+    offer: str
+    index: int
+
+
+class Agree(CallbackData, tag="agree"):
+    offer: str
+    agrees: bool
+
+
+class Admit(CallbackData, tag="admit"):
+    who: int
+    allowed: bool
+    language: str  # the asker's
+
+
 class Start(CallbackData, tag="start"):
     owner: int
     topic: str
@@ -92,6 +113,36 @@ class Undo(CallbackData, tag="undo"):
     turn: str
 
 
+class Redo(CallbackData, tag="redo"):
+    story: str
+
+
+class Retry(CallbackData, tag="retry"):
+    turn: str
+
+
+class ShowAttempt(CallbackData, tag="attempt"):
+    turn: str
+    number: int
+
+
+class Branch(CallbackData, tag="branch"):
+    turn: str  # whose line is to follow the passage that it answered
+
+
+class BranchAfter(CallbackData, tag="after"):
+    turn: str
+
+
+class Ideas(CallbackData, tag="ideas"):
+    story: str
+
+
+class Skip(CallbackData, tag="skip"):
+    story: str
+    user: int
+
+
 class Vote(CallbackData, tag="vote"):
     story: str
 
@@ -107,7 +158,7 @@ class CloseVote(CallbackData, tag="close"):
 
 class Drop(CallbackData, tag="drop"):
     story: str
-    digest: str  # of the fact, summary or cast
+    digest: str  # of the fact, summary, cast or phrase
 
 
 class Browse(CallbackData, tag="shelf"):
@@ -116,3 +167,12 @@ class Browse(CallbackData, tag="shelf"):
 
 class Resume(CallbackData, tag="resume"):
     story: str
+
+
+class NewStory(CallbackData, tag="new"):
+    pass
+
+
+class Delete(CallbackData, tag="delete"):
+    story: str
+    confirmed: bool = False

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
-from telegram import MessageEntity
+from telegram import MessageEntity, User
 from telegram.constants import MessageLimit
 
 from bot.locale.i18n import _, named
@@ -25,7 +25,7 @@ _MAX_ENTITIES = 100  # Telegram ignores any more
 
 class Run(NamedTuple):
     text: str
-    style: str | None = None  # an entity type
+    style: str | User | None = None  # an entity type, or the person to ping
     # What must not become a link in it: "all", "all but commands", or in our own words nothing.
     guarded: str | None = None
 
@@ -41,7 +41,7 @@ class Text:
         return "".join(run.text for run in self.runs)
 
     @cached_property
-    def spans(self) -> list[tuple[int, int, str]]:
+    def spans(self) -> list[tuple[int, int, str | User]]:
         """The start, end and type of each entity. A link is found even where it spans two runs."""
         whole = str(self)
         styles = [run.style for run in self.runs for _character in run.text]
@@ -61,9 +61,7 @@ class Text:
     @property
     def entities(self) -> list[MessageEntity]:
         whole = str(self)
-        return [
-            MessageEntity(kind, units(whole[:a]), units(whole[a:b])) for a, b, kind in self.spans
-        ]
+        return [_entity(style, units(whole[:a]), units(whole[a:b])) for a, b, style in self.spans]
 
     def pages(self, limit: int = MessageLimit.MAX_TEXT_LENGTH) -> Iterator["Text"]:
         """Parts that each fit a message, cut at a space where there is one."""
@@ -89,6 +87,12 @@ class Text:
         return Text(tuple(runs))
 
 
+def _entity(style: str | User, offset: int, length: int) -> MessageEntity:
+    if isinstance(style, User):
+        return MessageEntity(MessageEntity.TEXT_MENTION, offset, length, user=style)
+    return MessageEntity(style, offset, length)
+
+
 def as_text(text: Text | str) -> Text:
     return text if isinstance(text, Text) else styled(text, None)
 
@@ -103,9 +107,20 @@ def literal(text: str, style: str | None = None, *, commands: bool = False) -> T
     return Text((Run(text, style, "all but commands" if commands else "all"),))
 
 
+def mention(user_id: int, name: str) -> Text:
+    """A name that pings its owner, unless that is a channel or a group."""
+    style = User(user_id, name, is_bot=False) if user_id > 0 else MessageEntity.BOLD
+    return Text((Run(name, style, "all"),))
+
+
+def whose(name: str) -> Text:
+    """The heading over a person's settings in a group. Elsewhere there is no name, and none."""
+    return literal(_("For {name}:", name=name) + "\n", "italic") if name else Text()
+
+
 def units(text: str) -> int:
     """Length as Telegram counts it."""
-    return len(text.encode("utf-16-le")) // 2
+    return len(text.encode("utf-16-le", "surrogatepass")) // 2
 
 
 def shown(topic: str | None) -> str:

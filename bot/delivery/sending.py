@@ -101,6 +101,12 @@ class Destination:
 
         return await self._attempt(call, optional)
 
+    async def delete(self, message_id: int) -> None:
+        """It is left where it is if Telegram refuses, as it does after two days."""
+        chat_id = self.chat_id
+        with suppress(BadRequest, ChatMigrated):
+            await self._attempt(lambda: self.bot.delete_message(chat_id, message_id), False)
+
     async def draft(self, draft_id: int, text: Text) -> None:
         await self.bot.send_message_draft(
             self.chat_id, draft_id, str(text), self.thread_id, entities=text.entities,

@@ -37,6 +37,17 @@ class Stream:
     def stop_drafting(self) -> None:
         self._draft_id = None
 
+    def take_over(self, message_id: int | None) -> None:
+        """Show the text in this message, which has been sent already."""
+        if message_id and not self.message_id:
+            self.message_id, self._draft_id = message_id, None
+
+    async def withdraw(self) -> None:
+        """Delete the message so far, so that the text comes at the end of the chat."""
+        old, self.message_id = self.message_id, None
+        if old:
+            await self._chat.delete(old)
+
     def hurry(self) -> None:
         self.poll_interval = _POLL_SECONDS
         self._woken.set()

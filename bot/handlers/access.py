@@ -2,14 +2,15 @@
 
 import secrets
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, select, update
 from sqlalchemy.exc import IntegrityError
 
 from bot.core import clock
 from bot.core.rate_limit import RateLimit
 from bot.core.settings import AllowList
 from bot.storage.database import Database
-from bot.storage.tables import Grant, Move, Owner
+from bot.storage.erasing import REQUEST_SECONDS
+from bot.storage.tables import AccessRequest, Grant, Move, Owner
 
 _REFUSAL_SECONDS = 3600
 _MAX_REFUSED = 10_000
@@ -21,8 +22,11 @@ class Access:
         self.owner: int | None = None
         self.claim_code: str | None = secrets.token_urlsafe(24)
         self.grants: dict[int, bool] = {}
+        self.names: dict[int, str] = {}  # of those in `grants`, where known
         self._former: dict[int, int] = {}  # a supergroup's id from when it was a group
-        self._refused: dict[int, float] = {}
+        self._refused: dict[tuple[int, int], float] = {}
+        self._requested: dict[int, float] = {}  # when the owner was asked about each
+        self._requests = RateLimit(600.0, 5)  # of the owner
         self._refusals = RateLimit(
             1.0, 20
         )  # to all strangers, who must not use up Telegram's limit
@@ -31,9 +35,11 @@ class Access:
         async with self._database.begin() as session:
             if owner := await session.get(Owner, 1):
                 self.owner, self.claim_code = owner.user_id, None
-            self.grants = {
-                grant.id: grant.allowed for grant in await session.scalars(select(Grant))
-            }
+            grants = list(await session.scalars(select(Grant)))
+            self.grants = {grant.id: grant.allowed for grant in grants}
+            self.names = {grant.id: grant.name for grant in grants if grant.name}
+            requests = await session.scalars(select(AccessRequest))
+            self._requested = {request.id: request.created for request in requests}
             self._former = {
                 move.new_id: move.old_id for move in await session.scalars(select(Move))
             }
@@ -50,15 +56,45 @@ class Access:
     def _grant(self, who: int) -> bool | None:
         return self.grants.get(who, self.grants.get(self._former.get(who, who)))
 
-    async def grant(self, who: int, allowed: bool | None) -> None:
+    def present_id(self, who: int) -> int:
+        """A group's id now, if it has become a supergroup."""
+        return next((new for new, old in self._former.items() if old == who), who)
+
+    async def grant(self, who: int, allowed: bool | None, name: str | None = None) -> None:
         """Let in, ban, or with None take either back."""
         async with self._database.begin() as session:
             await session.execute(
                 delete(Grant).where(Grant.id.in_([who, self._former.get(who, who)]))
             )
+            await session.execute(delete(AccessRequest).filter_by(id=who))
             if allowed is not None:
-                session.add(Grant(id=who, allowed=allowed))
+                session.add(Grant(id=who, allowed=allowed, name=name or self.names.get(who)))
         await self.reload()
+
+    async def note_name(self, who: int, name: str | None) -> None:
+        """For /allow's list."""
+        who = who if who in self.grants else self._former.get(who, who)
+        if name and who in self.grants and name != self.names.get(who):
+            async with self._database.begin() as session:
+                await session.execute(update(Grant).filter_by(id=who).values(name=name))
+            self.names[who] = name
+
+    def has_requested(self, who: int) -> bool:
+        return who in self._requested and clock.time() < self._requested[who] + REQUEST_SECONDS
+
+    async def request(self, who: int) -> bool:
+        """Whether the owner may be asked about them now. If so, that is noted as done."""
+        if self.has_requested(who) or not self._requests.take():
+            return False
+        async with self._database.begin() as session:
+            await session.merge(AccessRequest(id=who, created=clock.time()))
+        self._requested[who] = clock.time()
+        return True
+
+    async def withdraw_request(self, who: int) -> None:
+        async with self._database.begin() as session:
+            await session.execute(delete(AccessRequest).filter_by(id=who))
+        self._requested.pop(who, None)
 
     async def claim(self, user: int, code: str) -> bool:
         """Make `user` the owner, if this is the one-time code."""
@@ -74,13 +110,13 @@ class Access:
         await self.reload()
         return True
 
-    def first_refusal(self, sender: int) -> bool:
-        """Whether a stranger is yet to be told. They are told once an hour at most."""
-        now = clock.monotonic()
-        if now < self._refused.get(sender, 0) or not self._refusals.take():
+    def first_refusal(self, sender: int, chat: int) -> bool:
+        """Whether a stranger is yet to be told in this chat. They are told once an hour at most."""
+        now, who = clock.monotonic(), (sender, chat)
+        if now < self._refused.get(who, 0) or not self._refusals.take():
             return False
-        self._refused.pop(sender, None)
-        self._refused[sender] = now + _REFUSAL_SECONDS
+        self._refused.pop(who, None)
+        self._refused[who] = now + _REFUSAL_SECONDS
         if len(self._refused) > _MAX_REFUSED:
             del self._refused[next(iter(self._refused))]
         return True

@@ -7,9 +7,10 @@ from pathlib import PurePath
 from telegram import Document
 from telegram.error import TelegramError
 
-from bot.delivery.rendering import literal, word_list
+from bot.delivery.rendering import literal, whose, word_list
 from bot.delivery.transport import briefly
 from bot.handlers.context import Context
+from bot.handlers.question import Question
 from bot.handlers.word_lists import Entries, is_writable, read_entries, read_words, split_name
 from bot.locale.i18n import _, find_named
 from bot.locale.languages import is_foreign
@@ -36,7 +37,7 @@ async def bag(context: Context) -> None:
         name = typed or PurePath(document.file_name or "").stem.replace("_", " ")
         return await _save(context, own, normalize(name), Entries(await _read(document), [], False))
     if not context.text:
-        return await _say(context, _usage(list(own) if context.chat.private else []))
+        raise Question(_usage(list(own) if context.chat.private else []), command="bag")
     name, rest = split_name(context.text, own)
     entries = read_entries(rest)
     if name not in own and (entries.is_edit or not entries.added):
@@ -91,8 +92,9 @@ async def _download(document: Document) -> bytearray:
             "--local, and let the bot read its folder under the same path.",
             type(error).__name__,
         )
-        raise InputError(
-            _("I can't fetch that file. Paste its words instead: /bag garden roses, shed")
+        raise Question(
+            _("I can't fetch that file. Paste its words instead: /bag garden roses, shed"),
+            command="bag",
         ) from None
 
 
@@ -171,4 +173,4 @@ async def _delete(context: Context, own: dict[str, Bag], name: str) -> None:
 
 
 async def _say(context: Context, text: str) -> None:
-    await context.chat.say(literal(text))
+    await context.chat.say(whose(context.name_in_group) + literal(text))

@@ -1,9 +1,10 @@
 """What a handler is given: what was sent or pressed, by whom and where, and the bot's services."""
 
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, suppress
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
 from sqlalchemy.ext.asyncio import AsyncSession
 from telegram import CallbackQuery, Chat, Message, Update, User
@@ -13,16 +14,24 @@ from bot.delivery.rendering import Text
 from bot.delivery.sending import Destination, Keyboard
 from bot.delivery.transport import briefly
 from bot.handlers.access import Access
+from bot.handlers.question import Question
 from bot.handlers.throttle import Throttle
 from bot.jobs.queue import JobQueue, new_job
-from bot.jobs.runner import JobContext, Payload
+from bot.jobs.runner import AnyRunner, JobContext, Payload
 from bot.locale.i18n import _, language
 from bot.locale.languages import require_language
 from bot.storage import preferences
 from bot.storage.languages import LanguageMemory
-from bot.storage.values import SteeringSettings
+from bot.storage.tables import JobState, Offer
+from bot.storage.values import Action, SteeringSettings
 from bot.storage.wiping import Wiper
+from bot.stories.lines import MAX_TEXT
 from engine.api.errors import InputError
+
+
+class Performer(Protocol):
+    async def __call__(self, context: "Context", action: Action) -> None:
+        """Handle an action as if the context's sender had typed or pressed it."""
 
 
 @dataclass
@@ -31,6 +40,7 @@ class Services(JobContext):
     jobs: JobQueue
     wiper: Wiper
     languages: LanguageMemory
+    perform: Performer
     throttle: Throttle = field(default_factory=Throttle)
 
 
@@ -46,6 +56,9 @@ class Context:
     command: str | None = None  # in lower case, without the slash
     addressee: str | None = None  # the bot named after the command's @
     text: str = ""  # what follows the command, or else the whole text
+    mentions_bot: bool = False  # by a name that has been taken out of `text`
+    awaited: Offer | None = None  # in a private chat, the question that was asked just before
+    agreed: bool = False  # whether the story's players have agreed to this
     toast: str | None = None  # set by a handler, to be shown to whoever pressed
     counted: bool = False  # against the sender's share of the chat
     _answered: bool = False
@@ -57,7 +70,7 @@ class Context:
         if sender is None:
             return None
         private = Destination(services.bot, sender.id)
-        context = cls(services, update, key, sender.id, _name(sender), private)
+        context = cls(services, update, key, sender.id, name_of(sender), private)
         if update.message:
             context._locate(update.message)
             context._read(update.message)
@@ -66,6 +79,8 @@ class Context:
                 context._locate(query.message)
         elif asked := update.inline_query or update.chosen_inline_result:
             context.text = _storable(asked.query).strip()
+        elif change := update.my_chat_member:
+            context.chat = Destination(services.bot, change.chat.id)
         else:
             return None
         context.chat.payer = sender.id
@@ -86,6 +101,10 @@ class Context:
         if first and first.type == first.BOT_COMMAND and first.offset == 0:
             self.command, _at, addressee = text[1 : first.length].lower().partition("@")
             self.addressee, text = addressee or None, text[first.length :]
+        else:
+            own_name = rf"(?<!\w)@{re.escape(self.services.bot.username)}\b[,:]? *"
+            text, count = re.subn(own_name, "", text, flags=re.IGNORECASE)
+            self.mentions_bot = bool(count)
         self.text, self.chat.reply_to = _storable(text).strip(), message.message_id
 
     @property
@@ -99,15 +118,55 @@ class Context:
         is_thread_start = earlier and (earlier.forum_topic_created or earlier.is_automatic_forward)
         return None if is_thread_start else earlier
 
+    @property
+    def quoted(self) -> str:
+        """The text of the message that is replied to."""
+        earlier = self.replied_to
+        return _storable((earlier and (earlier.text or earlier.caption)) or "").strip()
+
+    @property
+    def title(self) -> str | None:
+        """The group's."""
+        chat = self.update.effective_chat
+        return name_of(chat) if chat and chat.title and not self.chat.private else None
+
+    @property
+    def name_in_group(self) -> str:
+        return "" if self.chat.private else self.name
+
+    def step(self, number: int) -> "Context":
+        """For one of several things that an update creates, each of which needs its own id."""
+        return replace(self, key=f"{self.key}-{number}")
+
+    def stop_quoting(self) -> None:
+        """Among a post's comments a message must go on quoting, to stay there."""
+        message = self.message
+        if not (message and message.message_thread_id and not message.is_topic_message):
+            self.chat.reply_to = None
+
+    def unwritten(self, lane: str, kind: str) -> list[AnyRunner]:
+        """Other updates' jobs of this kind that have no outcome yet."""
+        wanted = (lane, kind, JobState.WAITING)
+        return self.services.jobs.runners(
+            lambda job: (job.lane, job.kind, job.state) == wanted and job.id != self.key
+        )
+
     def begin(self) -> AbstractAsyncContextManager[AsyncSession]:
         """A transaction."""
         return self.services.database.begin()
 
-    async def show(self, text: Text | str, markup: Keyboard = None) -> None:
-        """In place of the message whose button was pressed, or else as an answer."""
+    async def show(self, text: Text | str, markup: Keyboard = None) -> int:
+        """In place of the message whose button was pressed, or as an answer. Returns its id."""
         pressed = self.query and self.message
-        if not (pressed and await self.chat.edit(pressed.message_id, text, markup)):
-            await self.chat.say(text, markup)
+        if pressed and await self.chat.edit(pressed.message_id, text, markup):
+            return pressed.message_id
+        return await self.chat.say(text, markup)
+
+    async def tell(self, text: str) -> None:
+        """A toast after a press, or else a message."""
+        self.toast = text
+        if not self.query:
+            await self.chat.say(text)
 
     async def answer(self) -> None:
         """End the pressed button's wait, and show the toast if there is one."""
@@ -146,7 +205,13 @@ class Context:
         if await self.speaks_for(owner) is False:
             raise InputError(_("That button is for someone else."))
 
+    def require_at_most(self, characters: int) -> None:
+        if len(self.text) > characters:
+            text = _("That can have up to {count} characters. Try a shorter one.", count=characters)
+            raise Question(text, command=self.command)
+
     async def require_writable(self) -> None:
+        self.require_at_most(MAX_TEXT)
         await require_language(self.text, self.services.settings.languages)
 
     async def steering(self, user: int | None = None) -> SteeringSettings:
@@ -167,7 +232,7 @@ class Context:
 Handler = Callable[[Context], Awaitable[None]]
 
 
-def _name(sender: User | Chat) -> str:
+def name_of(sender: User | Chat) -> str:
     name = sender.first_name or getattr(sender, "title", None) or ""
     return _storable(name[:64]).strip() or "?"
 

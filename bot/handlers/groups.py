@@ -1,7 +1,7 @@
 """A group that turns into a supergroup keeps its stories and its admission."""
 
-from bot.handlers.archive import recall
 from bot.handlers.context import Context
+from bot.handlers.lifecycle import recall
 from bot.storage import moves
 from bot.stories import queries
 

@@ -1,9 +1,10 @@
-"""/start, which reaches a steered text in two taps, and the greeting in a new group."""
+"""/start, which reaches a steered text in two taps, or a story in one."""
 
 import secrets
 
-from bot.delivery.buttons import Start, in_rows, keyboard
+from bot.delivery.buttons import NewStory, Start, in_rows, keyboard
 from bot.delivery.rendering import describe
+from bot.handlers import offers
 from bot.handlers.context import Context
 from bot.jobs.replies import WritePayload
 from bot.locale.i18n import _, named
@@ -25,19 +26,21 @@ async def start(context: Context, heading: str = "") -> None:
         languages=language_names(context.services.settings.languages),
     )
     topics = [(named(topic), Start(context.sender, topic)) for topic in _TOPICS]
-    await context.chat.say(heading + text, keyboard(*in_rows(topics, 3)))
+    markup = keyboard(*in_rows(topics, 3), [(_("Start a story"), NewStory())])
+    await offers.post(context, heading + text, markup, command="write", shared=True)
 
 
 async def pressed(context: Context, button: Start) -> None:
     user, topic = button.owner, button.topic
     await context.require_being(user)
-    moods = [name for name in MOODS if name in context.services.engine.sentiments]
-    if moods and not button.mood:
-        choices = [(named(name), Start(user, topic, name)) for name in moods]
-        return await context.show(_("And in what mood?"), keyboard(choices))
     written = context.services.settings.languages
     async with context.begin() as session:
         await preferences.change(session, user, "topic", spell(read_topic(topic, (), written)))
+    moods = [name for name in MOODS if name in context.services.engine.sentiments]
+    if moods and not button.mood:
+        choices = [(named(name), Start(user, topic, name)) for name in moods]
+        return await offers.show(context, _("And in what mood?"), keyboard(choices), "sentiment")
+    async with context.begin() as session:
         await preferences.change(session, user, "sentiment", button.mood or None)
         steering = await preferences.steering(session, user)
     prompt = secrets.choice(language(written[0]).examples)
@@ -47,14 +50,4 @@ async def pressed(context: Context, button: Start) -> None:
         "/write, or start a /story. /settings changes the steering.",
         steering=describe(steering),
     )
-    await context.show(text)
-
-
-async def joined(context: Context) -> None:
-    text = _(
-        "Hello! Let's write a story together. Start one like this:\n\n/story@{bot} The kitten "
-        "opened one eye\n\nThen reply to it to add lines. I go on after each line with its "
-        "author's /topic and /sentiment.",
-        bot=context.chat.bot.username,
-    )
-    await context.chat.say(text)
+    await offers.show(context, text, keyboard([(_("Start a story"), NewStory())]), "write")

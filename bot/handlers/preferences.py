@@ -1,33 +1,28 @@
 """/topic, /sentiment, /strength, /length, /mode, /settings and /reset, typed or by buttons."""
 
 import re
-from typing import Any
 
 from bot.delivery.buttons import Setting, in_rows, keyboard
-from bot.delivery.rendering import literal, shown
-from bot.handlers import topics
+from bot.delivery.rendering import Text, literal, whose
+from bot.delivery.sending import Keyboard
+from bot.handlers import offers, topics
+from bot.handlers import setting_values as values
 from bot.handlers.context import Context
+from bot.handlers.question import Choice, Question
 from bot.jobs.moods import MoodPayload
-from bot.locale.i18n import N_, _, choose_named, find_named, named, spellings
+from bot.locale.i18n import N_, NearMiss, _, find_named, named, spellings
 from bot.locale.languages import is_foreign
 from bot.storage import bags as own_bags
 from bot.storage import preferences
 from bot.storage.tables import Preferences
-from engine.api.catalog import MOODS
+from bot.storage.values import Action
+from bot.stories.lines import means_off
 from engine.api.errors import InputError
-from engine.api.params import DEFAULT_TOKENS, MAX_STRENGTH, MODES
-from engine.api.topics import OFF, builtin_bags, new_mood
+from engine.api.topics import OFF, new_mood
 
-LENGTHS = {"short": 40, "medium": DEFAULT_TOKENS, "long": 200}
-SHORTEST, LONGEST = 10, 400
 _MAX_OWN = 9  # bags among the buttons
-_TITLES = {
-    "topic": N_("Topic"),
-    "sentiment": N_("Sentiment"),
-    "strength": N_("Strength"),
-    "length": N_("Length"),
-    "mode": N_("Mode"),
-}
+_FIELDS = {field: field for field in values.TITLES} | {"mood": "sentiment"}  # by command
+_NEXT_COMMAND = re.compile(r"(?:^|[\s,;]+)/([a-zA-Z]+)(?:@\w+)?(?!\w)")
 _HINTS = {
     "topic": N_(
         "Pick one, or type any subject: /topic volcanoes\n"
@@ -35,35 +30,83 @@ _HINTS = {
     ),
     "sentiment": N_("Pick one, or type any mood: /mood funny"),
     "strength": N_("0 is unsteered, and 10 is the most."),
-    "length": N_("Pick one, or type a number of tokens, each about ¾ of a word: /length 120"),
+    "length": N_("Pick one, or type a number of words: /length 60 words"),
     "mode": N_("In story mode I write fiction. In plain mode I carry on in any kind of text."),
 }
 
 
 async def choose(context: Context) -> None:
-    """/topic and the other settings."""
-    field = "sentiment" if context.command == "mood" else context.command or ""
-    if not context.text:
-        return await _menu(context, context.sender, field)
-    if field == "sentiment" and (name := _mood_by_name(context)):
-        context.services.jobs.require_room(context.sender)
-        previous = (await _current(context, context.sender)).sentiment
+    """/topic and the other settings. One message may have several, and then any other command."""
+    typed, rest = _split(context.command or "", context.text)
+    answer, errors = Text(), []
+    for number, (field, value) in enumerate(typed.items(), 1):
+        try:
+            if changed := await _set(context.step(number), field, value):
+                answer += Text() + "\n" * bool(answer.runs) + changed
+        except InputError as error:
+            errors.append((field, error))
+    if answer.runs:
+        await context.chat.say(whose(context.name_in_group) + answer, _in_words(context, typed))
+    if errors:
+        offered = [way for field, error in errors for way in _mended(field, typed[field], error)]
+        message = "\n".join(str(error) for _field, error in errors)
+        raise Question(message, offered[:6], command=errors[0][0])
+    if rest:
+        await context.services.perform(context, rest)
+
+
+def _split(command: str, text: str) -> tuple[dict[str, str], Action | None]:
+    """What was typed for each setting, and the command that follows them."""
+    typed, start = {}, 0
+    for match in _NEXT_COMMAND.finditer(text):
+        typed[_FIELDS[command]] = text[start : match.start()]
+        command, start = match[1].lower(), match.end()
+        if command not in _FIELDS:
+            return typed, Action(command=command, text=text[start:].strip())
+    return typed | {_FIELDS[command]: text[start:]}, None
+
+
+async def _set(context: Context, field: str, typed: str) -> Text | None:
+    """What to answer, unless a menu or a job does."""
+    user, typed = context.sender, typed.strip().lstrip(":= ")
+    typed = OFF if means_off(typed) else typed
+    if not typed:
+        await _menu(context, user, field)
+        return None
+    if field == "topic":
+        return await topics.change(context, user, typed)
+    if field == "sentiment" and (name := _mood_by_name(context, typed)):
+        context.services.jobs.require_room(user)
+        previous = (await _current(context, user)).sentiment
         async with context.begin() as session:
-            await preferences.change(session, context.sender, field, name)
-        await context.submit(
-            MoodPayload(name=name, previous=None if previous == name else previous)
-        )
-    elif field != "topic":
-        await context.chat.say(
-            literal(_line(await _change(context, context.sender, field, context.text), field))
-        )
-    elif answer := await topics.change(context, context.sender, context.text):
-        await context.chat.say(answer)
+            await preferences.change(session, user, field, name)
+        previous = None if previous == name else previous
+        await context.submit(MoodPayload(name=name, previous=previous, whose=context.name_in_group))
+        return None
+    return literal(values.line(await _change(context, user, field, typed), field))
 
 
-def _mood_by_name(context: Context) -> str | None:
+def _mended(field: str, typed: str, error: InputError) -> list[Choice]:
+    """What may have been meant."""
+    if not isinstance(error, NearMiss):
+        return []
+    before, slip, after = typed.lower().partition(error.typed.lower())
+    texts = [(before + near + after).strip() if slip else near for near in error.nearest]
+    return [(text, Action(command=field, text=text)) for text in texts]
+
+
+def _in_words(context: Context, typed: dict[str, str]) -> Keyboard:
+    """A bare number is one of tokens, though words may have been meant."""
+    number = typed.get("length", "").strip()
+    if not (number.isdecimal() and len(number) <= 3):
+        return None
+    label = _("I meant {number} words", number=number)
+    return keyboard([(label, Setting(context.sender, "length", f"{number} words"))])
+
+
+def _mood_by_name(context: Context, typed: str) -> str | None:
     """What was typed, unless it is a class, a slip for one, or in a foreign language."""
-    names, typed = _names(context, "sentiment"), context.text
+    names = values.names(context, "sentiment")
     if find_named(typed, names) or not (name := new_mood(typed, spellings(names))):
         return None
     is_readable = name.isascii() or not is_foreign(name, context.services.settings.languages)
@@ -98,80 +141,36 @@ async def _reset(context: Context, user: int) -> None:
 
 async def _overview(context: Context, user: int) -> None:
     current = await _current(context, user)
-    fields = [(_(title), Setting(user, field)) for field, title in _TITLES.items()]
+    fields = [(_(title), Setting(user, field)) for field, title in values.TITLES.items()]
     buttons = keyboard(*in_rows(fields, 2), [(_("Reset"), Setting(user, "reset"))])
-    await context.show(literal("\n".join(_line(current, field) for field in _TITLES)), buttons)
+    lines = "\n".join(values.line(current, field) for field in values.TITLES)
+    text = _heading(context, user) + literal(lines)
+    # After a press the message may have been a menu, which a reply would still answer.
+    await (
+        offers.show(context, text, buttons, None) if context.query else context.show(text, buttons)
+    )
 
 
 async def _menu(context: Context, user: int, field: str) -> None:
     current = await _current(context, user)
-    names, chosen = _names(context, field), _value(current, field)
+    names, chosen = values.names(context, field), values.value_of(current, field)
     if field == "topic" and context.chat.private:
         async with context.begin() as session:
             own = list(await own_bags.names(session, user))[:_MAX_OWN]
         names = list(dict.fromkeys(own + names))
     choices = [
-        ("✓ " * (_meaning(field, name) == chosen) + named(name), Setting(user, field, name))
+        ("✓ " * (values.meaning(field, name) == chosen) + named(name), Setting(user, field, name))
         for name in names
     ]
     fitting = [choice for choice in choices if len(choice[1].pack().encode()) <= 64][:90]
     rows = in_rows(fitting, 6 if field == "strength" else 3)
-    text = literal(_line(current, field)) + f"\n{_(_HINTS[field])}"
-    await context.show(text, keyboard(*rows, [(_("‹ All settings"), Setting(user))]))
+    text = _heading(context, user) + literal(values.line(current, field)) + f"\n{_(_HINTS[field])}"
+    await offers.show(context, text, keyboard(*rows, [(_("‹ All settings"), Setting(user))]), field)
 
 
-def _names(context: Context, field: str) -> list[str]:
-    return {
-        "topic": [*builtin_bags(), OFF],
-        "sentiment": [*sorted(context.services.engine.sentiments, key=_moods_first), OFF],
-        "strength": [str(number) for number in range(MAX_STRENGTH + 1)],
-        "length": list(LENGTHS),
-        "mode": list(MODES),
-    }[field]
-
-
-def _moods_first(name: str) -> int:
-    return MOODS.index(name) if name in MOODS else len(MOODS)
-
-
-def _meaning(field: str, name: str) -> str | int | None:
-    """The value that one of `_names` stands for."""
-    if field in ("length", "strength"):
-        return LENGTHS.get(name) or int(name)
-    return None if name == OFF else name
-
-
-def _value(current: Preferences, field: str) -> Any:
-    return current.current_topic if field == "topic" else getattr(current, field)
-
-
-def _parse(context: Context, field: str, typed: str) -> str | int | None:
-    if field == "strength":
-        return _number(typed, 0, MAX_STRENGTH)
-    if field == "length" and re.search(r"\d", typed):
-        return _number(typed.lower().removesuffix("tokens"), SHORTEST, LONGEST)
-    return _meaning(field, choose_named(typed, _names(context, field)))
-
-
-def _number(typed: str, low: int, high: int) -> int:
-    rule = _("That takes a whole number from {low} to {high}.", low=low, high=high)
-    try:
-        value = float(typed.replace(",", "."))
-        nearest = round(max(min(value, high), low))
-    except ValueError:
-        raise InputError(rule) from None
-    if nearest != value:
-        raise InputError(rule + " " + _("The nearest is {number}.", number=nearest))
-    return nearest
-
-
-def _line(current: Preferences, field: str) -> str:
-    value = _value(current, field)
-    numbers = {
-        "strength": _("{number} of {most}", number=value, most=MAX_STRENGTH),
-        "length": _("{number} tokens", number=value),
-    }
-    return f"{_(_TITLES[field])}: {numbers.get(field) or shown(value)}"
+def _heading(context: Context, user: int) -> Text:
+    """Someone who presses for a channel is not named in its place."""
+    return whose(context.name_in_group if user == context.sender else "")
 
 
 async def _current(context: Context, user: int) -> Preferences:
@@ -180,6 +179,6 @@ async def _current(context: Context, user: int) -> Preferences:
 
 
 async def _change(context: Context, user: int, field: str, typed: str) -> Preferences:
-    value = _parse(context, field, typed)
+    value = values.parse(context, field, typed)
     async with context.begin() as session:
         return await preferences.change(session, user, field, value)

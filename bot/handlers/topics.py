@@ -5,18 +5,23 @@ import asyncio
 from bot.delivery.rendering import Text
 from bot.handlers.context import Context
 from bot.jobs.subjects import SubjectPayload, topic_card
+from bot.locale.i18n import _
 from bot.locale.topics import read_topic
 from bot.storage import bags, preferences
 from bot.storage.values import SteeringSettings
-from engine.api.topics import new_subjects, spell
+from engine.api.errors import InputError
+from engine.api.topics import DASHES, Part, checked_parts, new_subjects, parts_of, spell
 
 
 async def change(context: Context, user: int, typed: str) -> Text | None:
     """What to answer, unless a job is to list a new subject's words and answer then."""
     async with context.begin() as session:
         own = await bags.names(session, user)
+        before = parts_of((await preferences.load(session, user)).current_topic)
     written, shown = context.services.settings.languages, own if context.chat.private else ()
     parts = await asyncio.to_thread(read_topic, typed, own, written, shown)
+    if typed.startswith("+") or (typed.startswith(tuple(DASHES)) and all(p.avoided for p in parts)):
+        parts = _added(before, parts)
     topic, new = spell(parts), new_subjects(parts, own)
     ids = {name: own[name] for name, _ in parts if name in own}
     if new:
@@ -26,5 +31,16 @@ async def change(context: Context, user: int, typed: str) -> Text | None:
         if not new:
             return topic_card(topic, await bags.words(session, ids, only_listed=True))
     steering = SteeringSettings(topic=topic, bags=ids, owner=user)
-    await context.submit(SubjectPayload(steering=steering), user_id=user)
+    await context.submit(
+        SubjectPayload(steering=steering, whose=context.name_in_group), user_id=user
+    )
     return None
+
+
+def _added(before: list[Part], parts: list[Part]) -> list[Part]:
+    """A subject that is named again takes its new sign."""
+    names = {part.name for part in parts}
+    try:
+        return checked_parts([*(part for part in before if part.name not in names), *parts])
+    except InputError as error:
+        raise InputError(_(str(error))) from None

@@ -1,34 +1,69 @@
-"""/write and plain text, the buttons under a reply, and /stop."""
+"""/write, the buttons under a reply, and /stop."""
+
+from sqlalchemy import select
 
 from bot.delivery import buttons
+from bot.handlers import offers
 from bot.handlers.context import Context
 from bot.jobs.replies import WritePayload, page
 from bot.jobs.runner import STOPPED, AnyRunner
 from bot.locale.i18n import _
-from bot.storage.tables import Reply
+from bot.storage.tables import Reply, Turn
 from bot.stories import queries
-from engine.api.errors import MAX_CHARACTERS, InputError
+from bot.stories.lines import MAX_TEXT
+from engine.api.errors import InputError
 
 
-async def write(context: Context) -> None:
-    if not context.text:
-        raise InputError(_("Give me a few words to continue, like this: /write The kitten"))
+async def write(context: Context, prompt: str = "") -> None:
+    """`prompt` takes the place of the text that was sent, and ends with it."""
+    question = _("Give me a few words to continue, like this: /write The kitten")
+    offers.require_text(context, question, shared=True)
     await context.require_writable()
-    await context.submit(WritePayload(prompt=context.text, steering=await context.steering()))
+    steering = await context.steering()
+    await context.submit(WritePayload(prompt=prompt or context.text, steering=steering))
+
+
+def prompt_after(reply: Reply, attempt: int, line: str = "") -> str:
+    return f"{reply.prompt}{reply.attempts[attempt].text} {line}".rstrip()[-MAX_TEXT:]
 
 
 async def more(context: Context, button: buttons.More) -> None:
     reply = await _reply(context, button.reply)
-    prompt = (reply.prompt + reply.attempts[button.attempt].text)[-MAX_CHARACTERS:]
-    payload = WritePayload(prompt=prompt, steering=await context.steering(reply.user_id))
+    steering = await context.steering(reply.user_id)
+    payload = WritePayload(prompt=prompt_after(reply, button.attempt), steering=steering)
     await context.submit(payload, user_id=reply.user_id)
 
 
 async def again(context: Context, button: buttons.Again) -> None:
-    reply = await _reply(context, button.reply)
-    steering, message = await context.steering(reply.user_id), context.message
+    message = context.message
+    await _write_again(
+        context, await _reply(context, button.reply), message.message_id if message else None
+    )
+
+
+async def again_if_last(context: Context) -> bool:
+    """For /again. False unless a reply is the last thing that was written for the sender."""
+    if not isinstance(last := await last_written(context), Reply):
+        return False
+    await _write_again(context, last, None)
+    return True
+
+
+async def _write_again(context: Context, reply: Reply, message_id: int | None) -> None:
+    steering = await context.steering(reply.user_id)
     payload = WritePayload(prompt=reply.prompt, steering=steering, reply=reply.id)
-    await context.submit(payload, user_id=reply.user_id, message_id=message and message.message_id)
+    await context.submit(payload, user_id=reply.user_id, message_id=message_id)
+
+
+async def last_written(context: Context) -> Reply | Turn | None:
+    """The sender's last reply here, or the story's last passage if that is newer."""
+    chat_id, thread_id = context.chat.key
+    own = select(Reply).filter_by(user_id=context.sender, chat_id=chat_id, thread_id=thread_id)
+    async with context.begin() as session:
+        reply = await session.scalar(own.order_by(Reply.updated.desc()).limit(1))
+        story = await queries.latest(session, chat_id, thread_id)
+        turn = await queries.last_turn(session, story.id) if story else None
+    return turn if turn and (reply is None or turn.created > reply.updated) else reply
 
 
 async def turn_page(context: Context, button: buttons.Page) -> None:

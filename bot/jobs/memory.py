@@ -1,13 +1,18 @@
-"""The background job that sums up a story's oldest turns, and moves its window past them."""
+"""The background job that sums up a story's oldest turns, and moves its window past them.
+
+After a change to turns that have left the view, it also writes their summary afresh, a part a job.
+"""
 
 from dataclasses import replace
+from itertools import accumulate
 
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from bot.jobs.runner import Outcome, Payload, Runner
 from bot.storage.tables import Story
+from bot.storage.values import SummaryDraft
 from bot.stories import queries
-from engine.api.memory import Memory, leaving
+from engine.api.memory import MOST_IN_VIEW, Memory, leaving
 from engine.api.messages import Prompt, Summarize, Summary, Write
 from engine.api.params import SamplingParams
 
@@ -27,6 +32,8 @@ class Move(Outcome):
     read: list[str] = []  # the turns between those
     before: Memory = Memory()
     after: Memory = Memory()
+    opening: str | None = None  # which it has read too
+    drafted: bool = False  # whether it is the story's draft that moves on, and not its window
 
 
 class MemoryRunner(Runner[MemoryPayload, Move]):
@@ -38,30 +45,57 @@ class MemoryRunner(Runner[MemoryPayload, Move]):
         async with self.context.database.begin() as session:
             story = await session.get(Story, self.payload.story)
             texts = await queries.texts(session, self.payload.story)
-        if story is None or not (count := leaving(texts[story.window :])):
-            return Move()
-        old, new, before = story.window, story.window + count, story.memory or Memory()
-        after, going = before, Prompt.of_story(story.id, texts[:new], old, before)
+        if story and (count := leaving(texts[story.window :])):
+            move = await self._summarize(texts, story.window, count, story.memory or Memory())
+            coming = Prompt.of_story(story.id, texts, story.window + count, move.after)
+            params = SamplingParams(max_tokens=1)
+            await self.ask(Write(self.request_id(), coming, params, background=True))
+            return move
+        if story and (draft := story.draft):
+            sizes = accumulate(map(len, texts[draft.end : story.window]))
+            count = max(1, sum(size <= MOST_IN_VIEW for size in sizes))
+            move = await self._summarize(texts, draft.end, count, Memory(draft.summary, draft.cast))
+            return move.model_copy(update={"drafted": True})
+        return Move()
+
+    async def _summarize(self, texts: list[str], first: int, count: int, before: Memory) -> Move:
+        end, after = first + count, before
+        going = Prompt.of_story(self.payload.story, texts[:end], first, before)
         found = await self.ask(Summarize(self.request_id(), going, background=True))
         if isinstance(found, Summary):
             summary, cast = found.summary or before.summary, found.cast or before.cast
             after = replace(before, summary=summary, cast=cast)
-        coming, params = Prompt.of_story(story.id, texts, new, after), SamplingParams(max_tokens=1)
-        await self.ask(Write(self.request_id(), coming, params, background=True))
-        return Move(windows=(old, new), read=texts[old:new], before=before, after=after)
+        return Move(
+            windows=(first, end),
+            read=going.turns,
+            opening=going.opening,
+            before=before,
+            after=after,
+        )
 
     async def record(self, session: AsyncSession, outcome: Move) -> None:
         """If the story has changed under the summary, the job starts again."""
         story = await session.get(Story, self.payload.story, with_for_update=True)
         if story is None or outcome.windows is None:
             return
-        (old, new), now, before = outcome.windows, story.memory or Memory(), outcome.before
-        texts = await queries.texts(session, story.id)
-        is_same = (story.window, now.summary, now.cast) == (old, before.summary, before.cast)
-        if is_same and texts[old:new] == outcome.read and len(texts) > new:
-            story.window = new
-            await queries.revise(
-                session, story, summary=outcome.after.summary, cast=outcome.after.cast
-            )
-        if leaving(texts[story.window :]):
+        (old, new), texts = outcome.windows, await queries.texts(session, story.id)
+        before, after = _progress(old, outcome.before), _progress(new, outcome.after)
+        is_same = texts[old:new] == outcome.read and outcome.opening in (None, texts[0])
+        now = story.draft if outcome.drafted else _progress(story.window, story.memory or Memory())
+        if (
+            is_same
+            and now == before
+            and new <= (story.window if outcome.drafted else len(texts) - 1)
+        ):
+            if not outcome.drafted:
+                story.window = new
+            else:
+                story.draft = after if new < story.window else None
+            if new == story.window:
+                await queries.revise(session, story, summary=after.summary, cast=after.cast)
+        if story.draft or leaving(texts[story.window :]):
             self.follow_ups = [MemoryPayload(story=story.id)]
+
+
+def _progress(end: int, memory: Memory) -> SummaryDraft:
+    return SummaryDraft(end=end, summary=memory.summary, cast=memory.cast)

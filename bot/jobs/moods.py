@@ -2,7 +2,7 @@
 
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from bot.delivery.rendering import literal
+from bot.delivery.rendering import literal, whose
 from bot.jobs.runner import Outcome, Payload, Runner
 from bot.locale.i18n import _
 from bot.storage import preferences
@@ -14,6 +14,7 @@ class MoodPayload(Payload):
     kind = "mood"
     name: str  # which is the person's sentiment already, so that their next text need not wait
     previous: str | None
+    whose: str = ""  # their name, in a group
 
 
 class MoodRunner(Runner[MoodPayload, Outcome]):
@@ -30,6 +31,8 @@ class MoodRunner(Runner[MoodPayload, Outcome]):
         chosen = await preferences.load(session, self.job.user_id)
         if (outcome.missing or outcome.failure) and chosen.sentiment == self.payload.name:
             chosen.sentiment = self.payload.previous
+        if outcome.missing:
+            session.add(self.offer(command="sentiment"))
 
     async def deliver(self, outcome: Outcome) -> None:
         if outcome.failure:
@@ -38,4 +41,4 @@ class MoodRunner(Runner[MoodPayload, Outcome]):
         if outcome.missing:
             text = _("I don't know “{name}”.", name=outcome.missing) + " "
             text += _("Try another word, such as funny, scary or cosy.")
-        await self.stream.finish(literal(text))
+        await self.stream.finish(whose(self.payload.whose) + literal(text))

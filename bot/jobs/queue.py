@@ -219,6 +219,7 @@ class JobQueue:
         status = partial(self._status, entry, clock.monotonic())
         async with runner.stream.previewing(status, runner.preview_keyboard()):
             await entry.admitted.wait()
+            await with_retries(runner.on_admitted)
             runner.stream.hurry()
             return await with_retries(runner.run)
 
@@ -246,7 +247,8 @@ class JobQueue:
             self._enqueue(follow_up)
 
     def _status(self, entry: _Entry, since: float) -> Text | None:
-        if entry.runner.preview or clock.monotonic() - since < _PATIENCE_SECONDS:
+        is_quiet = clock.monotonic() - since < _PATIENCE_SECONDS or not entry.runner.announces_wait
+        if entry.runner.preview or is_quiet:
             return entry.runner.preview
         stream = entry.runner.stream
         if not entry.ticket.admitted or not self._context.engine.ready.is_set():

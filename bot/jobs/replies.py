@@ -1,5 +1,6 @@
 """Continuing someone's text: in a chat, where it can be tried again, and in inline mode."""
 
+from sqlalchemy import update
 from sqlalchemy.ext.asyncio import AsyncSession
 from telegram import InlineKeyboardButton, InlineKeyboardMarkup
 
@@ -8,10 +9,8 @@ from bot.delivery.rendering import Text, continuation, literal
 from bot.jobs.runner import O, Outcome, Payload, Runner
 from bot.locale.i18n import _
 from bot.storage.tables import Reply
-from bot.storage.values import Attempt, SteeringSettings
+from bot.storage.values import MAX_ATTEMPTS, Attempt, SteeringSettings
 from engine.api.messages import Prompt
-
-MAX_ATTEMPTS = 20  # kept for one reply
 
 
 class WritePayload(Payload):
@@ -48,6 +47,10 @@ class ReplyRunner(Runner[WritePayload, O]):
             reply.attempts = [*reply.attempts, attempt][-MAX_ATTEMPTS:]
             reply.shown = len(reply.attempts) - 1
             session.add(reply)
+
+    async def on_sent(self, session: AsyncSession, message_id: int) -> None:
+        own = update(Reply).where(Reply.id == (self.payload.reply or self.job.id))
+        await session.execute(own.values(message_id=message_id))
 
 
 class WriteRunner(ReplyRunner[Outcome]):

@@ -23,9 +23,9 @@ from bot.delivery.streaming import Stream
 from bot.engine_client.base import EngineClient
 from bot.jobs.fair_queue import Place
 from bot.locale.i18n import N_, _, named
-from bot.storage import bags, moves
+from bot.storage import bags, moves, offers
 from bot.storage.database import Database
-from bot.storage.tables import Job
+from bot.storage.tables import Job, Offer
 from bot.storage.values import SteeringSettings
 from engine.api.messages import AnyRequest, Chunk, Done, Failed, Prompt, Result, Write
 from engine.api.params import SamplingParams
@@ -99,7 +99,7 @@ class Runner(Generic[P, O]):
         )
         # A story pays for its own messages, so they never wait behind one player's.
         self.chat.payer = self.payload.lane or job.user_id
-        self.stream = Stream(self.chat, job.message_id, self._remember)
+        self.stream = Stream(self.chat, job.message_id, self.remember)
         self.preview: Text | None = None
         self.stop = asyncio.Event()
         self.awaits_people = False  # and not the engine or Telegram
@@ -110,6 +110,14 @@ class Runner(Generic[P, O]):
     def is_blank(self) -> bool:
         """Whether it could be dropped without losing anything that a person wrote or saw."""
         return False
+
+    @property
+    def announces_wait(self) -> bool:
+        """Whether it may post its place in the queue."""
+        return True
+
+    async def on_admitted(self) -> None:
+        """Its wait in the queue is over, and it is about to use the engine."""
 
     async def run(self) -> O | Payload:
         """With a payload, the job goes on as that kind, and keeps its message and its lane."""
@@ -125,6 +133,11 @@ class Runner(Generic[P, O]):
 
     async def on_sent(self, session: AsyncSession, message_id: int) -> None:
         """Note a message that this job has sent."""
+
+    def offer(self, **columns: Any) -> Offer:
+        """Makes this job's message a question, once `record` has stored it."""
+        job = self.job
+        return Offer(id=job.id, chat_id=self.chat.chat_id, user_id=job.user_id, **columns)
 
     def preview_keyboard(self) -> Keyboard:
         return buttons.keyboard([(_("Stop"), buttons.Stop(self.job.id))])
@@ -187,7 +200,8 @@ class Runner(Generic[P, O]):
             return result
         return Done(request.id, text, 0, 0.0) if text else Failed(request.id, STOPPED)
 
-    async def _remember(self, message_id: int) -> None:
+    async def remember(self, message_id: int) -> None:
+        """Store that this job has sent this message."""
         job, chat_id = self.job, self.chat.chat_id
 
         async def store() -> None:
@@ -196,6 +210,7 @@ class Runner(Generic[P, O]):
                     await moves.move(session, job.chat_id, chat_id)
                 this = update(Job).where(Job.id == job.id)
                 await session.execute(this.values(message_id=self.stream.message_id))
+                await offers.shown_in(session, job.id, message_id)
                 await self.on_sent(session, message_id)
 
         await with_retries(store)

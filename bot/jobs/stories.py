@@ -1,23 +1,23 @@
-"""A story's turns, and taking one back. They share the story's lane, and so keep their order."""
+"""A story's turns, and what all jobs of a story share. Its lane keeps them in order."""
 
+from dataclasses import replace
 from typing import TypeVar
 
 from sqlalchemy import update
 from sqlalchemy.ext.asyncio import AsyncSession
-from telegram import InlineKeyboardMarkup
 
-from bot.delivery.buttons import GoOn, Undo, Vote, keyboard
-from bot.delivery.rendering import Text, continuation, describe, literal
+from bot.delivery.rendering import literal
 from bot.jobs.fair_queue import Place
 from bot.jobs.memory import MemoryPayload
-from bot.jobs.runner import O, Outcome, Payload, Runner
+from bot.jobs.runner import STOPPED, O, Outcome, Payload, Runner
 from bot.locale.i18n import _
 from bot.storage.tables import Story, Turn
 from bot.storage.values import SteeringSettings
-from bot.stories import queries, turns
-from engine.api.errors import InputError
+from bot.stories import queries, rota, showing, summaries, turns
 from engine.api.language import language
 from engine.api.memory import Memory
+from engine.api.messages import Prompt
+from engine.api.params import SamplingParams
 
 
 class StoryPayload(Payload):
@@ -28,140 +28,142 @@ class StoryPayload(Payload):
         return f"story:{self.story}"
 
 
+class PassageOutcome(Outcome):
+    steering: SteeringSettings = SteeringSettings()  # the author's, unless the story's is fixed
+    window: int | None = None  # and `memory`: what its prompt was built from
+    memory: Memory | None = None
+
+    @property
+    def written(self) -> dict[str, object]:
+        """As the fields of a turn."""
+        made = {"steering": self.steering, "window": self.window, "memory": self.memory}
+        return made | {"passage": self.text, "edited": False}
+
+
 S = TypeVar("S", bound=StoryPayload)
 
 
 class StoryRunner(Runner[S, O]):
+    shown_turn: str | None = None  # the id of the turn that its message shows
+
     async def story(self, session: AsyncSession) -> Story:
-        return await session.get_one(Story, self.payload.story)
+        """Locked until the commit, since its summary is written in another lane."""
+        return await session.get_one(Story, self.payload.story, with_for_update=True)
+
+    async def on_admitted(self) -> None:
+        """A queue notice becomes the passage only if the story has posted nothing below it."""
+        if notice := self.stream.message_id:
+            async with self.context.database.begin() as session:
+                newest = await queries.newest_message(
+                    session, self.payload.story, self.chat.chat_id
+                )
+            if newest > notice and self.announces_wait:
+                await self.stream.withdraw()
 
     async def on_sent(self, session: AsyncSession, message_id: int) -> None:
         await queries.link(session, self.payload.story, self.chat.chat_id, message_id)
-        own_turn = update(Turn).where(Turn.id == self.job.id)
-        await session.execute(own_turn.values(message_id=self.stream.message_id))
+        if self.shown_turn:
+            shown = update(Turn).where(Turn.id == self.shown_turn)
+            await session.execute(shown.values(message_id=self.stream.message_id))
+
+    async def story_params(
+        self, story: Story, steering: SteeringSettings, part: int = 0
+    ) -> SamplingParams:
+        return replace(await self.params(steering, part), never=story.never or None)
+
+    async def write_passage(
+        self, story: Story, prompt: Prompt, steering: SteeringSettings
+    ) -> PassageOutcome:
+        steering, lead = await self.available(story.steering or steering), prompt.lead
+        written = await self.write(
+            prompt,
+            await self.story_params(story, steering),
+            lambda text: showing.body(prompt.text, lead + text),
+        )
+        written.text = written.text and lead + written.text
+        return PassageOutcome(
+            **vars(written), steering=written.applied(steering),
+            window=prompt.window, memory=prompt.memory,
+        )  # fmt: skip
 
     async def append(self, session: AsyncSession, turn: Turn) -> None:
-        job = self.job
-        turn.id, turn.author_id, turn.message_id = job.id, job.user_id, job.message_id
-        if await turns.append(session, await self.story(session), turn):
-            self.follow_ups = [MemoryPayload(story=self.payload.story)]
+        story, turn.id = await self.story(session), self.job.id
+        turn.author_id, turn.message_id = turn.author_id or self.job.user_id, self.stream.message_id
+        await turns.append(session, story, turn)
+        await self.summarize_if_due(session, story)
 
-    def keyboard(self) -> InlineKeyboardMarkup | None:
-        story, turn = self.payload.story, self.job.id
-        return keyboard(
-            [(_("Go on"), GoOn(story)), (_("Vote"), Vote(story)), (_("Undo"), Undo(turn))]
-        )
+    async def summarize_if_due(self, session: AsyncSession, story: Story) -> None:
+        self.follow_ups = [MemoryPayload(story=story.id)] * await summaries.is_due(session, story)
+
+    async def show_turn(self, turn_id: str, outcome: Outcome) -> bool:
+        """Make this job's message the turn's. False if there is no such turn."""
+        async with self.context.database.begin() as session:
+            if not (turn := await session.get(Turn, turn_id)):
+                return False
+            text, markup = await showing.passage(session, turn, self.chat.private, outcome.failure)
+        self.shown_turn = turn_id
+        await self.stream.finish(text + outcome.note, markup)
+        return True
+
+    async def nudge(self) -> None:
+        """Tell whoever is next, once. It takes a message of its own, since an edit pings no one."""
+        async with self.context.database.begin() as session:
+            story = await self.story(session)
+            seat = await rota.to_nudge(session, story.id) if story.current else None
+        if seat:
+            await self.remember(await self.chat.say(*showing.nudge(seat)))
 
 
 class TurnPayload(StoryPayload):
     kind = "turn"
-    author: str
+    author: str | None  # None if the turn is to no one's credit
+    author_id: int | None = None  # if that is not the job's user
     steering: SteeringSettings
     line: str = ""
-    ending: bool = False  # whether this is the story's last passage
+    ending: bool = False  # whether this is the story's last turn
+    replied_to: str | None = None  # and `tally`: as in a `Turn`
+    tally: list[int] | None = None
+    branch_after: str | None = None  # the turn of another story, up to which this one is a copy
 
     @property
     def place(self) -> Place:
+        if self.tally:
+            return Place.FIRST  # as the vote that it has won was
         return Place.LAST if self.ending else Place.IN_TURN
 
 
-class TurnOutcome(Outcome):
-    steering: SteeringSettings = SteeringSettings()  # the author's, unless the story's is fixed
-    first: bool = False
-    window: int | None = None  # and `memory`: what its prompt was built from
-    memory: Memory | None = None
-
-
-class TurnRunner(StoryRunner[TurnPayload, TurnOutcome]):
-    payload_type, outcome_type = TurnPayload, TurnOutcome
+class TurnRunner(StoryRunner[TurnPayload, PassageOutcome]):
+    payload_type, outcome_type = TurnPayload, PassageOutcome
 
     @property
     def lead(self) -> str:
         written = self.context.settings.languages[0]
-        return language(written).last_words if self.payload.ending else ""
+        return language(written).last_words * (self.payload.ending and not self.payload.line)
 
     @property
     def is_blank(self) -> bool:
         return not (self.payload.line or self.payload.ending or self.stream.message_id)
 
-    def show(self, passage: str) -> Text:
-        return continuation(self.payload.line, passage if self.payload.line else passage.lstrip())
-
-    async def run(self) -> TurnOutcome:
+    async def run(self) -> PassageOutcome:
+        payload = self.payload
+        if payload.ending and payload.line:  # the story ends on those very words
+            return PassageOutcome()
         async with self.context.database.begin() as session:
             story = await self.story(session)
-            prompt = await turns.next_prompt(session, story, self.payload.line, self.lead)
-        steering = await self.available(story.steering or self.payload.steering)
-        params = await self.params(steering)
-        written = await self.write(prompt, params, lambda text: self.show(self.lead + text))
-        written.text = written.text and self.lead + written.text
-        return TurnOutcome(
-            **vars(written), steering=written.applied(steering),
-            window=prompt.window, memory=prompt.memory,
-        )  # fmt: skip
+            if payload.branch_after:
+                await turns.branch(session, story, payload.branch_after)
+            prompt = await turns.next_prompt(session, story, payload.line, self.lead)
+        return await self.write_passage(story, prompt, payload.steering)
 
-    async def record(self, session: AsyncSession, outcome: TurnOutcome) -> None:
+    async def record(self, session: AsyncSession, outcome: PassageOutcome) -> None:
         """The line is kept even if nothing could be written after it."""
-        turn = Turn(
-            author=self.payload.author, line=self.payload.line, lead=self.lead,
-            passage=outcome.text, steering=outcome.steering,
-            window=outcome.window, memory=outcome.memory,
-        )  # fmt: skip
+        kept = {"author", "author_id", "line", "ending", "replied_to", "tally"}
+        turn = Turn(**self.payload.model_dump(include=kept), **outcome.written, lead=self.lead)
         if turn.text:
             await self.append(session, turn)
-            outcome.first = turn.number == 0
 
-    async def deliver(self, outcome: TurnOutcome) -> None:
-        payload, text = self.payload, self.show(outcome.text)
-        if outcome.failure:
-            text += literal("\n\n" * bool(payload.line) + _(outcome.failure), "italic")
-        else:
-            whose = _("fixed for all") if outcome.steering.fixed else payload.author
-            text += literal(f"\n\n— {whose}: {describe(outcome.steering)}", "italic")
-        if payload.ending:
-            text += "\n\n" + _("The end. /export sends the whole story.")
-        elif outcome.first:
-            text += "\n\n" + _(
-                "Reply to this message to add a line. I go on with your /topic and /sentiment."
-            )
-        await self.stream.finish(text + outcome.note, None if payload.ending else self.keyboard())
-
-
-class UndoPayload(StoryPayload):
-    kind = "undo"
-    manager: bool  # whether the sender may undo anyone's turn
-    turn: str | None  # the one whose button was pressed
-
-    @property
-    def place(self) -> Place:
-        return Place.ATTACHED  # or it might take back a turn that came later
-
-
-class UndoOutcome(Outcome):
-    answer: str = ""
-    removed: str = ""
-    message_id: int | None = None  # of the message that showed it
-
-
-class UndoRunner(StoryRunner[UndoPayload, UndoOutcome]):
-    payload_type, outcome_type, uses_engine = UndoPayload, UndoOutcome, False
-
-    async def record(self, session: AsyncSession, outcome: UndoOutcome) -> None:
-        payload, story, user = self.payload, await self.story(session), self.job.user_id
-        try:
-            last = await queries.undoable(session, story.id, payload.turn, user, payload.manager)
-        except InputError as error:
-            outcome.answer = str(error)
-            return
-        window, outcome.message_id = story.window, last.message_id
-        outcome.removed = await turns.undo(session, story, last)
-        moved = story.window != window
-        self.follow_ups = [MemoryPayload(story=story.id)] * moved
-        end = " ".join((await turns.next_prompt(session, story)).parts)
-        shown = "…" * (len(end) >= 150) + end[-150:]
-        outcome.answer = _("Undone. Reply to go on from here:") + "\n\n" + shown
-
-    async def deliver(self, outcome: UndoOutcome) -> None:
-        if outcome.message_id:
-            await self.chat.edit(outcome.message_id, literal(outcome.removed, "strikethrough"))
-        await self.stream.finish(literal(outcome.answer))
+    async def deliver(self, outcome: PassageOutcome) -> None:
+        if await self.show_turn(self.job.id, outcome):
+            return await self.nudge()
+        text = literal(_(outcome.failure or STOPPED), "italic")
+        await self.stream.finish(text + ("\n\n" + showing.the_end()) * self.payload.ending)

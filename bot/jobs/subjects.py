@@ -2,13 +2,15 @@
 
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from bot.delivery.rendering import Text, literal, shown, word_list
+from bot.delivery.buttons import choices, keyboard
+from bot.delivery.rendering import Text, literal, shown, whose, word_list
 from bot.jobs.runner import Outcome, Payload, Runner
-from bot.locale.i18n import _
-from bot.locale.topics import suggestion, unknown
+from bot.locale.i18n import _, did_you_mean
+from bot.locale.topics import similar, unknown
 from bot.storage import bags, preferences
-from bot.storage.values import SteeringSettings
+from bot.storage.values import Action, SteeringSettings
 from engine.api.messages import Define, Failed
+from engine.api.topics import parts_of, spell
 
 
 def topic_card(topic: str | None, listed: dict[str, list[str]]) -> Text:
@@ -25,11 +27,22 @@ def topic_card(topic: str | None, listed: dict[str, list[str]]) -> Text:
 class SubjectPayload(Payload):
     kind = "subject"
     steering: SteeringSettings  # whose topic is the person's pending one
+    whose: str = ""  # their name, in a group
 
 
 class SubjectOutcome(Outcome):
     bags: dict[str, list[str]] = {}  # as in a `Definition`
     own: list[str] = []  # the names of the person's bags that a suggestion may show
+
+    @property
+    def missed(self) -> str | None:
+        """The first subject that the model does not know."""
+        return next((name for name, words in self.bags.items() if not words), None)
+
+    def slips(self) -> dict[str, str]:
+        """Each topic that may have been meant, and the subject that was typed for it."""
+        names, cutoff = ([self.missed], 0.65) if self.missed else (list(self.bags), 0.78)
+        return {near: name for name in names for near in similar(name, self.own, cutoff)}
 
 
 class SubjectRunner(Runner[SubjectPayload, SubjectOutcome]):
@@ -47,15 +60,21 @@ class SubjectRunner(Runner[SubjectPayload, SubjectOutcome]):
         for name, words in outcome.bags.items() if known else ():
             await bags.keep(session, user, name, words, written=False)
         await preferences.settle_topic(session, user, self.payload.steering.topic, known=known)
+        parts, actions = parts_of(self.payload.steering.topic), []
+        for near, typed in outcome.slips().items():
+            mended = spell(p._replace(name=near) if p.name == typed else p for p in parts)
+            actions.append(Action(command="topic", text=mended or ""))
+        if outcome.missed or actions:
+            session.add(self.offer(command="topic" if outcome.missed else None, actions=actions))
 
     async def deliver(self, outcome: SubjectOutcome) -> None:
         if outcome.failure:
             return await super().deliver(outcome)
-        listed, own = outcome.bags, outcome.own
-        for name in (name for name, words in listed.items() if not words):
+        near, text = list(outcome.slips()), whose(self.payload.whose)
+        if outcome.missed:
             advice = _("Try another word for it, or give me its words with /bag.")
-            return await self.stream.finish(literal(unknown(name, own, advice), commands=True))
-        text = topic_card(self.payload.steering.topic, listed)
-        for question in filter(None, (suggestion(name, own, 0.78) for name in listed)):
-            text += literal("\n" + question)
-        await self.stream.finish(text)
+            text += literal(unknown(outcome.missed, near, advice), commands=True)
+        else:
+            text += topic_card(self.payload.steering.topic, outcome.bags)
+            text += literal("\n" * bool(near) + did_you_mean(near))
+        await self.stream.finish(text, keyboard(choices(self.job.id, near)))

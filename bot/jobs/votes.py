@@ -1,34 +1,36 @@
-"""A vote between three continuations: a job writes them, and then goes on as the poll.
+"""A vote on what happens next: a job writes three options, and then goes on as the poll.
 
-It holds the story's lane throughout, so later lines wait for it.
+It holds the story's lane throughout, so later lines wait for it. If a player's own proposal wins,
+the job goes on once more, as that player's turn.
 """
 
 import asyncio
 from collections import Counter
+from dataclasses import dataclass
 
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncSession
-from telegram import InlineKeyboardMarkup
 
 from bot.core import clock
-from bot.delivery.buttons import CloseVote, Pick, keyboard
-from bot.delivery.rendering import Text, describe, literal, styled
+from bot.delivery.buttons import Button, CloseVote, Pick, keyboard
+from bot.delivery.rendering import Text, describe, styled
+from bot.delivery.sending import Keyboard
 from bot.jobs.fair_queue import Place
-from bot.jobs.runner import STOPPED, JobContext, Outcome
-from bot.jobs.stories import StoryPayload, StoryRunner
+from bot.jobs.options import OptionsPayload, OptionsRunner, numbered
+from bot.jobs.runner import JobContext, Outcome
+from bot.jobs.stories import StoryPayload, StoryRunner, TurnPayload
 from bot.locale.i18n import _
-from bot.storage.tables import Ballot, Job, JobState, Turn
-from bot.storage.values import Attempt, SteeringSettings
-from bot.stories import queries, turns
+from bot.storage.tables import Ballot, Job, JobState, Proposal, Turn
+from bot.storage.values import Attempt
+from bot.stories import queries, showing
 from engine.api.memory import Memory
 
-_OPTIONS = 3
+NONE_OF_THESE = -1  # a ballot's choice
 _MAX_TOKENS = 60
 
 
-class VotePayload(StoryPayload):
+class VotePayload(OptionsPayload):
     kind = "vote"
-    steering: SteeringSettings
 
 
 class PollPayload(StoryPayload):
@@ -43,37 +45,38 @@ class PollPayload(StoryPayload):
         return Place.FIRST
 
 
-class VoteRunner(StoryRunner[VotePayload, Outcome]):
+class VoteRunner(OptionsRunner[Outcome]):
     payload_type, outcome_type = VotePayload, Outcome
 
     async def run(self) -> Outcome | PollPayload:
-        """The options follow the caller's steering, and that of those who wrote last."""
-        async with self.context.database.begin() as session:
-            story = await self.story(session)
-            prompt = await turns.next_prompt(session, story)
-            recent = [
-                turn.steering for turn in await queries.turns(session, story.id, story.window)
-            ]
-        distinct: dict[str, SteeringSettings] = {}
-        for each in [story.steering] if story.steering else [self.payload.steering, *recent[::-1]]:
-            shorter = {"max_tokens": min(_MAX_TOKENS, each.max_tokens)}
-            usable = await self.available(each)
-            distinct.setdefault(describe(usable), usable.model_copy(update=shorter))
-        steerings = ([*distinct.values()] * _OPTIONS)[:_OPTIONS]
-        params = [await self.params(each, part) for part, each in enumerate(steerings)]
-        written = await asyncio.gather(*(self.write(prompt, each) for each in params))
-        options = [
-            Attempt(text=outcome.text, steering=outcome.applied(steering))
-            for outcome, steering in zip(written, steerings, strict=True)
-            if not outcome.failure
-        ]
-        if not options or self.stop.is_set():
-            return Outcome(failure=written[0].failure or STOPPED)
+        options, prompt, failure = await self.write_options(_MAX_TOKENS)
+        if failure:
+            return Outcome(failure=failure)
         deadline = clock.time() + self.context.settings.vote_seconds
         return PollPayload(
-            story=story.id, options=options, deadline=deadline,
+            story=self.payload.story, options=options, deadline=deadline,
             window=prompt.window, memory=prompt.memory,
         )  # fmt: skip
+
+
+@dataclass
+class Standing:
+    options: dict[int, Attempt | Proposal]  # by their choice, in the order that they are shown
+    ballots: dict[int, int]  # each voter's choice
+    players: set[int]
+
+    @property
+    def counts(self) -> Counter[int]:
+        return Counter(self.ballots.values())
+
+    @property
+    def is_complete(self) -> bool:
+        return bool(self.players) and self.players <= self.ballots.keys()
+
+    def result(self) -> tuple[Attempt | Proposal | None, list[int]]:
+        """The winner and its tally. A tie goes to the first option."""
+        choice = max([*self.options, NONE_OF_THESE], key=self.counts.__getitem__)
+        return self.options.get(choice), [self.counts[choice], len(self.ballots)]
 
 
 class PollRunner(StoryRunner[PollPayload, Outcome]):
@@ -83,51 +86,78 @@ class PollRunner(StoryRunner[PollPayload, Outcome]):
         super().__init__(context, job)
         self.closed, self._woken = job.state != JobState.WAITING, asyncio.Event()
 
-    def wake(self, *, close: bool) -> None:
-        """A ballot has been cast, or the poll is to end now."""
+    def wake(self, *, close: bool = False) -> None:
+        """There is a new ballot or proposal, or the poll is to end now."""
         self.closed, self.awaits_people = self.closed or close, False
         self._woken.set()
 
-    async def run(self) -> Outcome:
+    async def standing(self, session: AsyncSession) -> Standing:
+        own = select(Proposal).filter_by(job_id=self.job.id).order_by(Proposal.choice)
+        proposals = list(await session.scalars(own))
+        options: dict[int, Attempt | Proposal] = dict(enumerate(self.payload.options))
+        options |= {proposal.choice: proposal for proposal in proposals}
+        cast = await session.scalars(select(Ballot).filter_by(job_id=self.job.id))
+        players = {*await queries.players(session, self.payload.story), self.job.user_id}
+        players |= {proposal.user_id for proposal in proposals}
+        # A channel or an anonymous admin presses buttons under another id, so none is waited for.
+        people = {player for player in players if player > 0}
+        return Standing(options, {ballot.user_id: ballot.choice for ballot in cast}, people)
+
+    async def run(self) -> Outcome | TurnPayload:
         deadline = self.payload.deadline
-        while not self.closed and (clock.time() < deadline or self.stream.message_id is None):
+        while True:
             self._woken.clear()
+            is_over = self.closed or (clock.time() >= deadline and bool(self.stream.message_id))
             async with self.context.database.begin() as session:
-                counts = await self._count(session)
-            await self.stream.finish(*self._ballot_paper(counts))
+                standing = await self.standing(session)
+            if is_over or standing.is_complete:
+                break
+            await self.stream.finish(*self._ballot_paper(standing))
             self.awaits_people = not self._woken.is_set()
             await clock.wait(self._woken, deadline - clock.time())
         self.wake(close=True)
-        return Outcome()
+        winner, tally = standing.result()
+        if not isinstance(winner, Proposal):
+            return Outcome()
+        return TurnPayload(
+            story=self.payload.story, author=winner.author, author_id=winner.user_id,
+            steering=winner.steering, line=winner.line, tally=tally,
+        )  # fmt: skip
 
     async def record(self, session: AsyncSession, outcome: Outcome) -> None:
-        """A tie goes to the first option."""
-        options, counts = self.payload.options, await self._count(session)
-        winner = options[max(range(len(options)), key=counts.__getitem__)]
-        turn = Turn(line="", passage=winner.text, steering=winner.steering)
-        turn.window, turn.memory = self.payload.window, self.payload.memory
+        winner, tally = (await self.standing(session)).result()
+        if isinstance(winner, Attempt):
+            turn = Turn(line="", passage=winner.text, steering=winner.steering)
+            turn.window, turn.memory = self.payload.window, self.payload.memory
+        elif winner:  # a ballot came in as the poll closed, so there is only time for the line
+            turn = Turn(line=winner.line, passage="", steering=winner.steering)
+            turn.author_id, turn.author = winner.user_id, winner.author
+        else:
+            return
+        turn.tally = tally
         await self.append(session, turn)
 
     async def deliver(self, outcome: Outcome) -> None:
-        async with self.context.database.begin() as session:
-            turn, counts = await session.get_one(Turn, self.job.id), await self._count(session)
-        won = max(counts.values(), default=0)
-        result = _("the vote, {won} of {cast}", won=won, cast=counts.total())
-        footer = literal(f"\n\n— {result}: {describe(turn.steering)}", "italic")
-        await self.stream.finish(literal(turn.text) + footer, self.keyboard())
+        if not await self.show_turn(self.job.id, outcome):
+            text = _("The vote went to none of these, so the story stays as it was.")
+            await self.stream.finish(text, keyboard(showing.onward(self.payload.story)))
 
-    async def _count(self, session: AsyncSession) -> Counter[int]:
-        cast = select(Ballot.choice).where(Ballot.job_id == self.job.id)
-        return Counter(await session.scalars(cast))
+    def _ballot_paper(self, standing: Standing) -> tuple[Text, Keyboard]:
+        def button(label: str, choice: int) -> Button:
+            count = standing.counts[choice]
+            return label + f" 👍{count}" * bool(count), Pick(self.job.id, choice)
 
-    def _ballot_paper(self, counts: Counter[int]) -> tuple[Text, InlineKeyboardMarkup | None]:
         seconds = round(self.context.settings.vote_seconds)
         question = _("What happens next? The vote is open for {seconds} s.", seconds=seconds)
-        text, choices = styled(question, "bold"), []
-        for index, option in enumerate(self.payload.options):
-            text += styled(f"\n\n{index + 1}. ", "bold") + literal(option.text.strip())
-            text += literal(f" ({describe(option.steering)})", "italic")
-            tally = f" 👍{counts[index]}" if counts[index] else ""
-            choices.append((f"{index + 1}{tally}", Pick(self.job.id, index)))
-        closing = [] if self.chat.private else [(_("Close the vote"), CloseVote(self.job.id))]
-        return text, keyboard(choices, closing)
+        text, picks = styled(question, "bold"), []
+        for number, (choice, option) in enumerate(standing.options.items(), 1):
+            if isinstance(option, Proposal):
+                text += numbered(number, option.line, option.author)
+            else:
+                text += numbered(number, option.text, describe(option.steering))
+            picks.append(button(str(number), choice))
+        others = [button(_("None of these"), NONE_OF_THESE)]
+        if not self.chat.private:
+            text += "\n\n" + _("Reply with a number to vote, or with a line to propose your own.")
+            others.append((_("Close the vote"), CloseVote(self.job.id)))
+        return text, keyboard(picks, others)

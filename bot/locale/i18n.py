@@ -1,6 +1,7 @@
 """The interface's languages. `_` translates for whoever the current task is serving."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from gettext import GNUTranslations, NullTranslations
@@ -21,6 +22,25 @@ def set_language(code: str | None) -> None:
     """Use this Telegram language code from here on in the current task."""
     short = (code or "")[:2].lower()
     language.set(short if short in LANGUAGES else "en")
+
+
+@contextmanager
+def speaking(code: str) -> Iterator[None]:
+    """Another language for a while, as for a message to someone else."""
+    before = language.get()
+    set_language(code)
+    try:
+        yield
+    finally:
+        language.set(before)
+
+
+class NearMiss(InputError):
+    """`typed` is not known, and may be a slip for one of `nearest`."""
+
+    def __init__(self, message: str, typed: str, nearest: list[str]) -> None:
+        super().__init__(message)
+        self.typed, self.nearest = typed, nearest
 
 
 @cache
@@ -77,7 +97,10 @@ def choose_named(typed: str, names: list[str]) -> str:
         return find_named(typed, names) or known[choose("name", typed, known)]
     except UnknownNameError as error:
         unknown = _("I don't know “{name}”.", name=error.typed)
-        hint = _("Did you mean {names}?", names=_(" or ").join(error.nearest))
-        if not error.nearest:
-            hint = _("Choose from: {names}.", names=", ".join(map(named, names)))
-        raise InputError(f"{unknown} {hint}") from None
+        otherwise = _("Choose from: {names}.", names=", ".join(map(named, names)))
+        hint = did_you_mean(error.nearest) or otherwise
+        raise NearMiss(f"{unknown} {hint}", typed, error.nearest) from None
+
+
+def did_you_mean(names: list[str]) -> str:
+    return _("Did you mean {names}?", names=_(" or ").join(names)) if names else ""

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from bot.locale.i18n import _, find_named, named, spellings
+from bot.locale.i18n import NearMiss, _, did_you_mean, find_named, named, spellings
 from bot.locale.languages import is_foreign, language_names
 from engine.api.errors import InputError
 from engine.api.topics import OFF, Part, builtin_bags, checked_parts, lookalikes, parse_topic
@@ -20,18 +20,19 @@ def read_topic(
             for name, avoided in parse_topic(typed, own)
         ]
         return checked_parts(parts)
+    except NearMiss:
+        raise
     except InputError as error:
         raise InputError(_(str(error))) from None
 
 
-def suggestion(name: str, own: Collection[str], cutoff: float) -> str:
-    """A question that names the topics which `name` may be a slip for, if there are any."""
-    near = lookalikes(name, {*own, *spellings(builtin_bags())} - {name}, cutoff)
-    return _("Did you mean {names}?", names=_(" or ").join(near)) if near else ""
+def similar(name: str, own: Collection[str], cutoff: float = 0.65) -> list[str]:
+    """The topics that `name` may be a slip for."""
+    return lookalikes(name, {*own, *spellings(builtin_bags())} - {name}, cutoff)
 
 
-def unknown(name: str, own: Collection[str], otherwise: str) -> str:
-    return _("I don't know “{name}”.", name=name) + " " + (suggestion(name, own, 0.65) or otherwise)
+def unknown(name: str, near: list[str], otherwise: str) -> str:
+    return _("I don't know “{name}”.", name=name) + " " + (did_you_mean(near) or otherwise)
 
 
 def _known(name: str, own: Collection[str], written: Sequence[str]) -> str:
@@ -39,7 +40,6 @@ def _known(name: str, own: Collection[str], written: Sequence[str]) -> str:
         # The built-in bags are English. Another model lists its own words for the name.
         return built_in if "en" in written or built_in == OFF else named(built_in, written[0])
     if not name.isascii() and is_foreign(name, written):
-        raise InputError(
-            unknown(name, own, _("I can write: {names}.", names=language_names(written)))
-        )
+        near, advice = similar(name, own), _("I can write: {names}.", names=language_names(written))
+        raise NearMiss(unknown(name, near, advice), name, near)
     return name

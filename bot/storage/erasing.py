@@ -8,15 +8,24 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from bot.core import clock
 from bot.storage import bags
 from bot.storage.tables import (
+    AccessRequest,
     Bag,
     Ballot,
+    Consent,
+    Grant,
     Job,
     JobState,
+    Offer,
     Preferences,
+    Proposal,
     Reply,
+    Revision,
+    Seat,
     StoredUpdate,
     Story,
     Turn,
+    TurnAttempt,
+    Written,
 )
 from bot.storage.values import SteeringSettings
 from engine.api.catalog import SHIPPED, known_sentiments
@@ -25,6 +34,8 @@ from engine.api.topics import new_subjects, parts_of
 DAY = 24 * 3600
 SEEN_SECONDS = 2 * DAY  # Telegram holds an update for one day, so none comes again after this
 REPLY_SECONDS = 30 * DAY
+OFFER_SECONDS = 7 * DAY
+REQUEST_SECONDS = 30 * DAY  # after which the owner may be asked about the same stranger again
 _SHIPPED_CLASSES = known_sentiments(SHIPPED)
 
 
@@ -35,6 +46,10 @@ async def prune(session: AsyncSession) -> None:
     finished = (Job.state == JobState.DELIVERED) & (Job.created < now - SEEN_SECONDS)
     await session.execute(delete(Job).where(finished))
     await session.execute(delete(Reply).where(Reply.updated < now - REPLY_SECONDS))
+    await session.execute(delete(Offer).where(Offer.created < now - OFFER_SECONDS))
+    await session.execute(
+        delete(AccessRequest).where(AccessRequest.created < now - REQUEST_SECONDS)
+    )
     # A subject whose job was dropped, or left out of a backup, will never be looked up.
     looking = select(Job.user_id).where(Job.kind == "subject", Job.state != JobState.DELIVERED)
     orphans = Preferences.pending_topic.is_not(None) & Preferences.user_id.not_in(looking)
@@ -44,7 +59,7 @@ async def prune(session: AsyncSession) -> None:
 
 async def forget(session: AsyncSession, user_id: int) -> None:
     """Group stories keep the person's lines, without their name."""
-    for table in (Preferences, Bag, Reply, Ballot, Job):
+    for table in (Preferences, Bag, Reply, Ballot, Proposal, Consent, Offer, Seat, Job):
         await session.execute(delete(table).where(table.user_id == user_id))
     if user_id > 0:  # an anonymous admin's id is the group's own
         await session.execute(delete(Story).where(Story.chat_id == user_id))
@@ -55,6 +70,9 @@ async def forget(session: AsyncSession, user_id: int) -> None:
         updates.values(user_id=None, payload=None),
         update(Story).where(Story.starter_id == user_id).values(starter_id=None),
         update(Turn).where(Turn.author_id == user_id).values(author_id=None, author=None),
+        update(Revision).where(Revision.author_id == user_id).values(author_id=None),
+        update(Grant).where(Grant.id == user_id).values(name=None),
+        delete(AccessRequest).where(AccessRequest.id == user_id),
     ):
         await session.execute(statement)
 
@@ -64,34 +82,37 @@ async def _forget_topics(session: AsyncSession, user_id: int) -> None:
 
     Settings from version 0.1.0 name no owner. Those count if they name a bag that no one has now.
     """
-    for table in (Story, Turn):
+    for table in (Story, Turn, TurnAttempt):
         owner = table.steering["owner"].as_string()
         ownerless = owner.is_(None) & cast(table.steering, Text).contains('"bags": {"')
         found = select(table).where((cast(owner, Text) == str(user_id)) | ownerless)
         for row in (await session.scalars(found)).all():
-            assert isinstance(row, Story | Turn) and row.steering
+            assert isinstance(row, Story | Written) and row.steering
             bag_ids = row.steering.bags
             if row.steering.owner or len(await bags.words(session, bag_ids)) < len(bag_ids):
                 row.steering = _anonymous(row.steering)
-    for turn in await session.scalars(select(Turn).where(Turn.author_id == user_id)):
-        if turn.steering.owner is None and not turn.steering.fixed:
-            turn.steering = _anonymous(turn.steering)
+    for kind in (select(Turn), select(TurnAttempt).join(Turn)):
+        for each in await session.scalars(kind.where(Turn.author_id == user_id)):
+            if each.steering.owner is None and not each.steering.fixed:
+                each.steering = _anonymous(each.steering)
 
 
-def without_topics_of(user_id: int, owned: set[str], value: Any) -> Any:
-    """The same for an open job's payload or outcome, wherever in it the settings stand.
+def without_traces_of(user_id: int, owned: set[str], value: Any) -> Any:
+    """The same for an open job's payload or outcome, which also loses the person's name.
 
     `owned` has the ids of the person's bags.
     """
     if isinstance(value, list):
-        return [without_topics_of(user_id, owned, each) for each in value]
+        return [without_traces_of(user_id, owned, each) for each in value]
     if not isinstance(value, dict):
         return value
     if isinstance(value.get("strength"), int):
         steering = SteeringSettings.model_validate(value)
         theirs = steering.owner == user_id or owned.intersection(steering.bags.values())
         return _anonymous(steering).model_dump() if theirs else value
-    return {name: without_topics_of(user_id, owned, each) for name, each in value.items()}
+    if value.get("author_id") == user_id:
+        value = value | {"author_id": None, "author": None}
+    return {name: without_traces_of(user_id, owned, each) for name, each in value.items()}
 
 
 def _anonymous(steering: SteeringSettings) -> SteeringSettings:

@@ -3,7 +3,18 @@
 from sqlalchemy import delete, select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from bot.storage.tables import Job, Move, Reply, Story, StoryMessage, Turn
+from bot.storage.tables import (
+    AccessRequest,
+    Job,
+    Move,
+    Offer,
+    Reply,
+    Revision,
+    Seat,
+    Story,
+    StoryMessage,
+    Turn,
+)
 
 
 async def move(session: AsyncSession, old: int, new: int) -> bool:
@@ -13,6 +24,7 @@ async def move(session: AsyncSession, old: int, new: int) -> bool:
     session.add(Move(old_id=old, new_id=new))
     moved = select(Story.id).where(Story.chat_id == old)
     newer = await session.scalar(select(Story.id).where(Story.chat_id == new, Story.current))
+    seated = select(Seat.story_id).where(Seat.user_id == new)
     for statement in (
         delete(StoryMessage).where(StoryMessage.chat_id == old),
         update(Turn).where(Turn.story_id.in_(moved)).values(message_id=None),
@@ -20,7 +32,13 @@ async def move(session: AsyncSession, old: int, new: int) -> bool:
         .where(Story.chat_id == old)
         .values(chat_id=new, current=Story.current & (newer is None)),
         update(Story).where(Story.starter_id == old).values(starter_id=new),
-        update(Reply).where(Reply.chat_id == old).values(chat_id=new),
+        update(Turn).where(Turn.author_id == old).values(author_id=new),
+        update(Revision).where(Revision.author_id == old).values(author_id=new),
+        update(Seat).where(Seat.user_id == old, Seat.story_id.not_in(seated)).values(user_id=new),
+        update(Reply).where(Reply.chat_id == old).values(chat_id=new, message_id=None),
+        update(Offer).where(Offer.chat_id == old).values(chat_id=new, message_id=None),
+        delete(AccessRequest).where(AccessRequest.id == new),
+        update(AccessRequest).where(AccessRequest.id == old).values(id=new),
         update(Job).where(Job.chat_id == old).values(chat_id=new, reply_to=None, message_id=None),
     ):
         await session.execute(statement)

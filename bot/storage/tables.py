@@ -3,11 +3,18 @@
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Double, ForeignKey, MetaData, Text, UniqueConstraint
+from sqlalchemy import JSON, BigInteger, Double, ForeignKey, MetaData, Text, UniqueConstraint, false
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from bot.core import clock
-from bot.storage.values import Attempt, SteeringSettings, TypedJson
+from bot.storage.values import (
+    Action,
+    Attempt,
+    SteeringSettings,
+    SummaryDraft,
+    TextChange,
+    TypedJson,
+)
 from engine.api.memory import Memory
 
 Json = dict[str, Any]
@@ -15,6 +22,10 @@ Json = dict[str, Any]
 
 def _now() -> float:
     return clock.time()
+
+
+def _part_of(column: str) -> ForeignKey:
+    return ForeignKey(column, ondelete="CASCADE")
 
 
 class Base(DeclarativeBase):
@@ -34,7 +45,11 @@ class Base(DeclarativeBase):
         list[Attempt]: TypedJson(list[Attempt]),
         SteeringSettings: TypedJson(SteeringSettings),
         Memory: TypedJson(Memory),
+        SummaryDraft: TypedJson(SummaryDraft),
+        list[Action]: TypedJson(list[Action]),
+        list[TextChange]: TypedJson(list[TextChange]),
         list[str]: JSON,
+        list[int]: JSON(none_as_null=True),
     }
 
 
@@ -54,6 +69,16 @@ class Grant(Base):
 
     id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     allowed: Mapped[bool]
+    name: Mapped[str | None]  # as last seen
+
+
+class AccessRequest(Base):
+    """A stranger or a group that the owner has been asked about."""
+
+    __tablename__ = "access_requests"
+
+    id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    created: Mapped[float]
 
 
 class Move(Base):
@@ -156,6 +181,7 @@ class Reply(Base):
     prompt: Mapped[str]
     attempts: Mapped[list[Attempt]]
     shown: Mapped[int]
+    message_id: Mapped[int | None] = mapped_column(index=True)
 
 
 class Story(Base):
@@ -171,21 +197,16 @@ class Story(Base):
     steering: Mapped[SteeringSettings | None]  # fixed for all, in place of each author's own
     window: Mapped[int] = mapped_column(default=1)  # the model sees turn 0, and from this one on
     memory: Mapped[Memory | None]
+    draft: Mapped[SummaryDraft | None]
+    # Whether old turns have been changed, which outdates the summaries that turns have recorded.
+    revised: Mapped[bool] = mapped_column(default=False, server_default=false())
+    never: Mapped[list[str]] = mapped_column(default=list, server_default="[]")  # phrases
+    replaced_id: Mapped[str | None]  # the story that it has just put away, until play goes on
 
 
-class Turn(Base):
-    """Someone's line, and the passage that the bot wrote after it. Either may be empty."""
+class Written:
+    """A passage, and how it came about."""
 
-    __tablename__ = "turns"
-    __table_args__ = (UniqueConstraint("story_id", "number"),)
-
-    id: Mapped[str] = mapped_column(primary_key=True)  # its job's
-    created: Mapped[float] = mapped_column(default=_now)
-    story_id: Mapped[str] = mapped_column(ForeignKey("stories.id", ondelete="CASCADE"))
-    number: Mapped[int]
-    author_id: Mapped[int | None] = mapped_column(index=True)
-    author: Mapped[str | None]
-    line: Mapped[str]
     passage: Mapped[str]
     steering: Mapped[SteeringSettings]
     # What its prompt was built from, or None in a turn from before revision 0002: the story's
@@ -193,11 +214,73 @@ class Turn(Base):
     window: Mapped[int | None]
     memory: Mapped[Memory | None]
     lead: Mapped[str | None]
-    message_id: Mapped[int | None]
+    edited: Mapped[bool] = mapped_column(default=False, server_default=false())  # by a player
+
+    @property
+    def written(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Written.__annotations__}
+
+
+class Turn(Written, Base):
+    """Someone's line, and the passage that the bot wrote after it. Either may be empty."""
+
+    __tablename__ = "turns"
+    __table_args__ = (UniqueConstraint("story_id", "number"),)
+
+    id: Mapped[str] = mapped_column(primary_key=True)  # its job's
+    created: Mapped[float] = mapped_column(default=_now)
+    story_id: Mapped[str] = mapped_column(_part_of("stories.id"))
+    number: Mapped[int]
+    author_id: Mapped[int | None] = mapped_column(index=True)
+    author: Mapped[str | None]  # None if the turn is to no one's credit
+    line: Mapped[str]
+    message_id: Mapped[int | None] = mapped_column(index=True)
+    ending: Mapped[bool] = mapped_column(default=False, server_default=false())
+    # An undone turn is no part of the story. It is kept for /redo until the next line comes.
+    undone: Mapped[bool] = mapped_column(default=False, server_default=false())
+    attempt: Mapped[int | None]  # the number of the `TurnAttempt` that its passage is a copy of
+    tally: Mapped[list[int] | None]  # if it won a vote: its ballots, and all that were cast
+    replied_to: Mapped[str | None]  # the turn that its line answered, if that was not the last
 
     @property
     def text(self) -> str:
         return (self.line + self.passage).strip()
+
+
+class TurnAttempt(Written, Base):
+    """One of a turn's passages, once it has had more than one."""
+
+    __tablename__ = "turn_attempts"
+
+    turn_id: Mapped[str] = mapped_column(_part_of("turns.id"), primary_key=True)
+    number: Mapped[int] = mapped_column(primary_key=True)
+
+
+class Revision(Base):
+    """An /edit or a /replace, while it is the last thing done to its story and so can be undone."""
+
+    __tablename__ = "revisions"
+
+    story_id: Mapped[str] = mapped_column(_part_of("stories.id"), primary_key=True)
+    id: Mapped[str]  # its job's
+    author_id: Mapped[int | None]
+    undone: Mapped[bool] = mapped_column(default=False)
+    changes: Mapped[list[TextChange]] = mapped_column(default=list)  # of a /replace
+    attempt: Mapped[int | None]  # or else the one that the last turn goes back to
+
+
+class Seat(Base):
+    """A player of a story that keeps turns. Whoever has the lowest place is next."""
+
+    __tablename__ = "seats"
+
+    story_id: Mapped[str] = mapped_column(_part_of("stories.id"), primary_key=True)
+    user_id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    place: Mapped[int]
+    moved: Mapped[float]  # when
+    moved_by: Mapped[str]  # the key of the update, so that handling it twice moves it once
+    nudged: Mapped[bool]
 
 
 class StoryMessage(Base):
@@ -207,12 +290,57 @@ class StoryMessage(Base):
 
     chat_id: Mapped[int] = mapped_column(primary_key=True)
     message_id: Mapped[int] = mapped_column(primary_key=True)
-    story_id: Mapped[str] = mapped_column(ForeignKey("stories.id", ondelete="CASCADE"), index=True)
+    story_id: Mapped[str] = mapped_column(_part_of("stories.id"), index=True)
 
 
 class Ballot(Base):
     __tablename__ = "ballots"
 
-    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"), primary_key=True)
+    job_id: Mapped[str] = mapped_column(_part_of("jobs.id"), primary_key=True)
     user_id: Mapped[int] = mapped_column(primary_key=True)
     choice: Mapped[int]
+
+
+class Proposal(Base):
+    """A player's own option in a vote."""
+
+    __tablename__ = "proposals"
+
+    job_id: Mapped[str] = mapped_column(_part_of("jobs.id"), primary_key=True)
+    user_id: Mapped[int] = mapped_column(primary_key=True)
+    choice: Mapped[int]  # as in a `Ballot`
+    author: Mapped[str]
+    line: Mapped[str]
+    steering: Mapped[SteeringSettings]
+
+
+class Offer(Base):
+    """A message of the bot's that asks for something: a reply, or a tap on one of its choices."""
+
+    __tablename__ = "offers"
+
+    id: Mapped[str] = mapped_column(primary_key=True)  # the key of its update, or its job's id
+    created: Mapped[float] = mapped_column(default=_now, index=True)
+    chat_id: Mapped[int] = mapped_column(index=True)
+    message_id: Mapped[int | None]
+    user_id: Mapped[int] = mapped_column(index=True)  # who is asked, or who has asked the players
+    name: Mapped[str | None]
+    shared: Mapped[bool] = mapped_column(default=False)  # whether anyone else may answer too
+    story_id: Mapped[str | None] = mapped_column(_part_of("stories.id"), index=True)
+    command: Mapped[str | None]  # that gets the text of a reply
+    # Whether the next text in a private chat answers it, and the key of the update that came next.
+    awaited: Mapped[bool] = mapped_column(default=False)
+    followed_by: Mapped[str | None]
+    actions: Mapped[list[Action]] = mapped_column(default=list)
+    taken_by: Mapped[str | None]  # the key of the update that chose one
+    motion: Mapped[str | None]  # what the story's players are asked, if they must agree to it
+
+
+class Consent(Base):
+    """A player's answer to a motion."""
+
+    __tablename__ = "consents"
+
+    offer_id: Mapped[str] = mapped_column(_part_of("offers.id"), primary_key=True)
+    user_id: Mapped[int] = mapped_column(primary_key=True)
+    agrees: Mapped[bool]

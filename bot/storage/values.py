@@ -1,13 +1,15 @@
 """The typed values that JSON columns hold."""
 
 from collections.abc import Container
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, TypeAdapter
 from sqlalchemy import JSON, Dialect, TypeDecorator
 
 from engine.api.params import DEFAULT_STRENGTH, DEFAULT_TOKENS
 from engine.api.topics import parts_of, spell
+
+MAX_ATTEMPTS = 20  # that are kept of one reply or passage
 
 
 class SteeringSettings(BaseModel, frozen=True):
@@ -35,6 +37,28 @@ class SteeringSettings(BaseModel, frozen=True):
 class Attempt(BaseModel):
     text: str
     steering: SteeringSettings
+
+
+class Action(BaseModel, frozen=True):
+    """A command or a press of a button, kept to be carried out later."""
+
+    command: str = ""  # without the slash
+    button: str = ""  # or else callback data
+    text: str = ""
+
+
+class TextChange(NamedTuple):
+    place: str  # names one text of a story, such as a turn's line
+    before: str
+    after: str
+
+
+class SummaryDraft(BaseModel, frozen=True):
+    """A summary that is being written afresh. So far it covers the turns before `end`."""
+
+    end: int = 1
+    summary: str = ""
+    cast: str = ""
 
 
 class TypedJson(TypeDecorator[Any]):

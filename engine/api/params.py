@@ -15,6 +15,7 @@ MAX_STRENGTH = 10
 DEFAULT_TOKENS = 120
 MAX_TOKENS = 512
 MAX_SAMPLES = 16
+MAX_NEVER = 20  # phrases that are kept out of one text
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class SamplingParams:
     method: str = "fast"
     bags: dict[str, list[str]] | None = None  # the words of the asker's own topics, by name
     mode: str | None = None  # the default is story for fast and asked, and plain for the others
+    never: list[str] | None = None  # phrases that are rewound wherever they come, in any case
 
     def __post_init__(self) -> None:
         for name in ("topic", "sentiment", "mode"):
@@ -38,6 +40,8 @@ class SamplingParams:
                 check_text(name, getattr(self, name))
         if self.bags is not None:
             object.__setattr__(self, "bags", _checked_bags(self.bags))
+        if self.never is not None:
+            _check_phrases(self.never)
         check_text("method", self.method)
         object.__setattr__(self, "method", choose("method", self.method, METHODS))
         mode = self.mode or ("story" if self.method in ("fast", "asked") else "plain")
@@ -68,6 +72,15 @@ def _checked_bags(bags: Any) -> dict[str, list[str]]:
                     f"A word has 1 to {MAX_WORD_LENGTH} characters, unlike {word!r:.80}."
                 )
     return {normalize(name): list(dict.fromkeys(map(normalize, bags[name]))) for name in bags}
+
+
+def _check_phrases(phrases: Any) -> None:
+    if not isinstance(phrases, list) or len(phrases) > MAX_NEVER:
+        raise InputError(f"never must be a list of up to {MAX_NEVER} phrases.")
+    for phrase in phrases:
+        check_text("A phrase of never", phrase)
+        if not 0 < len(phrase) <= MAX_WORD_LENGTH:
+            raise InputError(f"A phrase of never has 1 to {MAX_WORD_LENGTH} characters.")
 
 
 def _check_number(name: str, value: Any, low: int, high: int, *, whole: bool = True) -> None:

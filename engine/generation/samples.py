@@ -1,5 +1,6 @@
 """Builds the passages of a request, one for each sample, and picks the best of them."""
 
+import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from random import Random
@@ -41,7 +42,8 @@ def build_passages(
     if params.method != "paper":  # whose batch moves in step, and cannot rewind
         asked = [topic.name for topic in plan.wanted if topic.themed and prompt.asks]
         phrases = unwanted_phrases(prompt.text, asked, model.language)
-        repetition = Repetition(prompt.text, prompt.fresh, phrases * (params.mode == "story"))
+        phrases = phrases * (params.mode == "story") + [*map(re.escape, params.never or ())]
+        repetition = Repetition(prompt.text, prompt.fresh, phrases)
     for _ in range(params.samples):
         watch = Watch(steering.guard, prompt.latest) if steering.guard and checked else None
         controllers = list(_controllers(steering, plan, prompt, watch, custom))

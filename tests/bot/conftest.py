@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests import servers
+from tests.bot.game import Game, reading
 from tests.clock import Clock
 from tests.processes import Processes
 from tests.telegram_server.people import Telegram
@@ -67,6 +68,20 @@ def database_url(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path}/steerbot.sqlite3"
     return request.getfixturevalue("new_postgresql")()
+
+
+@pytest.fixture
+async def game(telegram, data_dir):
+    """A group, for a bot on SQLite."""
+    async with reading(data_dir) as rows:
+        yield Game(telegram, rows, -500)
+
+
+@pytest.fixture
+async def game_anywhere(telegram, data_dir, database_url):
+    """The same, for a bot that is started with `database_url`."""
+    async with reading(data_dir, database_url) as rows:
+        yield Game(telegram, rows, -500)
 
 
 @pytest.fixture(params=["one machine", "postgresql and a worker"])

@@ -49,7 +49,7 @@ async def test_the_owner_lets_in_and_bans_and_every_way_in_obeys(anywhere, teleg
 
     await anywhere(allow="")
     await telegram.press(3, own, "Topic")
-    assert own["text"].count("\n") == 4  # still the overview
+    assert own["text"].count("\n") == 5  # still the overview
     for number in (2, 3, 4):
         query = {
             "id": str(number),

@@ -64,19 +64,34 @@ def test_batch_answers_a_line_before_the_input_ends(data_dir):
         assert process.wait() == 0
 
 
-def test_chat_plays_a_group_story_with_buttons(data_dir):
-    lines = [
-        ":group",
-        "/length 20",
-        "/story The kitten",
-        ":as Bob",
-        "/topic pirates",
-        "A ship came.",
-    ]
-    lines += ["/vote", ":2", ":close the vote", "/export"]
-    result = steerbot(data_dir, "chat", stdin="\n".join(lines))
-    assert "— Bob: pirates" in result.stdout and "— the vote, 1 of 1" in result.stdout
-    assert "By You, Bob" in (data_dir / "downloads/the-kitten.txt").read_text()
+def test_chat_plays_a_group_story_in_several_voices(data_dir):
+    lines = """:group
+        /length 20
+        /story
+        The kitten
+        :as Bob
+        /topic pirates
+        A ship came.
+        :again
+        lol
+        :add it
+        /vote
+        2
+        :close the vote
+        :as Cleo
+        :to A ship came | It sank.
+        /end They all went home.
+        :agree
+        :as You
+        :answer Too late.
+        :agree
+        /export"""
+    result = steerbot(data_dir, "chat", stdin=lines)
+    for words in ("— Bob: pirates", "table talk", "— the vote, 1 of 1", "Branch]", "Agreed."):
+        assert words in result.stdout, result.stdout + result.stderr
+    exported = (data_dir / "downloads/the-kitten.txt").read_text()
+    assert "By You, Bob, Cleo" in exported and exported.endswith("\n\nThey all went home.\n")
+    assert "\n\nlol" in exported and "\n\nToo late." in exported
 
 
 def test_generate_can_show_what_steering_raised(data_dir):

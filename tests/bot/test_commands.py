@@ -8,8 +8,8 @@ async def test_settings_belong_to_one_person_and_survive_a_restart(anywhere, tel
     bot = await anywhere()
     for line in ["/TOPIC  Space ", "/sentiment Positive", "/strength 7", "/length long"]:
         telegram.send(1, line)
-    chosen = "Topic: space\nSentiment: positive\nStrength: 7 of 10\nLength: 200 tokens"
-    default = "Topic: off\nSentiment: off\nStrength: 5 of 10\nLength: 120 tokens"
+    chosen = "Topic: space\nSentiment: positive\nStrength: 7 of 10\nLength: about 150 words"
+    default = "Topic: off\nSentiment: off\nStrength: 5 of 10\nLength: about 90 words"
     assert chosen in await telegram.ask(1, "/settings")
     assert default in await telegram.ask(2, "/settings")
     await bot.stop()
@@ -107,7 +107,7 @@ async def test_a_panel_edits_itself_and_only_for_its_owner(start, telegram):
     assert "out of date" in await telegram.press(2, panel, data="set:2:topic:space")
     await telegram.press(1, panel, "Topic")
     await telegram.press(1, panel, "horror")
-    assert panel["text"].startswith("Topic: horror")
+    assert panel["text"].startswith("For User1:\nTopic: horror")
     assert len(telegram.messages[GROUP]) == 1
     assert "Topic: off" in await telegram.ask(2, "/settings")
 

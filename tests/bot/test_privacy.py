@@ -45,7 +45,7 @@ async def test_forget_takes_a_bags_name_out_of_every_story_turn_and_open_vote(
 
     await telegram.press(2, paper, "Close")
     later = await telegram.answer(GROUP, telegram.reply(2, "Another.", opening))
-    assert later["text"].endswith("fixed for all: space") and paper["text"].endswith(": space")
+    assert "fixed for all: space\n" in later["text"] + "\n" and paper["text"].endswith(": space")
     async with open_database(Settings(database_url=database_url).database) as db, db() as session:
         for name in Story.metadata.tables:
             rows = str((await session.execute(text(f"SELECT * FROM {name}"))).all())

@@ -33,7 +33,7 @@ async def test_lines_sent_at_once_are_taken_in_order_each_with_its_authors_steer
     lines = {2: "A ship landed.", 3: "Then it rained."}
     asked = {who: telegram.reply(who, line, opening) for who, line in lines.items()}
     assert (await telegram.answer(GROUP, asked[2]))["text"].endswith("— User2: space")
-    assert (await telegram.answer(GROUP, asked[3]))["text"].endswith("— User3: negative")
+    assert "— User3: negative" in (await telegram.answer(GROUP, asked[3]))["text"]
     first, second, third = processes.requests()
     steering = [(each.params.topic, each.params.sentiment) for each in (first, second, third)]
     assert steering == [(None, None), ("space", None), (None, "negative")]
@@ -86,6 +86,7 @@ async def test_undo_and_fix_are_for_those_entitled(start, telegram):
 async def test_a_vote_survives_a_restart_and_later_lines_wait_for_it(anywhere, telegram, clock):
     bot = await anywhere()
     opening = await telegram.post(1, "/story The kitten", GROUP)
+    await telegram.answer(GROUP, telegram.reply(3, "Someone who does not vote came.", opening))
     paper = await telegram.post(1, "/vote", GROUP)
     third = paper["text"].partition("\n\n3. ")[2].removesuffix(" (unsteered)")
     for voter, choice in [(1, "1"), (2, "3 "), (1, "3 ")]:
@@ -157,7 +158,7 @@ async def test_a_bot_that_is_removed_keeps_the_story_for_its_return(start, teleg
     telegram.reply(2, "Last words.", opening)
     await bot.says("does not take job")
     del telegram.closed[GROUP]
-    assert "/story@" in await telegram.ask(1, None, GROUP, new_chat_members=[BOT])
+    assert "with an opening" in await telegram.ask(1, None, GROUP, new_chat_members=[BOT])
     assert "Last words." in (await exported(telegram, GROUP))[0]
 
 

@@ -26,6 +26,7 @@ METHODS = {
     "sendPhoto": ("chat_id photo", f"{_PLACE} caption"),
     "sendDocument": ("chat_id document", f"{_PLACE} caption"),
     "editMessageText": ("text", f"chat_id message_id inline_message_id {_LOOKS}"),
+    "deleteMessage": ("chat_id message_id", ""),
     "answerCallbackQuery": ("callback_query_id", "text"),
     "answerInlineQuery": ("inline_query_id results", "cache_time is_personal button"),
 }

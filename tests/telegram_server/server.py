@@ -213,6 +213,11 @@ class Server:
 
     _sendPhoto = _sendDocument = _sendMessage
 
+    async def _deleteMessage(self, params):
+        if not self.messages[params["chat_id"]].pop(params["message_id"], None):
+            raise ApiError(400, "Bad Request: message to delete not found")
+        return True
+
     async def _editMessageText(self, params):
         if "inline_message_id" in params:
             message = self.inline.get(params["inline_message_id"])

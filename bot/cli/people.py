@@ -1,0 +1,111 @@
+"""Turns typed lines into the updates that Telegram would send."""
+
+import os
+import re
+import time
+import zlib
+from typing import NamedTuple
+
+from bot.cli.screen import BOT, FIRST_ID, Json, Screen, buttons, chat
+
+HELP = (
+    ":1, :2 … press a button of the latest message, and a label presses its button, as in :again\n"
+    ":group moves to a group, where every line is a reply to the story, and :private moves back\n"
+    ":as NAME speaks as someone else\n"
+    ":reply TEXT replies to the story, and :answer TEXT to my latest message\n"
+    ":to WORDS | TEXT replies to my latest message that has those words. Ctrl-D leaves.\n"
+)
+
+
+class Openings(NamedTuple):
+    """The ids of the messages that wait for a reply, or 0."""
+
+    story: int
+    question: int
+
+
+class People:
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+        self.name, self.in_group = "You", False
+
+    @property
+    def user(self) -> Json:
+        number = FIRST_ID + 1 + zlib.crc32(self.name.casefold().encode())
+        return {
+            "id": number,
+            "is_bot": False,
+            "first_name": self.name,
+            "language_code": os.environ.get("LANG", "en"),
+        }
+
+    @property
+    def chat_id(self) -> int:
+        return -FIRST_ID if self.in_group else int(self.user["id"])
+
+    @property
+    def newest(self) -> int:
+        return self._showing("")
+
+    def act(self, line: str, openings: Openings) -> Json | None:
+        """The update that this line stands for, unless it only changes who is speaking."""
+        word, _, rest = line.partition(" ")
+        words, _, text = rest.partition("|")
+        match word.casefold():
+            case ":as" if rest.strip():
+                self.name = rest.strip()
+            case ":group" | ":private":
+                self.in_group = word.casefold() == ":group"
+            case ":reply" if rest.strip():
+                return self._reply(rest, openings.story)
+            case ":answer" if rest.strip():
+                return self._reply(rest, self.newest)
+            case ":to" if text.strip():
+                return self._reply(text, self._showing(words.strip()))
+            case _ if re.match(r":\w(?<![DPp])|:\w\w", line):  # but not a smiley
+                return self._press(line[1:].casefold())
+            case _ if self.in_group and not re.match(r"/\w|@steerbot", line):
+                return self._reply(line, openings.question or openings.story)
+            case _:
+                return {"message": self._message(line)}
+        return None
+
+    def _here(self) -> list[Json]:
+        """The bot's messages in this chat, the latest change first."""
+        return [m for m in reversed(self._screen.messages) if m["chat"]["id"] == self.chat_id]
+
+    def _showing(self, words: str) -> int:
+        """The id of the newest message with these words, or 0."""
+        found = (m for m in self._here() if words.casefold() in m["text"].casefold())
+        return max((message["message_id"] for message in found), default=0)
+
+    def _message(self, text: str) -> Json:
+        message = {"message_id": next(self._screen.ids), "date": int(time.time()), "text": text}
+        message |= {"chat": chat(self.chat_id), "from": self.user}
+        if command := re.match(r"/\w+(@\w+)?", text, re.ASCII):
+            message["entities"] = [{"type": "bot_command", "offset": 0, "length": command.end()}]
+        return message
+
+    def _reply(self, text: str, message_id: int) -> Json | None:
+        if not message_id:
+            print("There is no such message to reply to. /story starts a story.\n", flush=True)
+            return None
+        earlier = {"message_id": message_id, "date": 1, "chat": chat(self.chat_id), "from": BOT}
+        return {"message": self._message(text.strip()) | {"reply_to_message": earlier}}
+
+    def _press(self, typed: str) -> Json | None:
+        """A number counts in the latest message that has buttons. A label may be in any."""
+        keyboards = [message for message in self._here() if buttons(message)]
+        for message in keyboards[:1] if typed.isdecimal() else keyboards:
+            for number, button in enumerate(buttons(message), 1):
+                label = button["text"].casefold().removeprefix("✓ ")
+                if typed == str(number) if typed.isdecimal() else _names(typed, label):
+                    query = {"id": "0", "from": self.user, "chat_instance": "0", "message": message}
+                    return {"callback_query": query | {"data": button["callback_data"]}}
+        print(f"There is no such button.\n{HELP}", flush=True)
+        return None
+
+
+def _names(typed: str, label: str) -> bool:
+    """Whether it is the label, or some of its words."""
+    return bool(re.search(rf"(?<!\w){re.escape(typed)}(?!\w)", label))

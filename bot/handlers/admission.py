@@ -1,0 +1,92 @@
+"""Getting in: the greeting in a new group, and asking the owner about a stranger."""
+
+from contextlib import suppress
+
+from telegram import ChatMemberUpdated
+from telegram.error import BadRequest, Forbidden
+
+from bot.delivery.buttons import Admit, NewStory, keyboard
+from bot.delivery.rendering import literal
+from bot.delivery.sending import Destination, Undeliverable
+from bot.handlers import scenarios
+from bot.handlers.context import Context
+from bot.locale.i18n import _, language, speaking
+from engine.api.errors import InputError
+
+
+async def joined(context: Context) -> None:
+    """The bot has been added to a group, by someone who may use it."""
+    access, group = context.services.access, context.chat.chat_id
+    await _admit_if_owners(context)
+    if not access.allows(group, group):
+        return await refuse(context)
+    await scenarios.offer(context, _("Hello! Let's write a story together."))
+
+
+async def membership_changed(context: Context, change: ChatMemberUpdated) -> None:
+    """A large group may show no message that the bot has joined, but this update still comes."""
+    outside = (change.new_chat_member.LEFT, change.new_chat_member.BANNED)
+    is_new = (
+        change.old_chat_member.status in outside and change.new_chat_member.status not in outside
+    )
+    if is_new and change.chat.type in (change.chat.GROUP, change.chat.SUPERGROUP):
+        await _admit_if_owners(context)
+
+
+async def _admit_if_owners(context: Context) -> None:
+    if context.sender == context.services.access.owner:
+        await context.services.access.grant(context.chat.chat_id, True, context.title)
+
+
+async def refuse(context: Context) -> None:
+    """A message makes the owner hear of its chat, once. Its sender is told once an hour."""
+    access, chat, is_message = context.services.access, context.chat, bool(context.update.message)
+    is_new = is_message and await _ask_owner(context)
+    if is_message and not access.first_refusal(context.sender, chat.chat_id) and not is_new:
+        return
+    text = _("This bot is private. Your id is {id}.", id=context.sender)
+    if not chat.private:
+        text += " " + _("This chat's is {id}.", id=chat.chat_id)
+    if access.has_requested(chat.chat_id):
+        text += " " + _("I have asked my owner, and will say so here if the answer is yes.")
+    raise InputError(text)
+
+
+async def _ask_owner(context: Context) -> bool:
+    """The name is the message's first line and nowhere else, so no stranger's name is stored."""
+    services, who = context.services, context.chat.chat_id
+    owner = services.access.owner
+    if owner is None or not await services.access.request(who):
+        return False
+    allow, ignore = (Admit(who, allowed, language.get()) for allowed in (True, False))
+    with speaking(services.languages.of(owner)):
+        question = _("This person would like to use the bot. Their id is {id}.", id=who)
+        if not context.chat.private:
+            question = _(
+                "{name} would like to use the bot in this group. Its id is {id}.",
+                name=context.name, id=who,
+            )  # fmt: skip
+        name = context.name if context.chat.private else context.title or str(who)
+        text = literal(" ".join(name.split()), "bold") + literal("\n" + question)
+        markup = keyboard([(_("Allow"), allow), (_("Ignore"), ignore)])
+    context.chat.on_call()
+    try:
+        await Destination(services.bot, owner).say(text, markup)
+    except (BadRequest, Forbidden, Undeliverable):  # the owner has blocked the bot, say
+        await services.access.withdraw_request(who)
+        return False
+    return True
+
+
+async def decide(context: Context, button: Admit) -> None:
+    access, asked = context.services.access, (context.message and context.message.text) or ""
+    await context.require_being(access.owner or 0)
+    if button.allowed:
+        await access.grant(button.who, True, asked.partition("\n")[0])
+    verdict = _("Allowed") if button.allowed else _("Ignored")
+    await context.show(literal(asked) + literal(f"\n\n{verdict}.", "italic"))
+    if button.allowed:
+        asker = Destination(context.services.bot, access.present_id(button.who))
+        with speaking(button.language), suppress(BadRequest, Forbidden):
+            text = _("My owner has let you in. Try /start, or begin with a story.")
+            await asker.say(text, keyboard([(_("Start a story"), NewStory())]))

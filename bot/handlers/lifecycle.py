@@ -1,0 +1,166 @@
+"""Which story is being written: /story, Resume, Branch and /end.
+
+Each puts away the story that others may be playing, and so needs their consent and says so.
+"""
+
+from dataclasses import replace
+
+from bot.delivery import buttons
+from bot.delivery.rendering import literal
+from bot.handlers import consent, offers, play, scenarios, stories
+from bot.handlers.context import Context
+from bot.jobs.repairs import UndoPayload
+from bot.locale.i18n import _
+from bot.storage.tables import Story, Turn
+from bot.storage.values import Action
+from bot.stories import lines, queries, showing
+from engine.api.errors import InputError
+from engine.api.memory import Memory
+
+MAX_TITLE = 60
+
+
+async def begin(context: Context, button: buttons.NewStory | None = None) -> None:
+    if button or not context.text:
+        return await scenarios.offer(context, _("How does the story begin?"))
+    if lines.asks_for_recap(context.text) and await stories.running_story(context):
+        return await play.recap(context)
+    await context.require_writable()
+    line = lines.as_line(context.text)
+    title = showing.head(" ".join(line.split()), MAX_TITLE)
+    if story := await _switch(context, _new(context, title), Action(command="story")):
+        asked = context.replied_to or (context.message if context.query else None)
+        if asked and asked.from_user and asked.from_user.id == context.chat.bot.id:
+            await _adopt(context, story, asked.message_id)
+        await context.submit(await stories.new_turn(context, story, line))
+        await _say_put_away(context, story)
+
+
+async def _adopt(context: Context, story: Story, message_id: int) -> None:
+    """A second reply to the question for an opening is then a line, and no second story."""
+    async with context.begin() as session:
+        if not await queries.of_message(session, *context.chat.key, message_id):
+            await queries.link(session, story.id, context.chat.chat_id, message_id)
+
+
+async def resume(context: Context, button: buttons.Resume) -> None:
+    """With a text, that is the story's next line."""
+    wanted = await stories.story_here(context, button.story)
+    if not (story := await _switch(context, wanted, Action(button=button.pack()))):
+        return
+    if context.text:
+        await context.submit(await stories.new_turn(context, story, lines.as_line(context.text)))
+    await _say_put_away(context, story)
+    if not context.text:
+        await recall(context, story)
+
+
+async def undo_switch(context: Context, story: Story) -> None:
+    """Bring back the story that this one has just put away."""
+    await resume(replace(context, text=""), buttons.Resume(story.replaced_id or ""))
+    if (back := await stories.running_story(context)) and back.id != story.id:
+        await stories.change(context, back, replaced_id=None)  # or /undo would go to and fro
+
+
+async def recall(context: Context, story: Story) -> None:
+    """A recap that needs no model, as something to reply to."""
+    async with context.begin() as session:
+        shown = await showing.recap(session, story, context.chat.private, story.memory or Memory())
+    await stories.announce(context, story, *shown)
+
+
+async def put_away(context: Context, story: Story, replied_to: Turn | None) -> None:
+    """A line for a story that is not being written is kept, for a tap."""
+    await context.require_writable()
+    ways: list[buttons.Button] = [(_("Resume"), buttons.Resume(story.id))]
+    ways += [(_("Branch from there"), buttons.BranchAfter(replied_to.id))] if replied_to else []
+    offered = [(label, Action(button=way.pack(), text=context.text)) for label, way in ways]
+    await offers.ask(context, _("That story is put away. Shall I go on with your line?"), offered)
+
+
+async def branch_after(context: Context, button: buttons.BranchAfter) -> None:
+    await _branch(context, button.turn, lines.as_line(context.text), Action(button=button.pack()))
+
+
+async def branch(context: Context, button: buttons.Branch) -> None:
+    """Move a line to a new story that goes on from the passage which it answered."""
+    turn = await _turn(context, button.turn)
+    await context.require_being(turn.author_id or 0)
+    if await _branch(context, turn.replied_to, turn.line, Action(button=button.pack())):
+        moved = UndoPayload(story=turn.story_id, turn=turn.id, manager=True, quiet=True)
+        await context.step(1).submit(moved)
+
+
+async def _branch(context: Context, after: str | None, line: str, action: Action) -> bool:
+    source = await stories.story_here(context, (await _turn(context, after)).story_id)
+    title = showing.head(source.title.removesuffix(" ↳"), MAX_TITLE - 2) + " ↳"
+    if story := await _switch(context, _new(context, title), action):
+        await context.submit(await stories.new_turn(context, story, line, branch_after=after))
+        await _say_put_away(context, story)
+    return story is not None
+
+
+async def _turn(context: Context, turn_id: str | None) -> Turn:
+    async with context.begin() as session:
+        turn = await session.get(Turn, turn_id) if turn_id else None
+    if turn is None or turn.undone:
+        raise InputError(_("I no longer have that text."))
+    return turn
+
+
+async def end(context: Context) -> None:
+    story = await stories.current_story(context)
+    await context.require_writable()
+    wish = _("{name} wants to end “{title}”.", name=context.name, title=story.title)
+    wish += "\n" * bool(context.text) + showing.head(context.text, 300)
+    if await consent.granted(context, story, Action(command="end", text=context.text), wish):
+        # A player's first turn may still be in the queue, but the starter's name is there anyway.
+        is_credited = context.text or context.sender == story.starter_id
+        author = context.name if is_credited or await stories.plays(context, story) else None
+        line = lines.as_line(context.text)
+        payload = await stories.new_turn(context, story, line, ending=True, author=author)
+        await stories.submit(context, story, payload)
+        await stories.change(context, story, current=False)
+
+
+def _new(context: Context, title: str) -> Story:
+    chat_id, thread_id = context.chat.key
+    where = {"chat_id": chat_id, "thread_id": thread_id}
+    return Story(id=context.key, **where, starter_id=context.sender, title=title, current=False)
+
+
+async def _switch(context: Context, wanted: Story, action: Action) -> Story | None:
+    """Make this the story being written. None if the players of the present one are to be asked."""
+    context.services.jobs.require_room(context.sender)
+    running = await stories.running_story(context)
+    if running and running.id == wanted.id:
+        return running
+    # Whoever runs a story that has just been put away may bring it back.
+    is_return = running and running.replaced_id == wanted.id
+    if running and not (is_return and await stories.manages(context, wanted)):
+        wish = _(
+            "{name} wants to put “{old}” away, and write “{new}”.",
+            name=context.name, old=running.title, new=wanted.title,
+        )  # fmt: skip
+        action = action.model_copy(update={"text": context.text})
+        if not await consent.granted(context, running, action, wish):
+            return None
+    async with context.begin() as session:
+        story = await session.get(Story, wanted.id) or wanted
+        story.replaced_id = running.id if running else None
+        session.add(story)
+        await queries.make_current(session, story)
+    return story
+
+
+async def _say_put_away(context: Context, story: Story) -> None:
+    async with context.begin() as session:
+        old = await session.get(Story, story.replaced_id) if story.replaced_id else None
+    if old:
+        text = _(
+            "“{old}” is put away, and kept in /stories. Now writing: “{new}”.",
+            old=old.title, new=story.title,
+        )  # fmt: skip
+        markup = buttons.keyboard([(_("Bring it back"), buttons.Resume(old.id))])
+        context.stop_quoting()  # since the passage is the answer
+        await stories.announce(context, story, literal(text, commands=True), markup)

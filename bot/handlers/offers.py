@@ -1,0 +1,95 @@
+"""Questions that a reply answers, and choices that a tap carries out."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from bot.core.retry import with_retries
+from bot.delivery.buttons import Choose, choices, keyboard
+from bot.delivery.rendering import Text
+from bot.delivery.sending import Keyboard
+from bot.handlers.context import Context
+from bot.handlers.question import Choice, Question
+from bot.locale.i18n import _
+from bot.storage import offers
+from bot.storage.tables import Offer, Story
+from engine.api.errors import InputError
+
+
+def require_text(context: Context, question: str, *, shared: bool = False) -> None:
+    """A command that came without its text asks for it."""
+    if not context.text:
+        hint = _("Or just send it now.") if context.chat.private else _("Or reply with it.")
+        raise Question(f"{question}\n{hint}", command=context.command, awaited=True, shared=shared)
+
+
+async def ask(
+    context: Context, text: Text | str, offered: Sequence[Choice], **columns: Any
+) -> None:
+    markup = keyboard(choices(context.key, [label for label, _action in offered]))
+    await post(context, text, markup, actions=[action for _label, action in offered], **columns)
+
+
+async def post(context: Context, text: Text | str, markup: Keyboard, **columns: Any) -> None:
+    """Send a message that is an offer, with any buttons."""
+    await _store(context, columns)
+    await _note_message(context, await context.chat.say(text, markup))
+
+
+async def show(context: Context, text: Text | str, markup: Keyboard, command: str | None) -> None:
+    """As `Context.show`. From now on a reply to that message is for this command, or for none."""
+    await _store(context, {"command": command})
+    await _note_message(context, await context.show(text, markup))
+
+
+async def _store(context: Context, columns: dict[str, Any]) -> None:
+    who = {"chat_id": context.chat.chat_id, "user_id": context.sender, "name": context.name}
+    async with context.begin() as session:
+        await session.merge(Offer(id=context.key, **who, **columns))
+
+
+async def _note_message(context: Context, message_id: int) -> None:
+    async def note() -> None:
+        async with context.begin() as session:
+            await offers.shown_in(session, context.key, message_id)
+
+    await with_retries(note)
+
+
+async def find(context: Context, offer_id: str) -> Offer:
+    """One that can still be taken."""
+    async with context.begin() as session:
+        offer = await session.get(Offer, offer_id)
+        story = await session.get(Story, offer.story_id) if offer and offer.story_id else None
+    if offer is None or (story and not story.current and offer.taken_by != context.key):
+        raise InputError(_("That button is out of date."))
+    if offer.taken_by not in (None, context.key):
+        raise InputError(_("That has been settled already."))
+    return offer
+
+
+async def choose(context: Context, button: Choose) -> None:
+    offer = await find(context, button.offer)
+    if not offer.shared:
+        await context.require_being(offer.user_id)
+    await carry_out(context, offer, button.index)
+
+
+async def carry_out(context: Context, offer: Offer, index: int) -> None:
+    """For whoever was asked, unless the offer is shared. If that fails, it stays open."""
+    step = replace(context, agreed=bool(offer.motion))
+    if not offer.shared:
+        step.sender, step.name = offer.user_id, offer.name or context.name
+    await mark_taken(context, offer, context.key)
+    try:
+        await context.services.perform(step, offer.actions[index])
+    except InputError:
+        await mark_taken(context, offer, None)
+        raise
+    context.toast = step.toast
+
+
+async def mark_taken(context: Context, offer: Offer, key: str | None) -> None:
+    async with context.begin() as session:
+        if stored := await session.get(Offer, offer.id):
+            stored.taken_by = key

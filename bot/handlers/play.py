@@ -1,0 +1,123 @@
+"""Playing a story: lines, Go on, /ideas, /recap, and its rules, /fix and /turns."""
+
+from bot.delivery import buttons
+from bot.delivery.rendering import describe, literal
+from bot.handlers import offers, stories
+from bot.handlers.context import Context
+from bot.handlers.question import Choice, Question
+from bot.jobs.ideas import IdeasPayload
+from bot.jobs.recaps import RecapPayload
+from bot.locale.i18n import _
+from bot.storage.tables import Story
+from bot.storage.values import Action
+from bot.stories import lines, queries, rights, rota, showing
+from engine.api.errors import InputError
+
+
+async def add(context: Context) -> None:
+    """/add, whose text is a line whatever it looks like."""
+    story = await stories.current_story(context)
+    offers.require_text(context, _("Give me a line, like this: /add The door creaked"), shared=True)
+    await add_line(context, story)
+
+
+async def add_line(context: Context, story: Story, replied_to: str | None = None) -> None:
+    await context.require_writable()
+    await _take_turn(context, story, lines.as_line(context.text), replied_to)
+
+
+async def go_on(context: Context, button: buttons.GoOn) -> None:
+    await _take_turn(context, await stories.current_story(context, button.story), "", None)
+
+
+async def _take_turn(context: Context, story: Story, line: str, replied_to: str | None) -> None:
+    context.services.jobs.require_room(context.sender)
+    async with context.begin() as session:
+        other = await rota.take(session, story.id, context.sender, context.name, context.key)
+    if other:
+        wait = _("{name} is next.", name=other.name)
+        if context.query:
+            raise InputError(wait)
+        raise Question(
+            wait + " " + _("I have kept your line: add it when your turn comes."),
+            [as_choice(line)], story_id=story.id,
+        )  # fmt: skip
+    payload = await stories.new_turn(context, story, line, replied_to=replied_to)
+    await stories.submit(context, story, payload)
+
+
+def as_choice(line: str) -> Choice:
+    return _("Add it to the story"), Action(command="add", text=line)
+
+
+async def ideas(context: Context, button: buttons.Ideas | None = None) -> None:
+    story = await stories.current_story(context, button.story if button else None)
+    payload = IdeasPayload(story=story.id, steering=await stories.steering(context))
+    _require_first(context, payload, _("I am thinking of some ideas already."))
+    await context.submit(payload)
+
+
+async def recap(context: Context) -> None:
+    payload = RecapPayload(story=(await stories.meant_story(context)).id)
+    _require_first(context, payload, _("I am writing a recap already."))
+    await context.submit(payload)
+
+
+def _require_first(context: Context, payload: IdeasPayload | RecapPayload, otherwise: str) -> None:
+    """Several players ask at once, and one answer serves them all."""
+    if context.unwritten(payload.lane, payload.kind):
+        raise InputError(otherwise)
+
+
+async def fix(context: Context) -> None:
+    """/fix makes the sender's steering everyone's in this story, and /unfix ends that."""
+    story, steering = await stories.current_story(context), None
+    rights.require_manager(await stories.manages(context, story))
+    text = _("Each passage follows its author's steering again.")
+    if context.command == "fix" and not lines.means_off(context.text):
+        steering = (await stories.steering(context)).model_copy(update={"fixed": True})
+        text = _("Every passage is now: {steering}. /unfix ends that.", steering=describe(steering))
+    await stories.change(context, story, steering=steering)
+    await stories.announce(context, story, literal(text, commands=True))
+
+
+async def keep_turns(context: Context) -> None:
+    """/turns seats those who are playing, from whoever wrote longest ago. /turns off ends that."""
+    story = await stories.current_story(context)
+    rights.require_manager(await stories.manages(context, story))
+    async with context.begin() as session:
+        await rota.clear(session, story.id)
+        text = _("Anyone may write at any time again.")
+        if not lines.means_off(context.text):
+            players = await queries.players(session, story.id) or {context.sender: context.name}
+            for user, name in reversed(players.items()):
+                await rota.to_back(session, story.id, user, name, context.key)
+            text = _(
+                "I will keep turns: {names}. Anyone else joins by adding a line. After {minutes} "
+                "minutes the others may go on without whoever is next. /turns off ends this.",
+                names=", ".join(reversed(players.values())), minutes=rota.PATIENCE_MINUTES,
+            )  # fmt: skip
+    await stories.announce(context, story, literal(text, commands=True))
+    await _nudge(context, story)
+
+
+async def skip(context: Context, button: buttons.Skip | None = None) -> None:
+    story = await stories.current_story(context, button.story if button else None)
+    async with context.begin() as session:
+        seat = await rota.whose_turn(session, story.id)
+    if seat is None:
+        raise InputError(_("I am not keeping turns. The story's starter can ask with /turns."))
+    if button and button.user != seat.user_id:
+        raise InputError(_("{name} is next.", name=seat.name))
+    if not await context.speaks_for(seat.user_id) and not await stories.manages(context, story):
+        raise InputError(_("Only whoever is next, the story's starter or an admin can skip."))
+    async with context.begin() as session:
+        await rota.to_back(session, story.id, seat.user_id, seat.name, context.key)
+    await _nudge(context, story)
+
+
+async def _nudge(context: Context, story: Story) -> None:
+    async with context.begin() as session:
+        seat = await rota.to_nudge(session, story.id)
+    if seat:
+        await stories.announce(context, story, *showing.nudge(seat))

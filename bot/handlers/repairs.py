@@ -1,0 +1,124 @@
+"""Mending a story: /again, /edit, /replace, /undo, /redo and their buttons.
+
+Their jobs check again when their turn comes. A press is checked here too, since a toast troubles a
+group less than a message.
+"""
+
+import re
+
+from bot.delivery import buttons
+from bot.handlers import consent, lifecycle, offers, stories, writing
+from bot.handlers.context import Context
+from bot.handlers.question import Question
+from bot.jobs.repairs import (
+    AgainPayload,
+    AttemptPayload,
+    EditPayload,
+    RedoPayload,
+    ReplacePayload,
+    UndoPayload,
+)
+from bot.locale.i18n import _
+from bot.storage.tables import Revision, Story, Turn
+from bot.storage.values import Action
+from bot.stories import queries, rights
+
+MAX_EDIT, MAX_PHRASE = 3000, 100  # characters
+_ARROWS = (r"\s*(?:[-–—=]+>|→)\s*", r"\s+(?:with|на)\s+", r"\s+(?:to|by|[-–—=>])\s+")
+
+
+async def again(context: Context, button: buttons.Retry | None = None) -> None:
+    """Where a reply is the last thing written for the sender, the command is about that."""
+    if not button and await writing.again_if_last(context):
+        return
+    story, meant = await _last_passage(context, button.turn if button else None)
+    payload = AgainPayload(story=story.id, turn=meant, steering=await stories.steering(context))
+    await stories.submit(context, story, payload)
+
+
+async def show_attempt(context: Context, button: buttons.ShowAttempt) -> None:
+    story, meant = await _last_passage(context, button.turn)
+    payload = AttemptPayload(story=story.id, turn=meant, number=button.number)
+    await stories.submit(context, story, payload)
+
+
+async def _last_passage(context: Context, meant: str | None) -> tuple[Story, str | None]:
+    story = await stories.latest_story(context)
+    await stories.require_player(context, story)
+    await _require_last(context, story, meant)
+    return story, meant
+
+
+async def _require_last(context: Context, story: Story, meant: str | None) -> None:
+    """A button means its own turn, and a command the one that it replies to, if any."""
+    async with context.begin() as session:
+        if not meant and (earlier := context.replied_to):
+            old = await queries.old_turn_in(session, story.id, earlier.message_id)
+            meant = old.id if old else None
+        if meant:
+            await rights.rewritable(session, story.id, meant)
+
+
+async def edit(context: Context) -> None:
+    story = await stories.latest_story(context)
+    await _require_last(context, story, None)
+    offers.require_text(context, _("Give me the new passage, like this: /edit The door held."))
+    context.require_at_most(MAX_EDIT)
+    await context.require_writable()
+    manager = await stories.manages(context, story)
+    await stories.submit(
+        context, story, EditPayload(story=story.id, text=context.text, manager=manager)
+    )
+
+
+async def replace(context: Context) -> None:
+    story, usage = (
+        await stories.latest_story(context),
+        _("Give me the old words and the new, like this: /replace Bob -> Robin"),
+    )
+    offers.require_text(context, usage)
+    context.require_at_most(2 * MAX_PHRASE)
+    halves = next((h for a in _ARROWS if len(h := re.split(a, context.text)) == 2), None)
+    words = [" ".join(half.strip('"“”«» ').split()) for half in halves or context.text.split()]
+    if len(words) != 2 or not all(words):
+        raise Question(usage, command="replace")
+    old, new = words
+    wish = _("{name} wants “{old}” changed to “{new}”.", name=context.name, old=old, new=new)
+    action = Action(command="replace", text=context.text)
+    if not story.current:  # so there are no players to ask
+        rights.require_manager(await stories.manages(context, story))
+    if await consent.granted(context, story, action, wish):
+        await stories.submit(context, story, ReplacePayload(story=story.id, old=old, new=new))
+
+
+async def undo(context: Context, button: buttons.Undo | None = None) -> None:
+    story = await stories.latest_story(context)
+    if story.current and story.replaced_id and not button:
+        return await lifecycle.undo_switch(context, story)
+    manager, meant = await stories.manages(context, story), button.turn if button else None
+    if button:
+        async with context.begin() as session:
+            done = await rights.undoable(session, story.id, meant)
+        manager = await _entitled(context, done, manager)
+    payload = UndoPayload(story=story.id, manager=manager, turn=meant, reopens=not story.current)
+    await stories.submit(context, story, payload)
+
+
+async def redo(context: Context, button: buttons.Redo | None = None) -> None:
+    story = await stories.current_story(context, button.story if button else None)
+    manager = await stories.manages(context, story)
+    if button:
+        async with context.begin() as session:
+            undone = await rights.redoable(session, story.id)
+        if isinstance(undone, Turn) and undone.ending:
+            rights.require_manager(manager)
+        manager = await _entitled(context, undone, manager)
+    await stories.submit(context, story, RedoPayload(story=story.id, manager=manager))
+
+
+async def _entitled(context: Context, done: Turn | Revision, manager: bool) -> bool:
+    """Whether the presser counts as a manager, as one does who speaks for the author's chat."""
+    author = done.author_id or 0
+    manager = manager or (author < 0 and await context.speaks_for(author) is not False)
+    rights.require_author(done, context.sender, manager)
+    return manager

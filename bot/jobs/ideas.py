@@ -1,0 +1,55 @@
+"""/ideas: three short things that could happen next. A tap makes one the next line."""
+
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from bot.delivery.buttons import Ideas, Vote, choices, keyboard
+from bot.delivery.rendering import describe, styled
+from bot.jobs.options import OptionsPayload, OptionsRunner, numbered
+from bot.jobs.runner import Outcome
+from bot.locale.i18n import _
+from bot.storage.values import Action, Attempt
+from engine.api.catalog import MOODS
+from engine.api.params import DEFAULT_STRENGTH
+
+_MAX_TOKENS = 32
+
+
+class IdeasPayload(OptionsPayload):
+    kind = "ideas"
+
+
+class IdeasOutcome(Outcome):
+    ideas: list[Attempt] = []
+
+
+class IdeasRunner(OptionsRunner[IdeasOutcome]):
+    payload_type, outcome_type = IdeasPayload, IdeasOutcome
+
+    @property
+    def is_blank(self) -> bool:
+        return not self.stream.message_id
+
+    async def run(self) -> IdeasOutcome:
+        """With too few players to differ, other moods stand in for them."""
+        own = self.payload.steering
+        strength = own.strength or DEFAULT_STRENGTH
+        moods = [own.model_copy(update={"sentiment": m, "strength": strength}) for m in MOODS]
+        options = await self.write_options(_MAX_TOKENS, moods)
+        return IdeasOutcome(ideas=options.written, failure=options.failure)
+
+    async def record(self, session: AsyncSession, outcome: IdeasOutcome) -> None:
+        actions = [Action(command="add", text=idea.text.strip()) for idea in outcome.ideas]
+        session.add(self.offer(story_id=self.payload.story, actions=actions, shared=True))
+
+    async def deliver(self, outcome: IdeasOutcome) -> None:
+        if outcome.failure:
+            return await super().deliver(outcome)
+        text, story = (
+            styled(_("What could happen next? Tap one to play it."), "bold"),
+            self.payload.story,
+        )
+        for number, idea in enumerate(outcome.ideas, 1):
+            text += numbered(number, idea.text, describe(idea.steering))
+        row = choices(self.job.id, [str(n + 1) for n in range(len(outcome.ideas))])
+        row += [(_("Others"), Ideas(story)), (_("Vote"), Vote(story))]
+        await self.stream.finish(text, keyboard(row))

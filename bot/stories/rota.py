@@ -1,0 +1,71 @@
+"""Whose turn it is, in a story that keeps turns. It does so for as long as it has seats."""
+
+from sqlalchemy import delete, select
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from bot.core import clock
+from bot.storage.tables import Seat
+from bot.stories import queries
+
+PATIENCE_MINUTES = 5  # after which the others may go on without whoever is next
+
+
+async def seats(session: AsyncSession, story_id: str) -> list[Seat]:
+    """Whoever is next comes first."""
+    found = select(Seat).filter_by(story_id=story_id).order_by(Seat.place)
+    return list(await session.scalars(found))
+
+
+async def whose_turn(session: AsyncSession, story_id: str) -> Seat | None:
+    """None unless there are two to take turns."""
+    seated = await seats(session, story_id)
+    return seated[0] if len(seated) > 1 else None
+
+
+async def to_nudge(session: AsyncSession, story_id: str) -> Seat | None:
+    """Whoever is next, unless they have been told. They count as told from now on."""
+    if not (seat := await whose_turn(session, story_id)) or seat.nudged:
+        return None
+    seat.nudged = True
+    return seat
+
+
+async def clear(session: AsyncSession, story_id: str) -> None:
+    await session.execute(delete(Seat).filter_by(story_id=story_id))
+
+
+async def to_back(session: AsyncSession, story_id: str, user_id: int, name: str, key: str) -> None:
+    place = max((seat.place for seat in await seats(session, story_id)), default=0) + 1
+    await session.merge(
+        Seat(
+            story_id=story_id, user_id=user_id, name=name, place=place,
+            moved=clock.time(), moved_by=key, nudged=False,
+        )
+    )  # fmt: skip
+
+
+async def give_back(session: AsyncSession, story_id: str, user_id: int | None) -> None:
+    """This person's turn is undone, so they are next again."""
+    seated = await seats(session, story_id)
+    for seat in seated:
+        seat.nudged = False
+        if seat.user_id == user_id:
+            seat.place, seat.moved = seated[0].place - 1, clock.time()
+
+
+async def take(
+    session: AsyncSession, story_id: str, user_id: int, name: str, key: str
+) -> Seat | None:
+    """Use up this person's turn, or else return whose it is. A newcomer may always join in."""
+    seated = await seats(session, story_id)
+    own = next((seat for seat in seated if seat.user_id == user_id), None)
+    if not seated or (own and own.moved_by == key):
+        return None
+    if own and own is not seated[0]:
+        last = await queries.last_turn(session, story_id)
+        since = max(last.created if last else 0, *(seat.moved for seat in seated))
+        if clock.time() < since + 60 * PATIENCE_MINUTES:
+            return seated[0]
+        await session.delete(seated[0])  # they have left, and get a seat again by writing
+    await to_back(session, story_id, user_id, name, key)
+    return None

@@ -1,0 +1,123 @@
+"""How a story looks in the chat: its passages, its recaps and their buttons."""
+
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from bot.delivery import buttons
+from bot.delivery.buttons import Button, keyboard
+from bot.delivery.rendering import Text, continuation, describe, literal, mention, styled
+from bot.delivery.sending import Keyboard
+from bot.locale.i18n import _
+from bot.storage.tables import Seat, Story, Turn
+from bot.stories import queries, rota
+from engine.api import prose
+from engine.api.memory import Memory
+
+_OUTLINED_TURNS = 6  # in a recap that has no summary
+
+
+def body(line: str, passage: str) -> Text:
+    return continuation(line, passage if line else passage.lstrip())
+
+
+def tail(text: str, most: int) -> str:
+    return text if len(text) <= most else "…" + prose.split_near_end(text, most)[1]
+
+
+def head(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1].rsplit(" ", 1)[0] + "…"
+
+
+def the_end() -> str:
+    return _("The end. /export sends the whole story, and /undo opens it again.")
+
+
+def onward(story_id: str) -> list[Button]:
+    """The ways to go on without a line of one's own."""
+    return [
+        (_("Go on"), buttons.GoOn(story_id)),
+        (_("Ideas"), buttons.Ideas(story_id)),
+        (_("Vote"), buttons.Vote(story_id)),
+    ]
+
+
+def invitation(private: bool) -> str:
+    if private:
+        return _("Whatever you send now is the next line. /end ends the story.")
+    return _("Reply to this message to add a line. I go on with your /topic and /sentiment.")
+
+
+async def passage(
+    session: AsyncSession, turn: Turn, private: bool, failure: str | None = None
+) -> tuple[Text, Keyboard]:
+    """A turn's message. `failure` says why it has no passage, or no new one."""
+    text = body(turn.line, turn.passage)
+    if credit := _credit(turn):
+        text += literal(f"\n\n— {credit}", "italic")
+    if failure:
+        text += literal("\n\n" + _(failure), "italic")
+    if turn.ending or turn.number == 0:
+        text += "\n\n" + (the_end() if turn.ending else invitation(private))
+    if turn.replied_to:
+        offer = _("That answered an earlier passage. Branch takes it there, as a new story.")
+        text += styled("\n\n" + offer, "italic")
+    return text, keyboard(_row(turn, await queries.attempt_numbers(session, turn)))
+
+
+def _credit(turn: Turn) -> str:
+    if not turn.passage:
+        return (turn.author or "") * turn.ending
+    names = [_("fixed for all") if turn.steering.fixed and not turn.tally else turn.author]
+    if turn.tally:
+        names.append(_("the vote, {won} of {cast}", won=turn.tally[0], cast=turn.tally[1]))
+    how = _("edited") if turn.edited else describe(turn.steering)
+    return ": ".join(filter(None, [", ".join(filter(None, names)), how]))
+
+
+def _row(turn: Turn, attempts: list[int]) -> list[Button]:
+    row = [] if turn.ending else onward(turn.story_id)[:2]
+    at, count = attempts.index(turn.attempt) if turn.attempt in attempts else 0, len(attempts)
+    if at:
+        row.append((f"‹ {at}/{count}", buttons.ShowAttempt(turn.id, attempts[at - 1])))
+    if not (turn.ending and turn.line):
+        row.append((_("Again"), buttons.Retry(turn.id)))
+    if at + 1 < count:
+        row.append((f"{at + 2}/{count} ›", buttons.ShowAttempt(turn.id, attempts[at + 1])))
+    row.append((_("Undo"), buttons.Undo(turn.id)))
+    if turn.replied_to:
+        row.append((_("Branch"), buttons.Branch(turn.id)))
+    return row
+
+
+def nudge(seat: Seat) -> tuple[Text, Keyboard]:
+    text = mention(seat.user_id, seat.name) + _(", it's your turn. Reply with a line.")
+    skip = (_("Skip"), buttons.Skip(seat.story_id, seat.user_id))
+    return text, keyboard([*onward(seat.story_id)[:2], skip])
+
+
+async def recap(
+    session: AsyncSession, story: Story, private: bool, memory: Memory
+) -> tuple[Text, Keyboard]:
+    """Without a summary in `memory`, it quotes the opening and the start of the latest turns."""
+    turns = await queries.recent(session, story.id, _OUTLINED_TURNS)
+    opening = await queries.find_turn(session, story.id, Turn.number == 0)
+    outline = [head(opening.text, 300)] if opening and len(turns) > 1 else []
+    outline += [
+        head(prose.sentences(turn.text[:400])[0], 200) for turn in turns[:0:-1] if turn.number
+    ]
+    next_up = await rota.whose_turn(session, story.id)
+    parts = {
+        _("Players"): ""
+        if private
+        else ", ".join((await queries.players(session, story.id)).values()),
+        _("So far"): memory.summary or " … ".join(outline),
+        _("Cast"): memory.cast,
+        _("Facts"): "; ".join(memory.facts),
+        _("Latest"): tail(turns[0].text, 500) if turns else "",
+        _("Next"): next_up.name if next_up else "",
+    }
+    text = literal(story.title, "bold")
+    for title, part in parts.items():
+        text += styled(f"\n\n{title}: ", "bold") + literal(part) if part else ""
+    if not story.current:
+        return text, keyboard([(_("Resume"), buttons.Resume(story.id))])
+    return text + "\n\n" + invitation(private), keyboard(onward(story.id))

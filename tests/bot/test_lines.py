@@ -1,0 +1,47 @@
+"""What a player's text is taken for."""
+
+import pytest
+
+from bot.stories import lines
+
+TALK = ["lol", "LOL!!", "hahaha", "😂😂", "?!", ":D", ">:(", "omg this is so good", "+1", "2"]
+TALK += ["ахаха", "ну это жесть", "that’s great", "wait what"]
+LINES = ["Run!", "The end", "It was perfect.", '"No"', "> wait", "Lola laughed", "no way out"]
+LINES += ["I", "1984", "Он ушёл"]
+
+
+def test_talk_is_told_from_lines():
+    assert [text for text in TALK + LINES if lines.looks_like_talk(text)] == TALK
+
+
+@pytest.mark.parametrize(
+    ("typed", "line"),
+    [
+        ("> I open the door", "I open the door."),
+        (">open the door", "I open the door."),
+        ("> i run!", "I run!"),
+        ("> Bob hides", "Bob hides."),
+        ("> открываю дверь", "Открываю дверь."),
+        ("3 > 2 and", "3 > 2 and"),
+    ],
+)
+def test_an_action_becomes_a_whole_sentence(typed, line):
+    assert lines.as_line(typed) == line
+
+
+@pytest.mark.parametrize(
+    ("typed", "passage"),
+    [
+        ("It held.", " It held."),
+        ("The door held.\n\n— Ann: space, funny\n\nReply to this message.", " held."),
+        (", and held.", ", and held."),
+        ("Он встал.\n\n— Слушай: пора.", " Он встал.\n\n— Слушай: пора."),
+    ],
+)
+def test_an_edit_may_be_a_copy_of_the_whole_message(typed, passage):
+    assert lines.as_passage(typed, "The door") == passage
+
+
+def test_a_choice_is_read_as_people_type_it():
+    typed = ["2", "#2", "2.", "Option 2!", "2️⃣", "вариант 2", "2 ships", "²"]
+    assert list(map(lines.number_in, typed)) == [2] * 6 + [None] * 2
