@@ -148,13 +148,16 @@ def _is_on_its_message(context: Context) -> bool:
 
 
 def _is_free(context: Context, handler: Handler) -> bool:
-    """A story's line is never skipped, since the job queue bounds those. Nor is a ballot."""
+    """A story's line is never skipped, since the job queue bounds those.
+
+    Nor is a ballot, or inline mode.
+    """
     if isinstance(handler, partial):
         button = handler.keywords.get("button")
         return handler.func in (play.add_line, votes.pick_by_text) or isinstance(
             button, _FREE_BUTTONS
         )
-    return context.message is None
+    return handler is play.add or context.message is None
 
 
 async def _within_share(context: Context) -> bool:
@@ -171,8 +174,8 @@ async def _within_share(context: Context) -> bool:
 
 async def _tell(context: Context, error: InputError) -> None:
     """Say what went wrong, in the way that the update allows."""
-    reason = str(error)
-    if context.query and not (isinstance(error, Question) and error.columns.get("awaited")):
+    reason, takes_reply = str(error), isinstance(error, Question) and error.columns.get("command")
+    if context.query and not takes_reply:
         context.toast = reason
         await context.answer()
     elif context.update.inline_query:
@@ -183,7 +186,7 @@ async def _tell(context: Context, error: InputError) -> None:
         shown = literal(reason, commands=True)
         if isinstance(error, Question):
             asking = partial(offers.ask, context, shown, error.offered, **error.columns)
-            context.chat.has_called = False
+            context.chat.has_called = False  # whatever else was said, this has not been
             await with_retries(asking, lambda: not context.chat.has_called)
             return await context.answer()
         await context.chat.say(shown)

@@ -6,7 +6,7 @@ from html import escape
 from importlib.resources import files as resources
 from string import Template
 
-from bot.delivery.rendering import describe
+from bot.delivery.rendering import origin
 from bot.locale.i18n import _, language
 from bot.storage.tables import Turn
 
@@ -26,7 +26,8 @@ def files(title: str, turns: Sequence[Turn]) -> dict[str, str]:
         name = turn.author or (_("Someone") if turn.line else "")
         line = f"<b>{escape(turn.line)}</b>" if turn.line else ""
         passage = turn.passage if turn.line else turn.text
-        note = f"<span>{escape(name)}</span> {escape(describe(turn.steering))}"
+        how = origin(turn) if turn.passage else ""
+        note = f"<span>{escape(name)}</span> {escape(how)}"
         sections.append(
             f'<section class="by-{colour}"><p>{line}{escape(passage)}</p>'
             f"<small>{note}</small></section>"

@@ -11,6 +11,7 @@ from telegram import MessageEntity, User
 from telegram.constants import MessageLimit
 
 from bot.locale.i18n import _, named
+from bot.storage.tables import Turn
 from bot.storage.values import SteeringSettings
 from engine.api.topics import OFF, Part, parts_of, spell
 
@@ -137,6 +138,11 @@ def describe(steering: SteeringSettings) -> str:
     """Such as “space, positive”."""
     names = map(shown, filter(None, (steering.topic, steering.sentiment)))
     return ", ".join(names) if steering.steers else _("unsteered")
+
+
+def origin(turn: Turn) -> str:
+    """How its passage came about."""
+    return _("edited") if turn.edited else describe(turn.steering)
 
 
 def continuation(prompt: str, text: str) -> Text:

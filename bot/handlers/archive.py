@@ -61,8 +61,9 @@ async def delete(context: Context, button: Delete | None = None) -> None:
     rights.require_manager(await stories.manages(context, story))
     if not (button and button.confirmed):
         question = _("Delete “{title}” for good? That cannot be undone.", title=story.title)
-        action = Action(button=Delete(story.id, confirmed=True).pack())
-        return await offers.ask(context, literal(question), [(_("Delete it"), action)])
+        confirm = Delete(story.id, confirmed=True)  # not a choice, so that its presser is checked
+        markup, actions = keyboard([(_("Delete it"), confirm)]), [Action(button=confirm.pack())]
+        return await offers.post(context, literal(question), markup, actions=actions)
     await context.services.jobs.drop(lambda job: job.payload.get("story") == story.id)
     async with context.begin() as session:
         await queries.delete_story(session, story)

@@ -8,7 +8,7 @@ from bot.delivery.sending import Keyboard
 from bot.handlers import offers, topics
 from bot.handlers import setting_values as values
 from bot.handlers.context import Context
-from bot.handlers.question import Choice, Question
+from bot.handlers.question import Question
 from bot.jobs.moods import MoodPayload
 from bot.locale.i18n import N_, NearMiss, _, find_named, named, spellings
 from bot.locale.languages import is_foreign
@@ -48,7 +48,12 @@ async def choose(context: Context) -> None:
     if answer.runs:
         await context.chat.say(whose(context.name_in_group) + answer, _in_words(context, typed))
     if errors:
-        offered = [way for field, error in errors for way in _mended(field, typed[field], error)]
+        waiting = f" /{rest.command} {rest.text}" if rest else ""
+        offered = [
+            (meant, Action(command=field, text=meant + waiting))
+            for field, error in errors
+            for meant in _mended(typed[field], error)
+        ]
         message = "\n".join(str(error) for _field, error in errors)
         raise Question(message, offered[:6], command=errors[0][0])
     if rest:
@@ -86,13 +91,12 @@ async def _set(context: Context, field: str, typed: str) -> Text | None:
     return literal(values.line(await _change(context, user, field, typed), field))
 
 
-def _mended(field: str, typed: str, error: InputError) -> list[Choice]:
+def _mended(typed: str, error: InputError) -> list[str]:
     """What may have been meant."""
     if not isinstance(error, NearMiss):
         return []
     before, slip, after = typed.lower().partition(error.typed.lower())
-    texts = [(before + near + after).strip() if slip else near for near in error.nearest]
-    return [(text, Action(command=field, text=text)) for text in texts]
+    return [(before + near + after).strip() if slip else near for near in error.nearest]
 
 
 def _in_words(context: Context, typed: dict[str, str]) -> Keyboard:

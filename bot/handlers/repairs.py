@@ -31,22 +31,23 @@ async def again(context: Context, button: buttons.Retry | None = None) -> None:
     """Where a reply is the last thing written for the sender, the command is about that."""
     if not button and await writing.again_if_last(context):
         return
-    story, meant = await _last_passage(context, button.turn if button else None)
+    meant = button.turn if button else None
+    story = await _story_to_rewrite(context, meant)
     payload = AgainPayload(story=story.id, turn=meant, steering=await stories.steering(context))
     await stories.submit(context, story, payload)
 
 
 async def show_attempt(context: Context, button: buttons.ShowAttempt) -> None:
-    story, meant = await _last_passage(context, button.turn)
-    payload = AttemptPayload(story=story.id, turn=meant, number=button.number)
+    story = await _story_to_rewrite(context, button.turn)
+    payload = AttemptPayload(story=story.id, turn=button.turn, number=button.number)
     await stories.submit(context, story, payload)
 
 
-async def _last_passage(context: Context, meant: str | None) -> tuple[Story, str | None]:
+async def _story_to_rewrite(context: Context, meant: str | None) -> Story:
     story = await stories.latest_story(context)
     await stories.require_player(context, story)
     await _require_last(context, story, meant)
-    return story, meant
+    return story
 
 
 async def _require_last(context: Context, story: Story, meant: str | None) -> None:
@@ -72,10 +73,8 @@ async def edit(context: Context) -> None:
 
 
 async def replace(context: Context) -> None:
-    story, usage = (
-        await stories.latest_story(context),
-        _("Give me the old words and the new, like this: /replace Bob -> Robin"),
-    )
+    story = await stories.latest_story(context)
+    usage = _("Give me the old words and the new, like this: /replace Bob -> Robin")
     offers.require_text(context, usage)
     context.require_at_most(2 * MAX_PHRASE)
     halves = next((h for a in _ARROWS if len(h := re.split(a, context.text)) == 2), None)

@@ -208,7 +208,7 @@ class UndoRunner(RepairRunner[UndoPayload]):
     async def repair(self, session: AsyncSession, story: Story, outcome: Repair) -> None:
         done = await rights.undoable(session, story.id, self.payload.turn)
         reopens = self.payload.reopens and isinstance(done, Turn)
-        if reopens and isinstance(done, Turn) and not done.ending:
+        if isinstance(done, Turn) and reopens and not done.ending:
             rights.require_manager(self.payload.manager)  # it was put away with no last passage
         else:
             rights.require_author(done, self.job.user_id, self.payload.manager)

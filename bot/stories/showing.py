@@ -4,7 +4,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from bot.delivery import buttons
 from bot.delivery.buttons import Button, keyboard
-from bot.delivery.rendering import Text, continuation, describe, literal, mention, styled
+from bot.delivery.rendering import Text, continuation, literal, mention, origin, styled
 from bot.delivery.sending import Keyboard
 from bot.locale.i18n import _
 from bot.storage.tables import Seat, Story, Turn
@@ -69,8 +69,7 @@ def _credit(turn: Turn) -> str:
     names = [_("fixed for all") if turn.steering.fixed and not turn.tally else turn.author]
     if turn.tally:
         names.append(_("the vote, {won} of {cast}", won=turn.tally[0], cast=turn.tally[1]))
-    how = _("edited") if turn.edited else describe(turn.steering)
-    return ": ".join(filter(None, [", ".join(filter(None, names)), how]))
+    return ": ".join(filter(None, [", ".join(filter(None, names)), origin(turn)]))
 
 
 def _row(turn: Turn, attempts: list[int]) -> list[Button]:

@@ -20,6 +20,7 @@ def test_batch_keeps_order_and_survives_bad_lines(data_dir):
     good |= {"max_tokens": 30, "min_tokens": 30}
     lines = [
         "\ufeff" + json.dumps(good),
+        json.dumps(good | {"never": ["The", "(a"]}),
         "{broken",
         "",
         '{"prompt": "Hi", "topic": "spaec"}',
@@ -30,7 +31,7 @@ def test_batch_keeps_order_and_survives_bad_lines(data_dir):
         '{"Prompt": "A short one", "topic": null, "max_tokens": 3, "min_tokens": 3}',
     ]
     result = steerbot(data_dir, "generate", "--batch", "-", stdin="\r\n".join(lines))
-    first, *errors, last = map(json.loads, result.stdout.splitlines())
+    first, without, *errors, last = map(json.loads, result.stdout.splitlines())
 
     assert result.returncode == 1
     assert (set(first), first["tokens"], last["tokens"]) == (
@@ -38,8 +39,10 @@ def test_batch_keeps_order_and_survives_bad_lines(data_dir):
         30,
         3,
     )
+    has_it = [bool(re.search(r"(?i)\bthe\b", each["text"])) for each in (first, without)]
+    assert has_it == [True, False]
     causes = [
-        "Line 2: This is not JSON",
+        "Line 3: This is not JSON",
         "space",
         "max_tokens",
         "strength",

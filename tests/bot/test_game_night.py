@@ -136,6 +136,8 @@ async def settings_are_read_as_typed(game):
         assert answer in (await game.press(5, await game.send(5, typed), label))["text"]
     assert "10 of 10" in (await game.reply(5, "yes", await game.send(5, "/strength 11")))["text"]
     assert "— User5: pirates" in await game.ask(5, "/topic pirates /length short /story Once")
+    await game.press(5, await game.send(5, "/mode stroy /add Twice"), "story")
+    assert (await game.story())[1].startswith("Twice")
 
 
 async def test_anything_can_be_repaired(start, game_anywhere, database_url, processes):
@@ -233,11 +235,11 @@ async def test_the_summary_is_redone_when_what_it_covers_changes(start, game, pr
     async def memory_after(line):
         await game.send(1, line)
         turns = [r for r in processes.requests() if isinstance(r, Write) and not r.background]
-        return turns[-1].prompt.window, turns[-1].prompt.memory.summary
+        return turns[-1].prompt.window, turns[-1].prompt.memory.summary.strip()
 
     await start()
     game = game.at(1)
-    await game.send(1, "/story The kitten")
+    await game.send(1, "/length 20 /story The kitten")
     passages = [await game.send(1, f"Week {name} went by. " * 230) for name in "ABCD"]
     assert await memory_after("On.") == (2, "Up to Week A went by. Week")
     await game.send(1, "/replace went by -> flew")
@@ -326,6 +328,10 @@ async def turns_are_kept(game):
     nudge = await game.press(3, nudge, "Skip")
     game.telegram.clock.advance(300)
     assert (await game.reply(3, "He is away.", nudge))["text"].startswith("User2, it's")
+    await game.send(1, None, migrate_to_chat_id=-100_002)
+    game = game.at(-100_002)
+    nudge = await game.send(1, None, migrate_from_chat_id=-2)
+    assert "Next: User2" in nudge["text"]
     await game.send(1, "/turns off")
     assert "— User3" in (await game.reply(3, "Me again.", nudge))["text"]
     starts = [turn.partition(".")[0] for turn in (await game.story())[3:]]

@@ -8,6 +8,7 @@ from bot.core.settings import Settings
 from bot.storage.database import open_database
 from bot.storage.tables import Story
 from engine.api.prose import words
+from tests.bot.game import option
 from tests.telegram_server.people import is_final
 from tests.telegram_server.rules import ApiError
 from tests.telegram_server.server import BOT, chat, until
@@ -88,7 +89,7 @@ async def test_a_vote_survives_a_restart_and_later_lines_wait_for_it(anywhere, t
     opening = await telegram.post(1, "/story The kitten", GROUP)
     await telegram.answer(GROUP, telegram.reply(3, "Someone who does not vote came.", opening))
     paper = await telegram.post(1, "/vote", GROUP)
-    third = paper["text"].partition("\n\n3. ")[2].removesuffix(" (unsteered)")
+    third = option(paper, 3)
     for voter, choice in [(1, "1"), (2, "3 "), (1, "3 ")]:
         await telegram.press(
             voter,
