@@ -153,10 +153,8 @@ def _is_free(context: Context, handler: Handler) -> bool:
     Nor is a ballot, or inline mode.
     """
     if isinstance(handler, partial):
-        button = handler.keywords.get("button")
-        return handler.func in (play.add_line, votes.pick_by_text) or isinstance(
-            button, _FREE_BUTTONS
-        )
+        is_free_button = isinstance(handler.keywords.get("button"), _FREE_BUTTONS)
+        return is_free_button or handler.func in (play.add_line, votes.pick_by_text)
     return handler is play.add or context.message is None
 
 

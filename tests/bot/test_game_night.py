@@ -225,7 +225,8 @@ async def nothing_is_left_of(game, someone):
     await game.press(someone, await game.send(2, "/end"), "Agree")
     await game.send(1, "/vote")
     await game.send(someone, "/vote It rains")
-    assert "forgotten" in await game.ask(someone, "/forget confirm")
+    await game.send(someone, "/forget confirm")  # which erases its own update, before it is done
+    await until(lambda: any("forgotten" in each["text"] for each in game.messages))
     for table in Base.metadata.tables:
         rows = str(await game.rows(f"SELECT * FROM {table}"))
         assert "zebrish" not in rows and str(someone) not in rows, table
