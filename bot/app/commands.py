@@ -33,18 +33,12 @@ from bot.jobs.insight import CompareRunner, WhyRunner
 from bot.jobs.memory import MemoryRunner
 from bot.jobs.moods import MoodRunner
 from bot.jobs.recaps import RecapRunner
-from bot.jobs.repairs import (
-    AgainRunner,
-    AttemptRunner,
-    EditRunner,
-    RedoRunner,
-    ReplaceRunner,
-    UndoRunner,
-)
+from bot.jobs.repairs import AgainRunner, AttemptRunner, EditRunner, ReplaceRunner
 from bot.jobs.replies import InlineRunner, WriteRunner
 from bot.jobs.runner import AnyRunner
 from bot.jobs.stories import TurnRunner
 from bot.jobs.subjects import SubjectRunner
+from bot.jobs.undoing import RedoRunner, UndoRunner
 from bot.jobs.votes import PollRunner, VoteRunner
 from bot.locale.i18n import LANGUAGES, N_, _, set_language
 

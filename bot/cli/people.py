@@ -62,7 +62,7 @@ class People:
                 return self._reply(rest, self.newest)
             case ":to" if text.strip():
                 return self._reply(text, self._showing(words.strip()))
-            case _ if re.match(r":\w(?<![DPp])|:\w\w", line):  # but not a smiley
+            case _ if re.match(r":(?![DPp]$)[\w‹›✕🗑]", line):  # but not a smiley
                 return self._press(line[1:].casefold())
             case _ if self.in_group and not re.match(r"/\w|@steerbot", line):
                 return self._reply(line, openings.question or openings.story)

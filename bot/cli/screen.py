@@ -102,7 +102,8 @@ class Screen(BaseRequest):
         if not final and entities and entities[0]["type"] == "italic":
             return  # a place in the queue, which a terminal could not take back
         if not self._styled and any(each["type"] == "strikethrough" for each in entities):
-            print(_("(struck out)"), end=" ")
+            print("\n" * bool(self._growing) + _("(struck out)"), end=" ")
+            self._growing = ""
         grows = text.startswith(self._growing)
         print(
             "" if grows else "\n",

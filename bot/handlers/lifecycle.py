@@ -9,7 +9,7 @@ from bot.delivery import buttons
 from bot.delivery.rendering import literal
 from bot.handlers import consent, offers, play, scenarios, stories
 from bot.handlers.context import Context
-from bot.jobs.repairs import UndoPayload
+from bot.jobs.undoing import UndoPayload
 from bot.locale.i18n import _
 from bot.storage.tables import Story, Turn
 from bot.storage.values import Action

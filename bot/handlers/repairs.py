@@ -10,14 +10,8 @@ from bot.delivery import buttons
 from bot.handlers import consent, lifecycle, offers, stories, writing
 from bot.handlers.context import Context
 from bot.handlers.question import Question
-from bot.jobs.repairs import (
-    AgainPayload,
-    AttemptPayload,
-    EditPayload,
-    RedoPayload,
-    ReplacePayload,
-    UndoPayload,
-)
+from bot.jobs.repairs import AgainPayload, AttemptPayload, EditPayload, ReplacePayload
+from bot.jobs.undoing import RedoPayload, UndoPayload
 from bot.locale.i18n import _
 from bot.storage.tables import Revision, Story, Turn
 from bot.storage.values import Action

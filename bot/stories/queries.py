@@ -34,7 +34,7 @@ async def current(session: AsyncSession, chat_id: int, thread_id: int | None) ->
 
 async def latest(session: AsyncSession, chat_id: int, thread_id: int | None) -> Story | None:
     """The story being written, or else the one that was written last."""
-    newest = await session.scalar(shelf(chat_id, thread_id).limit(1))
+    newest: Story | None = await session.scalar(shelf(chat_id, thread_id).limit(1))
     if newest is None or newest.current:
         return newest
     written = select(Story).join(Turn).where(held_in(chat_id, thread_id))
