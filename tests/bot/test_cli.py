@@ -73,16 +73,17 @@ def test_chat_plays_a_group_story_in_several_voices(data_dir):
         /story
         The kitten
         :as Bob
-        /topic pirates
+        /topic pirates /length 20
         A ship came.
         :again
         :‹
         lol
         :add it
         /vote
-        2
+        1
         :close the vote
         :as Cleo
+        /length 20
         :to A ship came | It sank.
         /end They all went home.
         :agree
