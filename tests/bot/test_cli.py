@@ -20,6 +20,7 @@ def test_batch_keeps_order_and_survives_bad_lines(data_dir):
     good |= {"max_tokens": 30, "min_tokens": 30}
     lines = [
         "\ufeff" + json.dumps(good),
+        json.dumps(good | {"never": ["The", "(a"]}),
         "{broken",
         "",
         '{"prompt": "Hi", "topic": "spaec"}',
@@ -30,7 +31,7 @@ def test_batch_keeps_order_and_survives_bad_lines(data_dir):
         '{"Prompt": "A short one", "topic": null, "max_tokens": 3, "min_tokens": 3}',
     ]
     result = steerbot(data_dir, "generate", "--batch", "-", stdin="\r\n".join(lines))
-    first, *errors, last = map(json.loads, result.stdout.splitlines())
+    first, without, *errors, last = map(json.loads, result.stdout.splitlines())
 
     assert result.returncode == 1
     assert (set(first), first["tokens"], last["tokens"]) == (
@@ -38,8 +39,10 @@ def test_batch_keeps_order_and_survives_bad_lines(data_dir):
         30,
         3,
     )
+    has_it = [bool(re.search(r"(?i)\bthe\b", each["text"])) for each in (first, without)]
+    assert has_it == [True, False]
     causes = [
-        "Line 2: This is not JSON",
+        "Line 3: This is not JSON",
         "space",
         "max_tokens",
         "strength",
@@ -64,19 +67,36 @@ def test_batch_answers_a_line_before_the_input_ends(data_dir):
         assert process.wait() == 0
 
 
-def test_chat_plays_a_group_story_with_buttons(data_dir):
-    lines = [
-        ":group",
-        "/length 20",
-        "/story The kitten",
-        ":as Bob",
-        "/topic pirates",
-        "A ship came.",
-    ]
-    lines += ["/vote", ":2", ":close the vote", "/export"]
-    result = steerbot(data_dir, "chat", stdin="\n".join(lines))
-    assert "— Bob: pirates" in result.stdout and "— the vote, 1 of 1" in result.stdout
-    assert "By You, Bob" in (data_dir / "downloads/the-kitten.txt").read_text()
+def test_chat_plays_a_group_story_in_several_voices(data_dir):
+    lines = """:group
+        /length 20
+        /story
+        The kitten
+        :as Bob
+        /topic pirates /length 20
+        A ship came.
+        :again
+        :‹
+        lol
+        :add it
+        /vote
+        1
+        :close the vote
+        :as Cleo
+        /length 20
+        :to A ship came | It sank.
+        /end They all went home.
+        :agree
+        :as You
+        :answer Too late.
+        :agree
+        /export"""
+    result = steerbot(data_dir, "chat", stdin=lines)
+    for words in ("— Bob: pirates", "table talk", "— the vote, 1 of 1", "Branch]", "›]", "Agreed."):
+        assert words in result.stdout, result.stdout + result.stderr
+    exported = (data_dir / "downloads/the-kitten.txt").read_text()
+    assert "By You, Bob, Cleo" in exported and exported.endswith("\n\nThey all went home.\n")
+    assert "\n\nlol" in exported and "\n\nToo late." in exported
 
 
 def test_generate_can_show_what_steering_raised(data_dir):
