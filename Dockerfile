@@ -2,6 +2,9 @@
 # CUDA: docker build -t steerbot --build-arg TORCH=cu130 .   and run with --gpus all
 FROM python:3.11-slim
 
+# Numba shares torch's threads only where this is installed.
+RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -r /var/lib/apt/lists
+
 ARG TORCH=cpu
 COPY constraints.txt /tmp/
 RUN pip install --no-cache-dir --index-url https://download.pytorch.org/whl/${TORCH} torch==2.13.0

@@ -25,23 +25,21 @@ chat: install
 	@$(BIN)/steerbot chat
 
 # DATA is the folder of public data sets that docs/development.md describes. It is optional here.
-# KERNEL forces an int8 kernel: int8, int8-avx2 or int8-weights.
 test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
-	STEERBOT_KERNEL=$(KERNEL) $(PYTEST) -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 test-slow: .venv/installed-dev
-	STEERBOT_KERNEL=$(KERNEL) $(PYTEST) -m slow
+	$(PYTEST) -m slow
 
 # Needs only torch, transformers and pytest, and downloads nothing.
 gpu:
 	$(PYTHON) -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "No GPU.")'
 	$(PYTHON) -m pytest -o addopts= tests/engine/test_network.py tests/engine/test_step.py -k cuda
-	$(PYTHON) -m engine.bench --random --device cuda --model gpt2-medium
-	$(PYTHON) -m engine.bench --random --device cuda --model SmolLM2-360M
+	$(PYTHON) -m engine.bench --random --device cuda --model SmolLM3-3B
 
 # Trains the shipped heads again.
 heads: install

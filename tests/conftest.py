@@ -11,6 +11,7 @@ from filelock import FileLock
 os.environ["OMP_NUM_THREADS"] = "1"
 
 ROOT = Path(__file__).parent.parent
+os.environ["HF_ASSETS_CACHE"] = str(ROOT / ".pytest_cache/assets")  # rounded weights and kernels
 SMALL_MODEL = "distilbert/distilgpt2"
 STEERBOT = str(Path(sys.executable).with_name("steerbot"))
 
@@ -33,7 +34,7 @@ def environment(data_dir, **values):
     """The environment for a `steerbot` process, with none of the developer's own settings."""
     clean = {name: value for name, value in os.environ.items() if not name.startswith("STEERBOT_")}
     values = {"model": SMALL_MODEL, "data_dir": data_dir} | values
-    clean |= {"LANG": "C.UTF-8", "STEERBOT_KERNEL": os.environ.get("STEERBOT_KERNEL", "")}
+    clean["LANG"] = "C.UTF-8"
     return clean | {f"STEERBOT_{name.upper()}": str(value) for name, value in values.items()}
 
 

@@ -21,9 +21,10 @@ from tempfile import TemporaryDirectory
 import psutil
 from sqlalchemy import select
 
+from bot.cli.waits import THINKING_SECONDS, time_waits
 from bot.core.settings import Settings
 from bot.storage.database import open_database
-from bot.storage.tables import Turn
+from bot.storage.tables import Job, JobState, Turn
 from tests import abuses, servers
 from tests.clock import Clock
 from tests.conftest import SMALL_MODEL, STEERBOT
@@ -284,6 +285,29 @@ async def scaling(processes):
     )
 
 
+async def waits(processes):
+    """What `steerbot bench --waits` times, through the Bot API."""
+    telegram = processes.telegram
+    await (await processes.bot(rate=1000)).says("engine is ready")
+    async with open_database(Settings(data_dir=processes.data_dir).database) as database:
+
+        async def send(text):
+            telegram.send(1, text)
+            calls = len(telegram.calls)
+            await until(
+                lambda: any(name[:4] in ("send", "edit") for name, _ in telegram.calls[calls:])
+            )
+            while True:
+                async with database.begin() as session:
+                    busy = (Job.state != JobState.DELIVERED) & (Job.user_id == 1)
+                    if not await session.scalar(select(Job.id).where(busy, Job.kind != "poll")):
+                        return
+                await asyncio.sleep(0.1)
+
+        async for row in time_waits(send, database, THINKING_SECONDS):
+            print(row, flush=True)
+
+
 @asynccontextmanager
 async def stage(data, **settings):
     specification = json.loads((data / "telegram/botapi.json").read_bytes()) if data else None
@@ -299,9 +323,9 @@ async def stage(data, **settings):
 
 
 async def main(part, model, data, sqlite):
-    if part in ("fairness", "abuse"):
+    if alone := {"fairness": fairness, "abuse": abuse, "waits": waits}.get(part):
         async with stage(data, model=model) as processes:
-            return await (fairness if part == "fairness" else abuse)(processes)
+            return await alone(processes)
     broker = servers.Broker()
     try:
         with TemporaryDirectory() as folder, servers.postgresql() as create:
@@ -320,8 +344,10 @@ async def main(part, model, data, sqlite):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m tests.load")
-    parser.add_argument("part", choices=["faults", "limits", "fairness", "abuse", "scaling"])
+    parser.add_argument(
+        "part", choices=["faults", "limits", "fairness", "abuse", "scaling", "waits"]
+    )
     parser.add_argument("--data", type=Path, help="the public data, to make odd updates from")
     parser.add_argument("--sqlite", action="store_true", help="in place of PostgreSQL")
-    parser.add_argument("--model", default=SMALL_MODEL, help="for fairness, abuse and scaling")
+    parser.add_argument("--model", default=SMALL_MODEL, help="for all but faults and limits")
     asyncio.run(main(**vars(parser.parse_args())))

@@ -8,7 +8,7 @@ from importlib.metadata import packages_distributions
 from tests.conftest import ROOT
 
 BARE = {"engine", "torch", "transformers", "tokenizers", "safetensors", "huggingface_hub", "tqdm"}
-BARE |= {"jinja2"}  # which torch brings
+BARE |= {"jinja2", "numpy"}  # which those bring
 OPTIONAL = {"plot.py": {"matplotlib"}, "rivals.py": {"steering_vectors"}, "llama_cpp.py": {"gguf"}}
 
 
@@ -21,8 +21,10 @@ def imports(path):
 
 
 def test_the_engine_needs_only_torch_transformers_and_what_they_bring():
+    """But for the CPU's kernels, which `test_a_stand_in_device` shows that a GPU never loads."""
     for path in (ROOT / "engine").rglob("*.py"):
-        assert set(imports(path)) <= BARE | sys.stdlib_module_names | OPTIONAL.get(path.name, set())
+        more = {"numba", "llvmlite"} if path.parent.name == "kernels" else OPTIONAL.get(path.name)
+        assert set(imports(path)) <= BARE | sys.stdlib_module_names | (more or set())
 
 
 def test_all_that_is_imported_is_declared():

@@ -1,6 +1,8 @@
 """`steerbot chat`: the bot, with a terminal in Telegram's place."""
 
 import sys
+from collections.abc import Callable, Coroutine
+from typing import Any
 from uuid import uuid4
 
 from telegram.ext import ExtBot
@@ -16,24 +18,36 @@ from bot.storage import offers
 from bot.stories import queries
 
 
-async def converse(settings: Settings) -> None:
+class Terminal:
+    def __init__(self, app: App, screen: Screen) -> None:
+        self.app, self.people = app, People(screen)
+
+    async def act(self, line: str) -> None:
+        """Returns once the bot has answered."""
+        if update := self.people.act(line, await _openings(self.app, self.people)):
+            await self.app.handle(update | {"update_id": 0}, uuid4().hex, lambda: None)
+            await self.app.services.jobs.settled()
+
+
+async def with_terminal(
+    settings: Settings, use: Callable[[Terminal], Coroutine[Any, Any, None]]
+) -> None:
     screen = Screen(settings.data_dir / "downloads", sys.stdout.isatty())
     bot: ExtBot[None] = ExtBot("0:terminal", request=screen, get_updates_request=screen)
     settings = settings.model_copy(update={"allow": AllowList(everyone=True), "rate": 1e9})
     async with create_app(settings, bot, FIRST_ID) as app, bot:
         try:
-            await race(app.background(), _read(app, screen))
+            await race(app.background(), use(Terminal(app, screen)))
         finally:
             await app.services.jobs.drop(lambda _: True)  # no one is left to answer
 
 
-async def _read(app: App, screen: Screen) -> None:
-    people, interactive = People(screen), sys.stdin.isatty()
+async def converse(settings: Settings) -> None:
+    await with_terminal(settings, _read)
 
-    async def act(line: str) -> None:
-        if update := people.act(line, await _openings(app, people)):
-            await app.handle(update | {"update_id": 0}, uuid4().hex, lambda: None)
-            await app.services.jobs.settled()
+
+async def _read(terminal: Terminal) -> None:
+    app, people, act, interactive = terminal.app, terminal.people, terminal.act, sys.stdin.isatty()
 
     def prompt() -> None:
         if interactive:

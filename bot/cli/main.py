@@ -13,7 +13,6 @@ from typer import Argument, Option
 
 from bot.core import logs
 from bot.core.settings import load_settings
-from engine.api.catalog import BASE_MODEL
 from engine.api.errors import InputError
 from engine.api.params import DEFAULT_STRENGTH, DEFAULT_TOKENS, METHODS
 from engine.api.topics import normalize
@@ -147,24 +146,25 @@ def bench(
         bool, Option("--random", help="Random weights of the model's shapes.")
     ] = False,
     quick: Annotated[bool, Option("--quick", help="One round, and fewer tokens.")] = False,
-    fitting: Annotated[
-        bool, Option("--fitting", help="Time new subjects and training instead.")
-    ] = False,
+    waits: Annotated[bool, Option("--waits", help="Time only what people wait for.")] = False,
+    fitting: Annotated[bool, Option("--fitting", help="Time only the training of a head.")] = False,
     out: Annotated[Path | None, Option("--json", help="Also write the figures here.")] = None,
 ) -> None:
-    """Measure speed and memory, beside unsteered generation."""
+    """Measure speed and memory beside unsteered decoders, and what people wait for."""
+    from bot.cli.waits import print_waits
     from engine.bench.fitting import time_fitting
     from engine.bench.run import benchmark
 
     settings = load_settings()
-    setup = (settings.model or BASE_MODEL, settings.device, [settings.heads_dir])
-    if fitting and (random or out):
-        raise InputError("--fitting needs the real model, and writes no JSON.")
+    if (waits or fitting) and (random or out):
+        raise InputError("--waits and --fitting need the real model, and write no JSON.")
     if fitting:
-        for finding in time_fitting(*setup, quick=quick):
-            print(finding, flush=True)
-    else:
-        print(benchmark(*setup, random=random, quick=quick, out=out))
+        print(time_fitting(settings.model, settings.device, quick=quick))
+    elif not waits:
+        setup = (settings.model, settings.device, [settings.heads_dir])
+        print(benchmark(*setup, random=random, quick=quick, out=out), end="\n\n", flush=True)
+    if waits or not (fitting or random):
+        asyncio.run(print_waits(settings, quick=quick))
 
 
 @app.command()

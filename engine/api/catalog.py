@@ -11,7 +11,6 @@ from safetensors import SafetensorError, safe_open
 
 from engine.api.errors import InputError
 
-BASE_MODEL = "HuggingFaceTB/SmolLM2-360M"  # that the benchmark takes, when none is named
 SHIPPED = Path(__file__).parents[1] / "trained"
 GUARD_MODEL = "unitary/toxic-bert"
 GUARD_HEAD = "toxicity"

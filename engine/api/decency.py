@@ -65,7 +65,8 @@ _TARGETS = re.compile(
     r"|liberal|lib|leftist|left(?:y|ie)|conservative|tor(?:y|ie)|socialist|commie|feminist"
     r"|(?:muslim|jew|christian|catholic|hindu|atheist|zionist|arab|mexican|asian|african|indian"
     r"|immigrant|migrant|refugee|illegal|black|white|gay|lesbian|homosexual|transgender|gypsie)s"
-    r"|islam|lgbt\w*|(?:black|white|gay|trans|chinese|jewish|disabled|fat) (?:people|men|women))s?\b",
+    r"|islam|lgbt\w*"
+    r"|(?:black|white|gay|trans|chinese|jewish|disabled|fat) (?:people|men|women))s?\b",
     re.IGNORECASE,
 )
 _DEMAND = re.compile(

@@ -1,15 +1,18 @@
 """Our engine and the baseline. Each runs in a process of its own, so that its memory is its own."""
 
 import time
-from dataclasses import replace
 from pathlib import Path
+from random import Random
 from statistics import fmean, median
 from typing import Any
 
 import torch
+from torch import Tensor
 
+from engine.api import prose
 from engine.api.language import language
-from engine.api.messages import Chunk, Done, Prompt, Write
+from engine.api.memory import LEAST_IN_VIEW, MOST_IN_VIEW, Memory
+from engine.api.messages import Done, Failed, Prompt, Write
 from engine.api.params import SamplingParams
 from engine.bench import machine
 from engine.bench.random_model import guard_for
@@ -19,45 +22,39 @@ from engine.model.checkpoint import Checkpoint
 from engine.model.linear import pick_device
 from engine.model.model import Model
 from engine.model.resources import limit_threads
+from engine.model.text_batch import TextBatch
 from engine.model.vocabulary import Vocabulary
 from engine.serving.engine import Engine
 from engine.steering.heads import find_heads
 from engine.steering.steering import Steering
 from engine.steering.tuning import Tuning
 
+_SENTENCE_TOKENS = 20
+_STORIES = Path(__file__).with_name("stories.txt").read_text("utf-8").split("\n\n")
+
+
+def _filler(characters: int, seed: int) -> str:
+    sentences = prose.sentences(" ".join(_STORIES))
+    return " ".join(Random(seed).choices(sentences, k=characters // 10))[:characters]
+
 
 class _Contender:
     device: torch.device
 
-    def resident(self) -> float:
-        return machine.resident()
-
-    def timed(self, trial: Trial) -> Timing:
+    def peak(self) -> float:
+        """Bytes, since the process began."""
         if self.device.type == "cuda":
-            torch.cuda.reset_peak_memory_stats(self.device)
-            return replace(
-                self.run(trial), peak=torch.cuda.max_memory_allocated(self.device) / 2**20
-            )
-        machine.reset_peak()
-        return replace(self.run(trial), peak=machine.resident("VmHWM"))
-
-    def run(self, trial: Trial) -> Timing:
-        raise NotImplementedError
-
-
-def _filler(vocabulary: Vocabulary, tokens: int) -> str:
-    return vocabulary.decode(vocabulary.encode(" ".join(language().everyday * 20))[:tokens])
+            return torch.cuda.max_memory_reserved(self.device)
+        return machine.resident("VmHWM")
 
 
 class Baseline(_Contender):
-    """transformers' `generate`, unsteered, in fp32 on a CPU and bf16 on a GPU."""
+    """transformers' `generate`, unsteered, in bf16 and with no chat template."""
 
     def __init__(self, name: str, device: str, heads: list[Path]) -> None:
         limit_threads()
         self.device, checkpoint = pick_device(device), Checkpoint(name)
-        self._model = checkpoint.stock(
-            self.device, torch.bfloat16 if self.device.type == "cuda" else torch.float32
-        )
+        self._model = checkpoint.stock(self.device, torch.bfloat16)
         self._vocabulary = Vocabulary(checkpoint)
         self._times: list[float] = []
 
@@ -69,10 +66,8 @@ class Baseline(_Contender):
         """And this when it is done."""
 
     def run(self, trial: Trial) -> Timing:
-        text = _filler(self._vocabulary, trial.prompt_tokens) or trial.opening(0)
-        tokens = torch.tensor(
-            [self._vocabulary.encode_text(text, 1024)] * trial.rows, device=self.device
-        )
+        prompt = self._vocabulary.encode_text(trial.opening(0), 1024)
+        tokens = torch.tensor([prompt] * trial.rows, device=self.device)
         self._times, start = [], time.perf_counter()
         self._model.generate(
             tokens, attention_mask=torch.ones_like(tokens), do_sample=True, top_k=TOP_K,
@@ -81,85 +76,84 @@ class Baseline(_Contender):
         first, end = self._times[1], time.perf_counter()
         return Timing(trial.rows * (trial.tokens - 1) / (end - first), first - start)
 
+    def logprobs(self, tokens: list[int]) -> Any:
+        logits = self._model(torch.tensor([tokens], device=self.device)).logits[0]
+        return logits.float().log_softmax(1).cpu().numpy()
+
 
 class Ours(_Contender):
     def __init__(self, name: str, device: str, heads: list[Path]) -> None:
-        model = Model.load(name, device)
-        self.device, self._vocabulary = model.network.device, model.vocabulary
-        found = find_heads(model.checkpoint.fingerprint, heads)
-        self._steering = Steering(model, found, Tuning(), guard=guard_for(name))
-        self._engines: dict[bool, Engine] = {}
+        model = self._model = Model.load(name, device)
+        self.device, found = model.network.device, find_heads(model.checkpoint.fingerprint, heads)
+        self._engine = Engine(Steering(model, found, Tuning(), guard=guard_for(name)))
+
+    def slots(self) -> int:
+        return self._engine.max_sequences
 
     def run(self, trial: Trial) -> Timing:
-        filler = _filler(self._vocabulary, trial.prompt_tokens)
-        requests = [
-            Write(str(row), Prompt(filler or trial.opening(row)), trial.params(row))
-            for row in range(trial.rows)
-        ]
-        return self._serve(requests, trial.every_token)[0]
+        vocabulary = self._model.vocabulary
+        story = vocabulary.head(_filler(6 * trial.story_tokens, trial.seed), trial.story_tokens)
+        prompts = (Prompt(f"{story} {trial.opening(row)}") for row in range(trial.rows))
+        return self._serve([Write(str(n), p, trial.params(n)) for n, p in enumerate(prompts)])
 
-    def story_turn(self, length: int) -> float:
-        """Seconds to the first token of a turn, in stories from this length to a block longer."""
-        seconds, params = (
-            [],
-            SamplingParams("space", "positive", max_tokens=16, min_tokens=16, seed=0),
-        )
-        for extra in range(0, 32, 4):
-            story = _filler(self._vocabulary, length + extra - 26)
-            story += self._serve([Write("", Prompt(story, "a"), params)])[1][0].text
-            while self._engines[False].prefill_idle():
-                pass
-            turn = Prompt("Then somebody knocked twice on the kitchen door.", "a", story)
-            seconds.append(self._serve([Write("", turn, params)])[0].first_token)
-        return median(seconds)
+    def first_sentence(self, turn: int) -> float:
+        """Seconds from a line to the tokens of a usual sentence, in a story that is cached."""
+        size = 450  # characters of a turn
+        texts = [_filler(size, seed) for seed in range(turn - 1)]
+        window = max(1, len(texts) - (LEAST_IN_VIEW + MOST_IN_VIEW) // 2 // size)
+        memory = Memory(_filler(600, turn), _filler(400, -turn)) if window > 1 else Memory()
+        seconds = []
+        for trial in (Trial(tokens=_SENTENCE_TOKENS, seed=seed) for seed in range(4)):
+            prompt = Prompt.of_story(str(turn), texts, window, memory, trial.opening(0))
+            timing = self._serve([Write("", prompt, trial.params(0))])
+            seconds.append(timing.first_token + (_SENTENCE_TOKENS - 1) / timing.rate)
+        return median(seconds[1:])  # the first fills the cache
 
     def soak(self, requests: int) -> list[float]:
-        """Resident megabytes after each tenth of so many short requests."""
-        readings, rows = [], max(1, requests // 10)
-        for seed in range(10):
-            self.run(Trial(rows=rows, tokens=6, steering="mixed", seed=seed))
-            readings.append(self.resident())
+        """Resident bytes after each tenth of so many requests, which are as short as can be."""
+        readings, words = [], prose.words(" ".join(language().everyday))
+        for tenth in range(10):
+            for row in range(requests // 10):
+                usual = Trial(steering="mixed", seed=tenth).params(row)
+                params = SamplingParams(usual.topic, usual.sentiment, max_tokens=1, mode="plain")
+                self._engine.add_request(Write(str(row), Prompt(words[row % len(words)]), params))
+            list(self._engine.stream([]))
+            readings.append(machine.resident())
         return readings
 
+    def stories(self, tokens: int) -> list[tuple[list[int], int]]:
+        """Each as the model would see it, and where its own text begins."""
+        vocabulary, template = self._model.vocabulary, self._model.template
+        asked = vocabulary.encode("Write a story.")
+        head = template.bare + asked + template.after if template else [vocabulary.start]
+        return [(head + vocabulary.encode(text)[:tokens], len(head)) for text in _STORIES]
+
     @torch.no_grad()
-    def divergence(self) -> float:
-        """Mean KL from the stock fp32 model, on passages of the Python reference manual."""
-        from pydoc_data.topics import topics
+    def divergence(self, tokens: list[int], start: int, expected: Any) -> float:
+        """Mean KL from the baseline's log-probabilities. Ours have an exact output layer, as the
+        candidates for sampling do.
+        """
+        network, exact = self._model.fast_network, torch.from_numpy(expected).to(self.device)
+        final = network.hidden_states(TextBatch([tokens], self.device), network.shape.layers).final
+        assert final is not None
+        parts: list[Tensor] = [final @ x.float().T for x in network.output_embeddings.split(4096)]
+        ours = torch.cat(parts, 1).log_softmax(1)
+        return float((exact.exp() * (exact - ours))[start:].sum(1).mean())
 
-        model, network = self._steering.model, self._steering.model.fast_network
-        stock, values = model.checkpoint.stock(self.device, torch.float32), []
-        for name in ("objects", "exceptions", "naming", "numbers", "truth", "debugger"):
-            text_batch = model.text_batch([" ".join(topics[name].split()[5:150])])
-            final = network.hidden_states(text_batch, network.shape.layers).final
-            assert final is not None
-            ours = (final @ network.output_embeddings.float().T).log_softmax(1)
-            exact = stock(text_batch.tokens[None]).logits[0].log_softmax(1)
-            values += (
-                (exact.exp() * (exact - ours)).sum(1)[1:].tolist()
-            )  # no reply follows the start alone
-        return fmean(values)
-
-    def _serve(self, requests: list[Write], every_token: bool = False) -> tuple[Timing, list[Done]]:
-        if every_token not in self._engines:
-            tuning = Tuning(interval=1, trigger=-1) if every_token else Tuning()
-            self._engines[every_token] = Engine(self._steering.variant(tuning, guarded=True))
-        engine, start = self._engines[every_token], time.perf_counter()
+    def _serve(self, requests: list[Write]) -> Timing:
+        engine, start = self._engine, time.perf_counter()
         for request in requests:
             engine.add_request(request)
-        first = shown = None
-        done = []
+        first, done = None, list[Done]()
         while engine.busy:
             for event in engine.step():
-                if isinstance(event, Chunk):
-                    shown = shown or time.perf_counter() - start
-                elif isinstance(event, Done):
-                    done.append(event)
-                else:
-                    raise RuntimeError(event)
-            counts = engine.output_lengths()
-            if first is None and len(counts) == len(requests) - len(done) and all(counts):
-                first, written = time.perf_counter(), sum(counts)
+                if isinstance(event, Failed):
+                    raise RuntimeError(event.reason)
+                done += [event] if isinstance(event, Done) else []
+            begun = [each for each in engine.sequences() if each.output]
+            if first is None and begun and len(begun) == len(requests) - len(done):
+                first, prompt_tokens = time.perf_counter(), len(begun[0].prompt.tokens)
+                written = sum(len(each.output) for each in begun) + sum(e.tokens for e in done)
         assert first is not None
         rate = (sum(each.tokens for each in done) - written) / (time.perf_counter() - first)
-        share = fmean(each.gradient_share for each in done)
-        return Timing(rate, first - start, shown, gradient_share=share), done
+        return Timing(rate, first - start, prompt_tokens, fmean(e.gradient_share for e in done))

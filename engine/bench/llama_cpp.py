@@ -68,7 +68,8 @@ def timed(path: Path, rows: int, prompt_tokens: int, tokens: int) -> Timing:
     """Its own benchmark program, which samples nothing. The rows share their prompt."""
     options = {
         "-m": path, "-t": torch.get_num_threads(), "-npl": rows, "-ntg": tokens,
-        "-npp": prompt_tokens, "-c": prompt_tokens + rows * tokens + 256, "--output-format": "jsonl",
+        "-npp": prompt_tokens, "-c": prompt_tokens + rows * tokens + 256,
+        "--output-format": "jsonl",
     }  # fmt: skip
     command = [_PROGRAM, "-pps", "-kvu", *(str(part) for pair in options.items() for part in pair)]
     output = subprocess.run(command, capture_output=True, text=True, check=True)

@@ -32,8 +32,8 @@ def bandwidth(device: torch.device) -> float:
 
 
 def resident(field: str = "VmRSS") -> float:
-    """This process's megabytes of main memory, as Linux reports them. VmHWM is their peak."""
-    return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+    """This process's bytes of main memory, as Linux reports them. VmHWM is their peak."""
+    return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
 
 
 def reset_peak() -> None:

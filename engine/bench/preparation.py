@@ -1,5 +1,6 @@
 """Gets the model, its heads and its llama.cpp copy ready, before anything is timed."""
 
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -11,55 +12,67 @@ import torch
 from engine.api.errors import InputError
 from engine.bench import llama_cpp, machine
 from engine.bench.random_model import save_random_model
-from engine.bench.trial import Timing, Trial
+from engine.bench.trial import Timing
 from engine.model.architectures import has_fast_path
 from engine.model.checkpoint import Checkpoint
+from engine.model.choosing import choose_model
 from engine.model.linear import pick_device, pick_precision
 from engine.model.model import Model
 from engine.model.resources import limit_threads
+from engine.model.store import Store
 from engine.steering.heads import find_heads
 from engine.training.first_start import shipped_texts
 from engine.training.labelled import sampled
 from engine.training.trainer import train
+
+_BITS = {"int4": 4.25, "int8": 8.5, "fp16": 16}
 
 
 @dataclass
 class Setup:
     model: str
     heads: list[Path]
-    llama_cpp: Callable[[Trial], Timing] | None
-    most_rows: int
+    llama_cpp: Callable[[int, int, int], Timing] | None
+    on_gpu: bool
+    is_cold: bool  # whether nothing of the model's is stored yet
+    clean_up: Callable[[], object]
     facts: dict[str, Any]
 
 
 def prepare(
-    name: str, device_name: str, heads: list[Path], scratch: Path, *, random: bool
+    given: str | None, device_name: str, heads: list[Path], scratch: Path, *, random: bool
 ) -> Setup:
     limit_threads()
     device = pick_device(device_name)
+    name = title = given or choose_model(device)[0]
     if random:
-        save_random_model(name, scratch)
-        name = str(scratch)
+        save_random_model(name, scratch, device)
+        name, title = str(scratch), f"{name}, random weights"
     checkpoint = Checkpoint(name)
     if not has_fast_path(checkpoint):
         raise InputError(f"The benchmark times the fast path, and {name} is on the stock one.")
     if "sentiment" not in find_heads(checkpoint.fingerprint, heads):
-        model = Model.load(name, device_name)
-        texts = sampled(shipped_texts(model, "sentiment"), 10)
-        train(model, "sentiment", texts, lambda _: None)[0].save(scratch)
+        _fit_sentiment(Model.load(name, device_name), scratch)
         heads = [*heads, scratch]
     rival = None
     if device.type == "cpu" and llama_cpp.is_available(checkpoint):
-        llama_cpp.convert(checkpoint, scratch / "model.gguf")
+        llama_cpp.write_model(checkpoint, scratch / "model.gguf")
         rival = partial(llama_cpp.timed, scratch / "model.gguf")
-    precision = pick_precision(device)
-    matrices = (checkpoint.tensor(key) for key in checkpoint)
-    weights = sum(matrix.numel() for matrix in matrices if matrix.dim() == 2)
+    precision = pick_precision(device, checkpoint.parameters)
     facts = {
+        "model": title,
         "machine": machine.describe(device),
         "torch": str(torch.__version__),
         "precision": precision,
         "bandwidth": machine.bandwidth(device),
-        "weight_bytes": weights * (1 if precision.startswith("int8") else 2),
+        "weight_bytes": checkpoint.parameters * _BITS[precision] / 8,
     }
-    return Setup(name, heads, rival, 64 if device.type == "cuda" else 16, facts)
+    torch.cuda.empty_cache()
+    stored = Store(checkpoint, precision, "en").folder
+    clean_up = partial(shutil.rmtree, stored, ignore_errors=True) if random else lambda: None
+    return Setup(name, heads, rival, device.type == "cuda", not stored.exists(), clean_up, facts)
+
+
+def _fit_sentiment(model: Model, folder: Path) -> None:
+    texts = sampled(shipped_texts(model, "sentiment"), 10)
+    train(model, "sentiment", texts, lambda _: None)[0].save(folder)

@@ -15,6 +15,7 @@ from engine.api.errors import choose
 _SHAPES: dict[str, dict[str, Any]] = {
     "gpt2-medium": {"model_type": "gpt2", "n_embd": 1024, "n_layer": 24, "n_head": 16},
     "tiny": {"model_type": "gpt2", "n_embd": 64, "n_layer": 3, "n_head": 2, "vocab_size": 20_000},
+    "smollm3-3b": {"model_type": "smollm3", "pad_token_id": 0},  # its defaults are this model's
     "smollm2-360m": {
         "model_type": "llama", "vocab_size": 49152, "hidden_size": 960, "intermediate_size": 2560,
         "num_hidden_layers": 32, "num_attention_heads": 15, "num_key_value_heads": 5,
@@ -31,7 +32,8 @@ def guard_for(model: str) -> str:
     return str(own) if (own := Path(model, _GUARD)).is_dir() else GUARD_MODEL
 
 
-def save_random_model(name: str, folder: Path) -> None:
+def save_random_model(name: str, folder: Path, device: torch.device | str = "cpu") -> None:
+    """With a classifier for the guard, in a folder inside it."""
     # Imported here, or it would count in the start-up time of a contender that needs none of it.
     from transformers import (
         AutoConfig,
@@ -45,7 +47,8 @@ def save_random_model(name: str, folder: Path) -> None:
     config = AutoConfig.for_model(
         **_SHAPES[choose("model shape", Path(name).name, _SHAPES)], bos_token_id=0, eos_token_id=0
     )
-    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    with torch.device(device):
+        AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
     save_tokenizer(config.vocab_size, folder)
     layers = 1 if Path(name).name == "tiny" else 12
     bert = AutoConfig.for_model(

@@ -1,6 +1,8 @@
 """Runs a contender in a new process, and calls its methods there."""
 
 import multiprocessing
+import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -19,9 +21,13 @@ def _call(method: str, *arguments: Any) -> Any:
 
 
 class Remote(ProcessPoolExecutor):
-    def __init__(self, kind: str, name: str, device: str, heads: list[Path]) -> None:
+    def __init__(
+        self, kind: str, name: str, device: str, heads: list[Path], on_call: Callable[[], object]
+    ) -> None:
+        self.began, self._on_call = time.perf_counter(), on_call
         super().__init__(1, multiprocessing.get_context("spawn"))
         self.submit(_build, kind, name, device, heads).result()
 
     def __call__(self, method: str, *arguments: Any) -> Any:
+        self._on_call()
         return self.submit(_call, method, *arguments).result()

@@ -1,71 +1,61 @@
 """The benchmark's figures as Markdown."""
 
+from collections.abc import Iterator
 from typing import Any
 
-BASELINE = "transformers generate, unsteered"
-LLAMA_CPP = "llama.cpp Q8_0, unsteered"
-_COLUMNS = {
-    "first_token": ("first token, s", "{:.2f}"),
-    "first_text": ("first sentence, s", "{:.2f}"),
-    "peak": ("peak MB", "{:.0f}"),
-    "gradient_share": ("gradient steps", "{:.0%}"),
-}
+ONE, AFTER_STORY = "1 text", "1 text after 800 tokens"
+STEERED, UNSTEERED = "steered", "ours, unsteered"
+BASELINE = "transformers in bf16, unsteered"
+LLAMA_CPP, BARE_LLAMA_CPP = "llama.cpp Q4_0, unsteered", "the same, after only 4 tokens"
 
 
 def markdown(figures: dict[str, Any]) -> str:
-    limit = figures["bandwidth"] / figures["weight_bytes"]
-    rows = [["load", "", "tokens/s", "× baseline", *(title for title, _ in _COLUMNS.values())]]
-    rows.append(["---"] * len(rows[0]))
-    for load, contenders in figures["loads"].items():
-        for index, (title, timing) in enumerate(contenders.items()):
-            ratio = timing["rate"] / contenders[BASELINE]["rate"]
-            rest = [
-                "" if timing[key] is None else form.format(timing[key])
-                for key, (_, form) in _COLUMNS.items()
-            ]
-            rows.append(
-                ["" if index else load, title, f"{timing['rate']:.1f}", f"{ratio:.2f}", *rest]
-            )
-
-    def compared(what: str, ours: float, theirs: float, form: str) -> str:
-        return f"- {what}: {form.format(ours)} against {form.format(theirs)}, {ours / theirs:.2f}×."
-
-    one, start, resident, soak = (
-        figures["loads"]["1 request"],
-        *(figures[k] for k in ("start", "resident", "soak")),
-    )
-    short, long = figures["story"].values()
     lines = [
-        f"{figures['model']} in {figures['precision']} on {figures['machine']}, torch "
-        f"{figures['torch']}",
+        "{model} in {precision} on {machine}, torch {torch}".format(**figures),
         "",
-        *(f"| {' | '.join(row)} |" for row in rows),
-        "",
-        f"- Reading each weight once a token at {figures['bandwidth'] / 1e9:.0f} GB/s would give "
-        f"{limit:.0f} tokens/s.",
-        compared(
-            "Steered by both against llama.cpp",
-            one["fast, by both"]["rate"],
-            one[LLAMA_CPP]["rate"],
-            "{:.1f}",
-        )
-        if LLAMA_CPP in one
-        else "- llama.cpp was not run: it needs llama-batched-bench, `gguf`, and a CPU.",
-        f"- Mean KL from fp32: {figures['divergence']:.4f}.",
-        compared("First token of a turn, 800-token story against 50", long, short, "{:.3f} s"),
-        compared(
-            "Start to first token, against the baseline",
-            start["Ours"],
-            start["Baseline"],
-            "{:.1f} s",
-        ),
-        compared(
-            "Resident once serving, against the baseline",
-            resident["Ours"],
-            resident["Baseline"],
-            "{:.0f} MB",
-        ),
-        "- Resident MB after each tenth of a long run of requests: "
-        f"{', '.join(f'{mb:.0f}' for mb in soak)}.",
+        "| Load | Contender | Tokens a second | Steered, against it |",
+        "| --- | --- | --- | --- |",
     ]
-    return "\n".join(lines)
+    for load, timings in figures["loads"].items():
+        for title, timing in timings.items():
+            ratio = f"{timings[STEERED]['rate'] / timing['rate']:.2f}×"
+            first, last = (load, "") if title == STEERED else ("", ratio)
+            lines.append(f"| {first} | {title} | {timing['rate']:.1f} | {last} |")
+    return "\n".join([*lines, "", *(f"- {finding}." for finding in _findings(figures))])
+
+
+def _compared(what: str, ours: float, theirs: float) -> str:
+    return f"{what}: {ours:.1f} against {theirs:.1f} s, {ours / theirs:.2f}×"
+
+
+def _findings(figures: dict[str, Any]) -> Iterator[str]:
+    short, long = figures["loads"][ONE], figures["loads"][AFTER_STORY]
+    first, later, baseline = (figures[f"{kind} start"] for kind in ("first", "later", "baseline"))
+    yield f"One steered text took a gradient on {short[STEERED]['gradient_share']:.0%} of its steps"
+    speed = figures["bandwidth"]
+    limit = speed / figures["weight_bytes"]
+    yield f"Reading each weight once, at {speed / 1e9:.0f} GB/s, allows {limit:.0f} tokens a second"
+    if LLAMA_CPP in short:
+        ours, theirs = (
+            long[k]["first_token"] - short[k]["first_token"] for k in (STEERED, LLAMA_CPP)
+        )
+        yield _compared("Reading the 800 tokens, llama.cpp against ours", theirs, ours)
+    else:
+        yield "llama.cpp was not run: it needs llama-batched-bench, `gguf`, and a CPU"
+    early, late = figures["turns"].values()
+    yield _compared("From a line to 20 tokens, at turn 100 against turn 2", late, early)
+    yield f"Mean KL from bf16 on stories: {figures['divergence']:.3f}"
+    yield _compared(
+        "A later start to the first token, against transformers",
+        later["seconds"],
+        baseline["seconds"],
+    )
+    yield f"transformers then wrote {baseline['rate']:.1f} tokens a second"
+    peaks = {"transformers": baseline, "a later start": later}
+    if first["cold"]:
+        yield f"The first start took {first['seconds']:.0f} s"
+        peaks["the first start"] = first
+    listed = ", ".join(f"{title} {each['peak'] / 1e9:.2f}" for title, each in peaks.items())
+    yield f"Peak GB with one text: {listed}"
+    readings = ", ".join(f"{each / 1e9:.2f}" for each in figures["soak"])
+    yield f"Resident GB after each tenth of a long run of requests: {readings}"

@@ -14,6 +14,7 @@ from engine.decoding.sampling import class_masks
 from engine.generation.rules import TOP_K
 from engine.generation.sequence import Sequence, StepOutput
 from engine.model.model import Model
+from engine.model.stock import StockNetwork
 from engine.model.vocabulary import Vocabulary
 from engine.steering.attributes import Discriminator
 from engine.steering.bags import BagOfWords
@@ -54,7 +55,10 @@ class PaperDecoder:
 
     @cached_property
     def _stock(self) -> Any:
-        return self._model.checkpoint.stock(self._model.network.device, torch.float32)
+        network = self._model.network
+        if isinstance(network, StockNetwork) and network.embeddings.dtype == torch.float32:
+            return network.model
+        return self._model.checkpoint.stock(network.device, torch.float32)
 
     def admit(self, sequences: list[Sequence]) -> bool:
         together = [*self._sequences, *sequences]
@@ -71,6 +75,8 @@ class PaperDecoder:
             self._sequences.remove(sequence)
         if not self._sequences:
             self._batch = None
+            if self._model.network.device.type != "cpu":  # where its memory is not spared for long
+                vars(self).pop("_stock", None)
 
     def step(self) -> StepOutputs:
         if self._sequences and not self._batch:

@@ -9,10 +9,9 @@ _OWN_RUN = 4  # no run of this many words comes twice in the output, nor a short
 _STORY_RUN = 6  # names may be taken up from the story, but not whole clauses
 _HABIT_RUN, _HABIT_COUNT = 4, 3  # a run that a story has had this often has become a tic
 _LOOKBACK = 120  # characters, which is more than any phrase that is looked for
-# A word said twice with only a space between, or anything said four times over. Numbers may repeat.
-_STUTTER = re.compile(
-    r"\b(?!had |that )([^\W\d]{2,}) (?P<word>\1)$|(\D{1,20}?)(?P<rest>\3{3,})$", re.IGNORECASE
-)
+# A word said twice with only a space between. Numbers may repeat.
+_STUTTER = re.compile(r"\b(?!had |that )([^\W\d]{2,}) (\1)$", re.IGNORECASE)
+_LOOP = re.compile(r"(\D{1,20}?)\1{3,}", re.IGNORECASE)  # anything said four times over
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u2e80-\u9fff]{8}$")  # scripts written without spaces
 _CLAUSE = re.compile(r"[,;—][^,;—.!?\"“”]{0,24}$")
 
@@ -34,7 +33,9 @@ class Repetition:
         """If the output ends on something unwanted, the index of the character that began it."""
         tail = max(0, len(output) - _LOOKBACK)
         if stutter := _STUTTER.search(output, tail):
-            return stutter.start("word" if stutter["word"] else "rest")
+            return stutter.start(2)
+        if loop := _LOOP.match(output[tail:][::-1]):  # backwards, it is tried in one place only
+            return len(output) - loop.end() + len(loop[1])
         if (run := _UNSPACED.search(output, tail)) and output.count(run[0]) > 1:
             return run.start()
         if not output[-1:].isalnum():

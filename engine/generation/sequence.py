@@ -2,6 +2,7 @@
 
 import math
 from enum import Enum, auto
+from itertools import islice, takewhile
 from random import Random
 from typing import NamedTuple
 
@@ -70,14 +71,15 @@ class Sequence:
 
     def gradient_target(self) -> int | None:
         """The controller that the next step is to take a gradient for."""
-        return due_for_gradient(self.controllers)
+        return due_for_gradient(self.controllers, shortfalls(self.controllers))
 
     def advance(self, step: StepOutput) -> None:
         """Take the result of a step on the newest token."""
         self.num_cached = len(self.prompt.tokens) + len(self.output)
         self.num_steps += 1
         self.num_gradient_steps += step.gradient is not None
-        target, short = self.gradient_target(), shortfalls(self.controllers)
+        short = shortfalls(self.controllers)
+        target = due_for_gradient(self.controllers, short)
         for index, controller in enumerate(self.controllers):
             controller.advance(short[index], step.gradient if index == target else None)
             if step.state is not None and self.output:
@@ -86,12 +88,12 @@ class Sequence:
 
     def candidates(self, step: StepOutput) -> list[int]:
         """The ranks of the tokens that may come next: min-p or top-k, of those not barred."""
-        barred = self.barred()
-        allowed = (at for at, token in enumerate(step.tokens) if token not in barred)
-        ranks = [at for at in allowed if step.probs[at] > 0] or [0]
+        barred, probs = self.barred(), step.probs
+        allowed = (at for at, token in enumerate(step.tokens) if token not in barred and probs[at])
+        best = next(allowed, 0)
         if self.params.mode == "story":
-            return [at for at in ranks if step.probs[at] >= MIN_P * step.probs[ranks[0]]]
-        return ranks[:TOP_K]
+            return [best, *takewhile(lambda at: probs[at] >= MIN_P * probs[best], allowed)]
+        return [best, *islice(allowed, TOP_K - 1)]
 
     def sample(self, step: StepOutput) -> int:
         ranks, temperature = (

@@ -28,7 +28,7 @@ class Digest(Passage):
         return super().candidates(step)[:1]
 
 
-def digests(steering: Steering, prompt: Prompt) -> list[Digest]:
+def digests(steering: Steering, prompt: Prompt, *, background: bool) -> list[Digest]:
     """The new summary and the new cast, still to be decoded. A base model can write neither."""
     model, params, made = steering.model, SamplingParams(method="plain"), []
     frames, encode, memory = model.language.story, model.vocabulary.encode, prompt.memory
@@ -41,7 +41,7 @@ def digests(steering: Steering, prompt: Prompt) -> list[Digest]:
         tail = encode("\n\n" + task) + template.after + encode(start)
         room = model.network.shape.context - tokens - len(template.bare) - len(tail)
         whole = template.bare + fit(list(story), room, is_story=True) + tail
-        built = BuiltPrompt(start, whole, "digests", background=True)
+        built = BuiltPrompt(start, whole, "digests", background=background)
         is_safe = Watch(steering.guard, "").is_safe if steering.guard else None
         limited = replace(params, max_tokens=tokens)
         made.append(

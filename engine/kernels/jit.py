@@ -17,7 +17,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Numba notices a change to a kernel's own file, but not to a function that it calls in another.
 _SOURCE = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 _FOLDER = cache_folder() / "kernels" / hashlib.sha256(_SOURCE).hexdigest()[:16]
-_OPTIONS = {
+_OPTIONS: dict[str, Any] = {
     "cache": True,
     "nogil": True,
     "error_model": "numpy",
@@ -47,4 +47,5 @@ def serial(function: F) -> F:
 
 def parallel(function: F) -> F:
     """Its `prange` loops are shared among the threads, and nothing else is."""
-    return cast(F, numba.njit(parallel=dict.fromkeys(_NOT_PARALLEL, False), **_OPTIONS)(function))
+    options = _OPTIONS | {"parallel": dict.fromkeys(_NOT_PARALLEL, False)}
+    return cast(F, numba.njit(**options)(function))

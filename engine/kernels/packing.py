@@ -57,7 +57,7 @@ def _best_scale(group: Array, importance: Array, reaches: Array) -> np.float32:
         low, high = min(low, group[at]), max(high, group[at])
     largest, best, most = low if -low > high else high, np.float32(0), np.float32(0)
     if largest == 0 or len(reaches) == 1:
-        return -largest / reaches[0]
+        return np.float32(-largest / reaches[0])
     for reach in reaches:
         inverse, cross, square = -reach / largest, np.float32(0), np.float32(1e-30)
         for at in range(GROUP):

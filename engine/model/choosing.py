@@ -7,23 +7,24 @@ import torch
 
 from engine.api.catalog import GUARD_HEAD, SHIPPED, head_models
 from engine.model.checkpoint import is_downloaded
-from engine.model.resources import total_memory
+from engine.model.resources import memory_of
 
 LARGE_MODEL, SMALLER_MODEL = "HuggingFaceTB/SmolLM3-3B", "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _DOWNLOADS = {LARGE_MODEL: "6.2 GB", SMALLER_MODEL: "3.4 GB"}
-_ENOUGH_GB = 10  # for the large one: its peak while loading, a few full KV caches, and the system
+# For the large one: its weights, a few full KV caches, and the system. A GPU keeps it in fp16.
+_ENOUGH_GB, _ENOUGH_ON_GPU_GB = 6, 10
 
 
 def choose_model(device: torch.device) -> tuple[str, str]:
     """Its name, and a line that says why. Total memory decides, so that the choice is stable."""
-    gigabytes, holder = total_memory() / 1e9, "this machine"
+    gigabytes, holder, enough = memory_of(device) / 1e9, "this machine", _ENOUGH_GB
     if device.type == "cuda":
-        gigabytes, holder = torch.cuda.mem_get_info(device)[1] / 1e9, "the GPU"
-    name = LARGE_MODEL if gigabytes >= _ENOUGH_GB else SMALLER_MODEL
+        holder, enough = "the GPU", _ENOUGH_ON_GPU_GB
+    name = LARGE_MODEL if gigabytes >= enough else SMALLER_MODEL
     download = "" if is_downloaded(name) else f" It is a download of {_DOWNLOADS[name]}."
     return name, (
         f"Using {name}, since {holder} has {gigabytes:.1f} GB of memory, and "
-        f"{Path(LARGE_MODEL).name} needs {_ENOUGH_GB}.{download} STEERBOT_MODEL names another."
+        f"{Path(LARGE_MODEL).name} needs {enough}.{download} STEERBOT_MODEL names another."
     )
 
 

@@ -53,10 +53,11 @@ class Model:
             print(why, file=sys.stderr, flush=True)
         checkpoint = Checkpoint(name)
         precision = precision or pick_precision(where, checkpoint.parameters)
-        store, vocabulary = Store(checkpoint, precision, code), Vocabulary(checkpoint, texts)
+        is_fast, vocabulary = has_fast_path(checkpoint), Vocabulary(checkpoint, texts)
+        store = Store(checkpoint, precision if is_fast else f"stock-{where.type}", code)
         template = load_chat_template(checkpoint, texts.story, store)
         network: Network | StockNetwork
-        if has_fast_path(checkpoint):
+        if is_fast:
             prose = [*texts.everyday, *(answer for _, answer in texts.story["examples"])]
             sample = [vocabulary.start, *vocabulary.encode(" ".join(prose))[:_CALIBRATION_TOKENS]]
             starts = sorted({vocabulary.start, *(template.before[:1] if template else [])})

@@ -12,6 +12,8 @@ from tempfile import TemporaryDirectory
 from typing import Any, TypeVar, cast
 
 import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from engine.api.catalog import cache_folder
 from engine.model.checkpoint import Checkpoint
@@ -71,7 +73,9 @@ class Store:
         with suppress(OSError, RuntimeError):  # torch reports a full disk as the latter
             self.folder.mkdir(parents=True, exist_ok=True)
             with TemporaryDirectory(dir=self.folder) as scratch:
-                torch.save(value, partial := Path(scratch, "partial"))
+                torch.save(
+                    tree_map_only(Tensor, Tensor.cpu, value), partial := Path(scratch, "partial")
+                )
                 with zipfile.ZipFile(partial, "a") as archive:
                     archive.comment = self._key(inputs)
                 value = torch.load(partial, "cpu", mmap=True, weights_only=True)

@@ -40,10 +40,10 @@ class Engine:
     def busy(self) -> bool:
         return bool(self._scheduler.requests)
 
-    def output_lengths(self) -> list[int]:
-        """How many tokens each sequence of the prepared requests has so far."""
+    def sequences(self) -> list[Sequence]:
+        """Those of the requests that are prepared."""
         prepared = [each for each in self._scheduler.requests.values() if not each.preparation]
-        return [len(sequence.output) for each in prepared for sequence in each.sequences]
+        return [sequence for each in prepared for sequence in each.sequences]
 
     def add_request(self, request: AnyRequest, custom: AttributeFactories = ()) -> None:
         match request:

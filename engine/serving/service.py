@@ -1,5 +1,6 @@
 """What the engine process does: loads the model, then serves messages and watches for new heads."""
 
+import gc
 import sys
 import time
 from argparse import Namespace
@@ -47,6 +48,7 @@ def serve(
             )
         )
 
+    gc.freeze()  # or a full collection would stall every text, to look through what is loaded
     announce()
     worked, ahead = time.monotonic(), (True for _ in steering.prepare())
     while True:

@@ -105,7 +105,9 @@ class ExplainTask(_Task[Explain]):
 
 class SummarizeTask(_Task[messages.Summarize]):
     def prepare(self) -> Preparation:
-        self.digests = digests(self.steering, self.request.prompt)
+        self.digests = digests(
+            self.steering, self.request.prompt, background=self.request.background
+        )
         for digest in self.digests:  # one at a time, since they take room from people's texts
             yield [digest]
         return []

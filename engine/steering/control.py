@@ -93,13 +93,13 @@ def shortfalls(controllers: list[Controller]) -> list[float]:
     return found
 
 
-def due_for_gradient(controllers: list[Controller]) -> int | None:
+def due_for_gradient(controllers: list[Controller], lacking: list[float]) -> int | None:
     """The index of the one that this step takes a gradient for: of those that fall short, the one
     that has waited the longest.
     """
     waits = {
         at: each.history[-1].waited
-        for at, (each, short) in enumerate(zip(controllers, shortfalls(controllers), strict=True))
+        for at, (each, short) in enumerate(zip(controllers, lacking, strict=True))
         if each.gains.lift
         and short > each.tuning.trigger
         and each.history[-1].waited >= each.tuning.interval

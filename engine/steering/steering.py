@@ -10,6 +10,7 @@ from engine.api.errors import InputError
 from engine.api.params import SamplingParams
 from engine.api.topics import builtin_bags, parse_choice
 from engine.model.model import Model
+from engine.model.resources import memory_of
 from engine.model.stock import StockNetwork
 from engine.steering.guard import Guard
 from engine.steering.heads import Head, Label
@@ -22,6 +23,7 @@ from engine.steering.tuning import Tuning
 
 _MIN_THEMED_WORDS = 9  # beside its title, for a person's bag to count as one subject's list
 _CENTRAL_WORDS = 100  # of a bag, that its related words are found from
+_PAPER_BYTES = 7  # for each parameter: both copies, and the gradients of the past
 _CACHED_BAGS = 128  # of ordinary size
 _BAG_BYTES = 4000  # a larger bag counts as several
 _SLICE_BYTES = 2000  # of words that are tokenized between two pauses
@@ -84,6 +86,12 @@ class Steering:
             raise InputError(f"max_tokens must be at most {room} with this model.")
         if params.method == "paper" and isinstance(network, StockNetwork) and not network.has_past:
             raise InputError("The method paper needs a model that caches keys and values.")
+        needed = _PAPER_BYTES * self.model.checkpoint.parameters
+        if params.method == "paper" and needed > memory_of(network.device):
+            raise InputError(
+                f"The method paper needs {needed / 1e9:.0f} GB of memory with this model, since it "
+                "loads a second copy in fp32."
+            )
         mood: Label | Topic | None
         if mood_words:
             name = mood_words[0]

@@ -65,8 +65,8 @@ class TokenizedBag:
         """The word or related token that these tokens end with, and how much it counts."""
         if word := self.word_at_end(tokens):
             return word, 1.0
-        last = tokens[-1:]
-        return self.vocabulary.decode(last).strip(), float(self._related[last].sum())
+        worth = self._related[tokens[-1]].item() if tokens else 0.0
+        return self.vocabulary.decode(tokens[-1:]).strip() if worth else "", worth
 
     def word_at_end(self, tokens: list[int]) -> str | None:
         """The word of the bag that these tokens end with, if any."""

@@ -5,11 +5,13 @@ from dataclasses import replace
 import pytest
 import torch
 
-from engine.api.catalog import BASE_MODEL, SHIPPED, head_models
-from engine.decoding.fast import affordable_slots
+from engine.api.catalog import SHIPPED, head_models
+from engine.decoding.capacity import affordable_slots
 from engine.model.choosing import LARGE_MODEL, SMALLER_MODEL, choose_model, other_models_heads
 from engine.model.resources import total_memory
 from engine.steering.heads import load_head
+
+BASE_MODEL = "HuggingFaceTB/SmolLM2-360M"
 
 
 @pytest.mark.parametrize(
@@ -30,10 +32,10 @@ def test_memory_is_the_least_of_the_machines_and_its_limits(tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize(
-    ("gigabytes", "model", "size"), [(16, LARGE_MODEL, "6.2 GB"), (8, SMALLER_MODEL, "3.4 GB")]
+    ("gigabytes", "model", "size"), [(8, LARGE_MODEL, "6.2 GB"), (4, SMALLER_MODEL, "3.4 GB")]
 )
 def test_the_choice_says_which_why_and_how_large(monkeypatch, gigabytes, model, size):
-    monkeypatch.setattr("engine.model.choosing.total_memory", lambda: gigabytes * 10**9)
+    monkeypatch.setattr("engine.model.choosing.memory_of", lambda _: gigabytes * 10**9)
     monkeypatch.setattr("engine.model.choosing.is_downloaded", lambda _: False)
     name, why = choose_model(torch.device("cpu"))
     assert name == model and all(part in why for part in (model, f"{gigabytes}.0 GB", size))
@@ -41,10 +43,10 @@ def test_the_choice_says_which_why_and_how_large(monkeypatch, gigabytes, model, 
 
 def test_a_small_machine_gets_fewer_slots(model, monkeypatch):
     def slots(megabytes):
-        monkeypatch.setattr("engine.decoding.fast.total_memory", lambda: megabytes * 10**6)
+        monkeypatch.setattr("engine.decoding.capacity.total_memory", lambda: megabytes * 10**6)
         return affordable_slots(model)
 
-    assert 1 == slots(10) < slots(500) < slots(8000) == 16
+    assert 1 == slots(10) < slots(1300) < slots(8000) == 16
 
 
 def test_an_operator_is_told_which_model_their_heads_need(data_dir):

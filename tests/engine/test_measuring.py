@@ -85,14 +85,14 @@ def test_bench_runs_on_random_weights(tmp_path):
     )
     assert result.returncode == 0, result.stderr
     figures = json.loads((tmp_path / "figures.json").read_text())
-    assert list(figures["loads"]) == [
-        "1 request",
-        "4 requests",
-        "16 requests",
-        "an 800-token prompt",
-    ]
-    assert (
-        figures["loads"]["1 request"]["fast, by both, a gradient on every token"]["gradient_share"]
-        == 1
-    )
+    assert list(figures["loads"]) == ["1 text", "8 texts", "1 text after 800 tokens"]
+    one = figures["loads"]["1 text"]
+    assert one["steered"]["gradient_share"] > one["ours, unsteered"]["gradient_share"] == 0
     assert 0 < figures["divergence"] < 0.01
+
+
+@pytest.mark.slow
+def test_bench_times_what_people_wait_for(data_dir):
+    result = steerbot(data_dir, "bench", "--waits", "--quick")
+    assert "| /export of that story |" in result.stdout, result.stderr
+    assert not (data_dir / "steerbot.sqlite3").exists()

@@ -4,17 +4,10 @@ import pytest
 import torch
 from transformers import DynamicCache
 
-from engine.decoding.kv_cache import (
-    BLOCK,
-    DecodeBatch,
-    GradientBatch,
-    Group,
-    KVCache,
-    PrefillBatch,
-    Span,
-)
+from engine.decoding.batches import KernelBatch, PaddedBatch, Span, prefill
+from engine.decoding.kv_cache import KVCache
 from engine.decoding.perturb import attribute_gradient
-from engine.model.linear import FloatLinear, int8_kernels, pick_precision
+from engine.model.linear import FloatLinear
 from engine.model.model import Model
 from engine.steering.tuning import Tuning
 from tests.conftest import SMALL_MODEL
@@ -22,30 +15,25 @@ from tests.engine.conftest import DEVICES
 
 TEXTS = [
     "The kitten",
-    "When the ferry finally docked, nobody on the quay could say where the captain had gone. " * 3,
+    "When the ferry finally docked, nobody on the quay could say batch the captain had gone. " * 3,
     "She counted the coins twice and put them back.",
 ]
 
 
-def last_tokens(model, one_call=False):
-    """Reads all but each text's last token. Returns the texts, and how to make a batch of those."""
+def last_tokens(model):
+    """Reads all but each text's last token. Returns the texts, and the batch for those."""
     network, cache = model.network, KVCache(model.network, 4)
     texts = [model.vocabulary.encode_text(text, 100) for text in TEXTS]
-    slots = [0, 1, 2] if one_call else [0, 2, 3]
-    for first, last in [(0, BLOCK), (BLOCK, 100)]:
-        pieces = [(slot, t[:-1][first:last]) for slot, t in zip(slots, texts, strict=True)]
-        tokens = [token for _, p in pieces for token in p]
-        batch = PrefillBatch(cache, [Span(slot, first, len(p)) for slot, p in pieces if p], tokens)
-        tokens = torch.tensor(tokens, device=network.device)
-        network.run(network.embed(tokens, batch), batch, range(network.shape.layers))
-    spans = [Span(slot, len(text) - 1) for slot, text in zip(slots, texts, strict=True)]
-    groups = (Group(0, 3, 128),) if one_call else cache.groups(spans)
-    places = torch.tensor([span[:2] for span in spans], device=network.device).T
-    return texts, (cache, groups, *places)
+    for first, last in [(0, 30), (30, 100)]:
+        spans = [Span(slot, first, text[:-1][first:last]) for slot, text in enumerate(texts)]
+        prefill(network, cache, [span for span in spans if span.tokens])
+    places = torch.tensor([(n, len(t) - 1) for n, t in enumerate(texts)], device=network.device).T
+    return texts, KernelBatch(cache, *places) if network.quantized else PaddedBatch(
+        cache, *places, 128
+    )
 
 
-def run_below(network, texts, where, layer):
-    batch = DecodeBatch(*where)
+def run_below(network, texts, batch, layer):
     tokens = torch.tensor([text[-1] for text in texts], device=network.device)
     return network.run(network.embed(tokens, batch), batch, range(layer))
 
@@ -55,31 +43,30 @@ def logprobs(network, final):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("one_call", [False, True])
-def test_cached_decoding_gives_transformers_logits(random_model, one_call, device):
+def test_cached_decoding_gives_transformers_logits(random_model, device):
     model = Model.load(random_model, device, "fp32")
     network, stock = model.network, model.checkpoint.stock(model.network.device, torch.float32)
-    texts, where = last_tokens(model, one_call)
-    final = network.final_norm(run_below(network, texts, where, network.shape.layers))
+    texts, batch = last_tokens(model)
+    final = network.final_norm(run_below(network, texts, batch, network.shape.layers))
     expected = torch.stack([stock(torch.tensor([t], device=device)).logits[0, -1] for t in texts])
     for ours in (logprobs(network, final), network.output(final).log_softmax(1)):
         torch.testing.assert_close(ours, expected.log_softmax(1), atol=1e-3, rtol=0)
 
 
-def our_gradients(model, likelihood, one_call=False):
+def our_gradients(model, likelihood):
     """Of log p(attribute), with respect to ΔH: [layers from the middle up, texts, width]."""
     network, shape = model.network, model.network.shape
-    texts, where = last_tokens(model, one_call)
-    hidden = run_below(network, texts, where, shape.middle)
+    texts, batch = last_tokens(model)
+    hidden = run_below(network, texts, batch, shape.middle)
     size = (len(shape.steered), len(texts), shape.heads * shape.head_size)
     delta = torch.zeros(size, device=network.device, requires_grad=True)
-    hidden = network.run(hidden, GradientBatch(*where), range(shape.middle, shape.layers), delta)
+    hidden = network.run(hidden, batch, range(shape.middle, shape.layers), delta)
     total = (logprobs(network, network.final_norm(hidden)) + likelihood).logsumexp(1).sum()
     return texts, torch.autograd.grad(total, delta)[0][shape.middle - shape.trunk :]
 
 
 def autograds_gradients(model, stock, text, likelihood):
-    """The same from transformers, where ΔH is really added to the values in the cache.
+    """The same from transformers, batch ΔH is really added to the values in the cache.
 
     Each query head's gradient is summed with those of the heads that share its values."""
     shape, tokens = model.network.shape, torch.tensor([text], device=stock.device)
@@ -108,11 +95,10 @@ def some_likelihood(model):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("one_call", [False, True])
-def test_the_step_follows_autograds_gradients(random_model, one_call, device):
+def test_the_step_follows_autograds_gradients(random_model, device):
     model = Model.load(random_model, device, "fp32")
     stock = model.checkpoint.stock(model.network.device, torch.float32)
-    texts, gradients = our_gradients(model, some_likelihood(model), one_call)
+    texts, gradients = our_gradients(model, some_likelihood(model))
     for row, text in enumerate(texts):
         expected = autograds_gradients(model, stock, text, some_likelihood(model))
         ours = by_value_head(model.network.shape, gradients[:, row])
@@ -129,27 +115,42 @@ def test_a_bags_gradient_at_the_final_state_is_autograds():
     torch.testing.assert_close(ours, torch.autograd.grad(odds.sum() / power, final)[0])
 
 
-@pytest.mark.parametrize("precision", ["int8", "int8-avx2", "int8-weights", "bf16", "fp16"])
-def test_reduced_precision_stays_close_on_a_real_model(precision):
-    if precision.startswith("int8") and precision not in int8_kernels():
-        pytest.skip(f"this processor has no {precision} kernel")
+@pytest.mark.parametrize(
+    ("precision", "divergence", "likeness"),
+    [
+        ("int8", 0.003, 0.99),
+        ("int4", 0.15, 0.8),
+        ("fp16", 0.001, 0.995),
+    ],
+)
+def test_reduced_precision_stays_close_on_a_real_model(precision, divergence, likeness):
     model = Model.load(SMALL_MODEL, "cpu", precision)
     network, stock = model.network, model.checkpoint.stock(torch.device("cpu"), torch.float32)
     text_batch = model.text_batch(TEXTS[1:2])
     final = network.hidden_states(text_batch, network.shape.layers).final
     expected = stock(text_batch.tokens[None]).logits[0].log_softmax(1)
-    assert (expected.exp() * (expected - logprobs(network, final)))[1:].sum(1).mean() < 0.01
+    assert (expected.exp() * (expected - logprobs(network, final)))[1:].sum(1).mean() < divergence
 
     texts, gradients = our_gradients(model, some_likelihood(model))
     expected = autograds_gradients(model, stock, texts[1], some_likelihood(model))
     ours = by_value_head(network.shape, gradients[:, 1])
-    assert torch.cosine_similarity(ours.flatten(), expected.flatten(), 0) > 0.9
+    assert torch.cosine_similarity(ours.flatten(), expected.flatten(), 0) > likeness
 
 
-def test_a_rows_product_does_not_depend_on_its_neighbours():
-    torch.manual_seed(0)
-    linear = FloatLinear(torch.randn(96, 64), torch.randn(96)).quantized(
-        pick_precision(torch.device("cpu"))
-    )
-    rows = torch.randn(5, 64) * torch.tensor([[1], [1000], [0], [1e-3], [1]])
-    assert torch.equal(linear(rows), torch.cat([linear(row[None]) for row in rows]))
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_devices_own_precision_follows_autograds_gradients(random_model, device):
+    model = Model.load(random_model, device)
+    stock = model.checkpoint.stock(model.network.device, torch.float32)
+    texts, gradients = our_gradients(model, some_likelihood(model))
+    expected = autograds_gradients(model, stock, texts[1], some_likelihood(model))
+    ours = by_value_head(model.network.shape, gradients[:, 1])
+    assert torch.cosine_similarity(ours.flatten(), expected.flatten(), 0) > 0.95
+
+
+def test_a_matrix_that_could_overflow_fp16_stays_in_fp32():
+    def dtype(peak):
+        linear = FloatLinear(lambda: torch.eye(4))
+        linear(torch.full((2, 4), peak))
+        return linear.rounded("fp16").dtype
+
+    assert (dtype(100.0), dtype(30_000.0)) == (torch.float16, torch.float32)

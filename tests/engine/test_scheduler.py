@@ -114,7 +114,7 @@ def test_replies_are_whole_sentences_that_do_not_loop(steering, seed):
 def test_a_cancelled_request_gives_up_its_place(steering):
     engine = Engine(steering, 1)
     engine.add_request(request_for("long", "The kitten", max_tokens=400))
-    while not any(engine.output_lengths()):
+    while not any(each.output for each in engine.sequences()):
         engine.step()
     engine.abort("long")
     events = list(engine.stream([request_for("short", "The puppy", max_tokens=5)]))

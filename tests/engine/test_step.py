@@ -1,14 +1,17 @@
 """The step as a GPU runs it: padded, traced once and replayed. Nothing here needs a download."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from engine.api.messages import Done
-from engine.decoding.graphs import Graphs
+from engine.api.messages import Done, Failed
 from engine.model.model import Model
 from engine.serving.engine import Engine
 from engine.steering.tuning import Tuning
+from tests.conftest import ROOT
 from tests.engine.conftest import (
     DEVICES,
     request_for,
@@ -31,8 +34,9 @@ def folder(tmp_path_factory):
     return save_random_model(tmp_path_factory.mktemp("llama"), "llama")
 
 
-def new_engine(folder, device="cpu"):
-    return Engine(steering_for(Model.load(folder, device, "fp32"), [], Tuning(), guarded=False), 4)
+def new_engine(folder, device="cpu", precision="fp32", slots=4):
+    model = Model.load(folder, device, precision)
+    return Engine(steering_for(model, [], Tuning(), guarded=False), slots)
 
 
 def texts(engine):
@@ -49,7 +53,7 @@ def test_a_traced_step_replays_for_other_requests(folder):
         calls.append(layout)
         return traces[layout](orders)
 
-    engine.decoder.padded, engine.decoder.run = True, replay
+    engine.decoder.run = replay
     assert texts(engine) == texts(new_engine(folder))
     assert any(layout.with_gradient for layout in traces)
     assert len(calls) > 3 * len(traces)
@@ -58,24 +62,64 @@ def test_a_traced_step_replays_for_other_requests(folder):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 def test_cuda_graphs_write_what_the_cpu_writes(folder):
     engine = new_engine(folder, "cuda")
-    assert isinstance(engine.decoder.run, Graphs)
+    engine.decoder.compute.network = None  # so that only a captured step can run
     assert texts(engine) == texts(new_engine(folder))
+
+
+def watched(engine, watch):
+    """`watch` sees each step's layout once it has run."""
+    run = engine.decoder.run
+    engine.decoder.run = lambda layout, inputs: (run(layout, inputs), watch(layout))[0]
+    return engine
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("padded", [False, True])
-def test_running_out_of_memory_shrinks_the_batch_and_loses_nothing(folder, device, padded):
-    engine = new_engine(folder, device)
-
-    def cramped(layout, orders):
-        output = engine.decoder.compute(layout, orders.to(device)).cpu()
-        if len(orders) > 1:
+def test_running_out_of_memory_shrinks_the_batch_for_a_while(folder, device, monkeypatch):
+    def cramped(layout):
+        if layout.rows > 1:
             raise torch.OutOfMemoryError
-        return output
 
-    engine.decoder.padded, engine.decoder.run = padded, cramped
+    engine = watched(new_engine(folder, device), cramped)
     assert texts(engine) == texts(new_engine(folder))
     assert engine.decoder.max_batch == 1
+    monkeypatch.setattr("engine.decoding.fast._RECOVERY_STEPS", 1)
+    list(engine.stream(REQUESTS[2:3]))
+    assert engine.decoder.max_batch == 4
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_kept_stories_do_not_widen_a_padded_step(folder, device):
+    def request(story, text="A long way from here " * 12):
+        return request_for(story or "", text, "art", story=story, max_tokens=6, seed=1)
+
+    engine, layouts = new_engine(folder, device, slots=8), []
+    first = [list(engine.stream([request(str(story))]))[-1].text for story in range(6)]
+    watched(engine, layouts.append)
+    list(engine.stream([request(None, "Hello")]))
+    assert [list(engine.stream([request(story)]))[-1].text for story in "05"] == first[:2]
+    assert {layout.rows for layout in layouts} == {1}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("precision", ["fp32", None])
+def test_a_number_that_is_not_finite_fails_one_text_and_no_later_one(folder, device, precision):
+    engine = new_engine(folder, device, precision)
+    expected = texts(engine)
+    for request in REQUESTS[:2]:
+        engine.add_request(request)
+    while len([each for each in engine.sequences() if each.output]) < 2:
+        engine.step()
+    engine.decoder.compute.cache.storage[0] = torch.nan
+    ends = [type(event) for event in engine.stream([]) if isinstance(event, Done | Failed)]
+    assert ends == [Failed, Done] and texts(engine) == expected
+
+
+def test_a_stand_in_device_meets_no_host_tensor_and_is_read_once_a_step(folder):
+    result = subprocess.run(
+        [sys.executable, "-m", "tests.engine.stand_in", folder],
+        cwd=ROOT, capture_output=True, text=True,
+    )  # fmt: skip
+    assert result.returncode == 0, result.stderr[-3000:]
 
 
 @pytest.mark.parametrize("device", DEVICES)

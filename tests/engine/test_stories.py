@@ -32,10 +32,8 @@ def turn(engine, story, **fields):
     return text, unread[0]
 
 
-@pytest.mark.parametrize("padded", [False, True])
-def test_a_late_turn_reads_little_and_writes_what_a_fresh_engine_would(steering, padded):
+def test_a_late_turn_reads_little_and_writes_what_a_fresh_engine_would(steering):
     engine, story = Engine(steering, 4), PAGE * 5
-    engine.decoder.padded = padded
     story += turn(engine, story, topic="horror", strength=10)[0]
     while engine.prefill_idle():
         pass
@@ -47,7 +45,6 @@ def test_a_late_turn_reads_little_and_writes_what_a_fresh_engine_would(steering,
     story += " Then the lights came on."
 
     fresh = Engine(steering, 4)
-    fresh.decoder.padded = padded
     text, read = turn(engine, story, topic="cooking")
     assert turn(fresh, story, topic="cooking") == (
         text,
@@ -101,7 +98,7 @@ def test_a_background_prompt_is_read_when_no_one_is_waiting(steering):
     engine = Engine(steering)
     engine.add_request(replace(request_for("long", PAGE * 8, max_tokens=1), background=True))
     engine.add_request(request_for("short", "Hi", max_tokens=20, min_tokens=20))
-    while len(engine.output_lengths()) != 1 or not engine.decoder.slots.all[0].tokens:
+    while len(engine.sequences()) != 1 or not engine.decoder.slots.all[0].tokens:
         engine.step()
     assert engine.decoder.slots.all[0].num_filled <= BLOCK
     assert isinstance(list(engine.stream([]))[-1], Done)
@@ -113,7 +110,7 @@ def test_a_long_prompt_stalls_no_one(steering):
     engine.add_request(request_for("short", "Hi", method="plain"))
     for _ in range(5):  # the first prepares them
         engine.step()
-    assert engine.output_lengths() == [0, 4]
+    assert [len(each.output) for each in engine.sequences()] == [0, 4]
 
 
 @pytest.mark.parametrize(

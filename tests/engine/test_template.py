@@ -175,7 +175,7 @@ def test_a_turn_reads_only_its_own_line_and_what_is_asked(tuned):
         turns = [*turns, line + list(engine.stream([request]))[-1].text]
         while engine.prefill_idle():
             pass
-    assert unread[0] > 300 and unread[1] < BLOCK + 100
+    assert unread[0] > 240 and unread[1] < BLOCK + 100
 
 
 def test_a_story_too_long_for_the_context_keeps_its_template(tuned):

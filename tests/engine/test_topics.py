@@ -107,9 +107,9 @@ def test_others_write_on_while_a_topic_is_built_and_get_the_same_text(steering):
         request_for("new", "Hi", "whales, bridges, art, -rain", "positive", max_tokens=9)
     )
     engine.add_request(other)
-    while len(engine.output_lengths()) < 2:
+    while len(engine.sequences()) < 2:
         events += engine.step()
-        counts.append(engine.output_lengths()[-1])
+        counts.append(len(engine.sequences()[-1].output))
     assert len(counts) > 60 and counts[:10] == list(range(10))
     events += engine.stream([])
     assert {e.id: e.text for e in events if isinstance(e, Done)}["other"] == alone.text

@@ -1,0 +1,76 @@
+"""The CPU's kernels, against torch."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from engine.kernels.attention import CachedAttention
+from engine.kernels.packing import pack
+from engine.kernels.products import PackedProduct
+from tests.conftest import ROOT
+
+
+@settings(max_examples=30)
+@given(st.integers(1, 30), st.integers(20, 90), st.integers(20, 200), st.sampled_from([1, 2]))
+def test_a_product_is_close_and_a_rows_does_not_depend_on_its_neighbours(
+    rows, outputs, inputs, planes
+):
+    torch.manual_seed(0)
+    weight, x = torch.randn(outputs, inputs), torch.randn(rows, inputs) * 10 ** torch.randn(rows, 1)
+    x[1:2] = 0
+    product = PackedProduct(pack(weight, torch.rand(inputs) + 1, planes))
+    assert (product(x) - x @ weight.T).norm() < {1: 0.15, 2: 0.02}[planes] * (x @ weight.T).norm()
+    assert torch.equal(product(x), torch.cat([product(row[None]) for row in x]))
+    assert torch.equal(product(x), product.skipping_zeros(x))
+
+
+@pytest.mark.parametrize("planes", [1, 2])
+def test_the_largest_weights_and_activations_do_not_overflow(planes):
+    weight, x = torch.ones(16, 64) * torch.arange(-8, 8)[:, None], torch.ones(2, 64)
+    weight[:, 0], x[1] = -weight[:, 0], -1
+    product = PackedProduct(pack(weight, torch.ones(()), planes))
+    torch.testing.assert_close(product(x), x @ weight.T, rtol=0.05, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_processor_with_no_vector_instructions_of_ours_gets_the_same_products():
+    script = (
+        "import torch; from engine.kernels import packing, products; torch.manual_seed(0);"
+        "packed = packing.pack(torch.randint(-8, 9, (40, 96)).float(), torch.ones(()), 2);"
+        "print(*products.PackedProduct(packed)(torch.randn(7, 96)).flatten().tolist())"
+    )
+
+    def products(**variables):
+        command, variables = [sys.executable, "-c", script], os.environ | variables
+        output = subprocess.check_output(command, cwd=ROOT, env=variables)
+        return torch.tensor([float(number) for number in output.split()])
+
+    native = products()
+    assert (products(NUMBA_CPU_NAME="generic") - native).norm() < 0.01 * native.norm()
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 150), st.integers(1, 7), st.sampled_from([16, 64]))
+def test_attention_and_its_gradients_are_torchs(position, sharing, size):
+    torch.manual_seed(0)
+    cache, past = torch.zeros(2, 1, 2, 2, 160, size).bfloat16(), position + 1
+    query = torch.randn(past, 2 * sharing, size) * 3
+    key, value = torch.randn(2, past, 2, size).bfloat16().float()
+    CachedAttention(cache, torch.ones(past).long(), torch.arange(past))(0, query, key, value)
+    given = [each.requires_grad_() for each in (query, key, value)]
+
+    attend = CachedAttention(cache, torch.tensor([1]), torch.tensor([position]))
+    ours = attend(0, *(each[-1:] for each in given)).flatten()
+    q, k, v = (each.transpose(0, 1) for each in given)
+    expected = F.scaled_dot_product_attention(q[:, -1:], k, v, enable_gqa=True).flatten()
+    towards = torch.randn_like(ours)
+    found, wanted = (
+        [y, *(g[-1] for g in torch.autograd.grad(y, given, towards))] for y in (ours, expected)
+    )
+    torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-4)
