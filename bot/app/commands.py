@@ -147,6 +147,7 @@ BUTTONS: dict[type[buttons.CallbackData], Callable[..., Awaitable[None]]] = {
     buttons.GoOn: play.go_on,
     buttons.Ideas: play.ideas,
     buttons.Skip: play.skip,
+    buttons.Edit: repairs.edit,
     buttons.Retry: repairs.again,
     buttons.ShowAttempt: repairs.show_attempt,
     buttons.Undo: repairs.undo,

@@ -64,7 +64,9 @@ class People:
                 return self._reply(text, self._showing(words.strip()))
             case _ if re.match(r":(?![DPp]$)[\w‹›✕🗑]", line):  # but not a smiley
                 return self._press(line[1:].casefold())
-            case _ if self.in_group and not re.match(r"/\w|@steerbot", line):
+            case _ if self.in_group and re.fullmatch(r"/\w+", word, re.ASCII):  # as the menu does
+                return {"message": self._message(f"{word}@steerbot {rest}".strip())}
+            case _ if self.in_group and not re.match(r"/[\w/]|@steerbot", line):
                 return self._reply(line, openings.question or openings.story)
             case _:
                 return {"message": self._message(line)}

@@ -117,6 +117,10 @@ class Redo(CallbackData, tag="redo"):
     story: str
 
 
+class Edit(CallbackData, tag="edit"):
+    turn: str
+
+
 class Retry(CallbackData, tag="retry"):
     turn: str
 

@@ -54,16 +54,25 @@ async def _require_last(context: Context, story: Story, meant: str | None) -> No
             await rights.rewritable(session, story.id, meant)
 
 
-async def edit(context: Context) -> None:
-    story = await stories.latest_story(context)
-    await _require_last(context, story, None)
+async def edit(context: Context, button: buttons.Edit | None = None) -> None:
+    """Someone else's passage takes the players' agreement, which comes back as `button`."""
+    story, meant = await stories.latest_story(context), button.turn if button else None
+    await _require_last(context, story, meant)
     offers.require_text(context, _("Give me the new passage, like this: /edit The door held."))
     context.require_at_most(MAX_EDIT)
     await context.require_writable()
     manager = await stories.manages(context, story)
-    await stories.submit(
-        context, story, EditPayload(story=story.id, text=context.text, manager=manager)
-    )
+    async with context.begin() as session:
+        last = await queries.last_turn(session, story.id)
+    if story.current and last and last.author_id != context.sender:
+        wish = _("{name} wants the last passage to be:", name=context.name)
+        action = Action(button=buttons.Edit(last.id).pack(), text=context.text)
+        if not (
+            manager := await consent.granted(context, story, action, f"{wish}\n\n{context.text}")
+        ):
+            return
+    payload = EditPayload(story=story.id, turn=meant, text=context.text, manager=manager)
+    await stories.submit(context, story, payload)
 
 
 async def replace(context: Context) -> None:
@@ -73,7 +82,7 @@ async def replace(context: Context) -> None:
     context.require_at_most(2 * MAX_PHRASE)
     halves = next((h for a in _ARROWS if len(h := re.split(a, context.text)) == 2), None)
     words = [" ".join(half.strip('"“”«» ').split()) for half in halves or context.text.split()]
-    if len(words) != 2 or not all(words):
+    if len(words) != 2 or not words[0]:
         raise Question(usage, command="replace")
     old, new = words
     wish = _("{name} wants “{old}” changed to “{new}”.", name=context.name, old=old, new=new)

@@ -66,7 +66,7 @@ async def _target(context: Context) -> _Target:
 def _answer(context: Context, offer: Offer, in_story: bool) -> Handler | None:
     """A number or a yes stands for a tap. Any other text goes to the command that asked."""
     text, count = context.text, len(offer.actions)
-    agrees, number = lines.yes_or_no(text), lines.number_in(text)
+    agrees, number = lines.leaning(text), lines.number_in(text)
     if offer.motion:
         return None if agrees is None else partial(consent.answer, button=Agree(offer.id, agrees))
     if not text or not (offer.shared or offer.user_id == context.sender):
@@ -88,6 +88,8 @@ def _in_story(context: Context, story: Story, old_turn: Turn | None) -> Handler 
     if not story.current:
         is_ignored = is_talk and not context.chat.private
         return None if is_ignored else partial(lifecycle.put_away, story=story, replied_to=old_turn)
+    if lines.asks_for_recap(context.text):
+        return play.recap
     if is_talk:
         return partial(_talk, choice=play.as_choice(context.text), story_id=story.id)
     if poll and context.replied_to and context.replied_to.message_id == poll.stream.message_id:

@@ -2,7 +2,7 @@
 
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from bot.delivery.buttons import Ideas, Vote, choices, keyboard
+from bot.delivery.buttons import Ideas, choices, keyboard
 from bot.delivery.rendering import describe, styled
 from bot.jobs.options import OptionsPayload, OptionsRunner, numbered
 from bot.jobs.runner import Outcome
@@ -51,5 +51,5 @@ class IdeasRunner(OptionsRunner[IdeasOutcome]):
         for number, idea in enumerate(outcome.ideas, 1):
             text += numbered(number, idea.text, describe(idea.steering))
         row = choices(self.job.id, [str(n + 1) for n in range(len(outcome.ideas))])
-        row += [(_("Others"), Ideas(story)), (_("Vote"), Vote(story))]
+        row.append((_("Others"), Ideas(story)))
         await self.stream.finish(text, keyboard(row))

@@ -189,5 +189,7 @@ class ReplaceRunner(RepairRunner[ReplacePayload]):
         changed = await revisions.replace(session, story, self.revision(), old, new)
         outcome.refresh(changed)
         outcome.answer = _("“{old}” is now “{new}” throughout the story.", old=old, new=new)
+        if not new:
+            outcome.answer = _("“{old}” is gone from the story.", old=old)
         if len(changed) > len(outcome.refreshed):
             outcome.answer += " " + _("Older messages stay as they were, but the export has it.")

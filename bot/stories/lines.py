@@ -20,11 +20,19 @@ _SMALL_WORDS = re.compile(
     r"|это|ну|вот|как|так|очень|просто|вообще|же|я"
 )
 _LONGEST_TALK = 6  # words
+# No line of a story begins like this, however it goes on.
+_CHATTY_START = re.compile(
+    r"(?:l+o+l+|lmf?ao+|rofl|a?(?:ha){2,}h*|om+f?g+|wtf|btw|brb|bru+h"
+    r"|(?:(?:hey|hi|ok|sorry),? )?guys|[ап]?(?:ха){2,}х*|лол|кек|ребят)\b"
+)
 _YES = re.compile(r"y|yes|yeah|yep|sure|ok|okay|agreed?|\+1?|👍|да|ага|давай|ок|согласе?на?")
 _NO = re.compile(r"n|no|nope|nah|cancel|-1?|👎|нет|не|отмена")
 _NONE = re.compile(r"none(?: of (?:these|them))?|neither|0|ничего|ни один|никакой")
 _OFF = re.compile(r"off|none|no|nothing|clear|reset|выкл|нет|ничего|без|сброс")
-_SO_FAR = re.compile(r"(?:the story )?so far|recap|что было|на чём мы остановились")
+_SO_FAR = re.compile(
+    r"(?:the story )?so far|recap|(?:\w+,? ){0,2}what did i miss|что было|на чём мы остановились"
+    r"|что я пропустила?"
+)
 _HAS_SUBJECT = re.compile(r"(?:i|we|you|he|she|it|they|the|an?|my|our|his|her|their)\b")
 
 
@@ -43,6 +51,8 @@ def looks_like_talk(text: str) -> bool:
     if not words:
         return True
     is_sentence = len(words) > 2 and text[0].isupper() and text.endswith(".")
+    if not is_sentence and _CHATTY_START.match(text.lower()):
+        return True
     if is_sentence or text.startswith((">", '"', "“", "«")) or len(words) > _LONGEST_TALK:
         return False
     others = [word for word in words if not _REACTIONS.fullmatch(word[:40])]
@@ -54,8 +64,17 @@ def as_line(text: str) -> str:
     if not text.startswith(">") or not (action := text.lstrip("> \n")):
         return text
     if re.match(r"[a-z]", action) and not _HAS_SUBJECT.match(action):
-        action = "I " + action
+        verb, space, rest = action.partition(" ")
+        action = "I " + _first_person(verb) + space + rest
     return action[0].upper() + action[1:] + "." * action[-1].isalnum()
+
+
+def _first_person(verb: str) -> str:
+    """People type “> offers cheese” as often as “> offer cheese”."""
+    if verb in ("has", "is"):
+        return "have" if verb == "has" else "am"
+    verb = re.sub(r"(?<=\w\w)ies$", "y", verb)
+    return re.sub(r"(?:(?<=[cs]h|ss|[dg]o)|(?<=x))es$|(?<![sui])(?<!way)s$", "", verb)
 
 
 def as_passage(text: str, line: str) -> str:
@@ -65,6 +84,8 @@ def as_passage(text: str, line: str) -> str:
     )
     if line and passage.startswith(line) and (rest := passage.removeprefix(line)):
         return rest
+    if line[-1:].isalnum() and re.match(r'["“«]?(?!I\b)[A-ZА-Я]', passage):
+        return ". " + passage
     return " " * (not re.match(r"[,.;:!?]", passage)) + passage
 
 
@@ -78,6 +99,16 @@ def number_in(text: str) -> int | None:
 
 def yes_or_no(text: str) -> bool | None:
     return True if _YES.fullmatch(_bare(text)) else False if _NO.fullmatch(_bare(text)) else None
+
+
+def leaning(text: str) -> bool | None:
+    """Also from a few words that begin with a yes or a no, as “ok add it” does."""
+    words = text.split()
+    if _bare(text) in ("keep it", "оставить"):
+        return False
+    return (
+        yes_or_no(words[0]) if 0 < len(words) <= 4 and not text.endswith(".") else yes_or_no(text)
+    )
 
 
 def means_none(text: str) -> bool:

@@ -38,12 +38,13 @@ async def replace(
     session: AsyncSession, story: Story, revision: Revision, old: str, new: str
 ) -> list[Turn]:
     """Change whole words, in all that the story has. Returns the turns that have changed."""
-    substitute = partial(_pattern(old).sub, partial(_in_case_of, old, new))
+    pattern = _pattern(old) if new else re.compile(_pattern(old).pattern + "[,.!?]* ?")
+    substitute = partial(pattern.sub, partial(_in_case_of, old, new))
 
-    def checked(_place: str, text: str) -> str:
+    def checked(place: str, text: str) -> str:
         if len(changed := substitute(text)) > max(MAX_TEXT, len(text)):
             raise InputError(_("That would make a passage too long, so I changed nothing."))
-        return changed
+        return "…" if place.endswith(".title") and not changed.strip() else changed
 
     revision.changes, changed = await _rewrite(session, story, checked)
     if not revision.changes:

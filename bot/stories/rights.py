@@ -45,7 +45,12 @@ async def redoable(session: AsyncSession, story_id: str) -> Turn | Revision:
 
 def require_author(done: Turn | Revision, user_id: int, manager: bool) -> None:
     if done.author_id != user_id and not manager:
-        raise InputError(_("Only its author, the story's starter or an admin can do that."))
+        why = (
+            _("The last change was someone else's edit.") + " "
+            if isinstance(done, Revision)
+            else ""
+        )
+        raise InputError(why + _("Only its author, the story's starter or an admin can do that."))
 
 
 def require_manager(manager: bool) -> None:

@@ -43,7 +43,8 @@ def onward(story_id: str) -> list[Button]:
 def invitation(private: bool) -> str:
     if private:
         return _("Whatever you send now is the next line. /end ends the story.")
-    return _("Reply to this message to add a line. I go on with your /topic and /sentiment.")
+    how = _("Reply to this message to add a line. I go on with your /topic and /sentiment.")
+    return how + " " + _("Begin with // to just chat.")
 
 
 async def passage(

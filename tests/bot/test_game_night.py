@@ -162,7 +162,12 @@ async def test_anything_can_be_repaired(start, game_anywhere, database_url, proc
     assert prose(retried) == first == (await game.story())[1]
     assert len(retried["reply_markup"]["inline_keyboard"]) == 1
 
-    assert "Only its author" in await game.ask(3, "/edit Mine.")
+    await game.press(1, await game.send(3, "/edit Mine."), "Agree")
+    assert (await game.story())[1] == "Will met BOB. Mine."
+    await game.send(1, "/replace Will met BOB ->")
+    assert (await game.export())[2] == "Mine."
+    await game.send(1, "/undo")
+    await game.send(1, f"/edit {first}")
     edited = await game.send(2, "/edit Bobby <b>waved</b>.")
     assert edited["text"] == "Will met BOB. Bobby <b>waved</b>.\n\n— User2: edited"
     await game.send(2, "/undo")

@@ -5,7 +5,13 @@ import pytest
 from bot.stories import lines
 
 TALK = ["lol", "LOL!!", "hahaha", "😂😂", "?!", ":D", ">:(", "omg this is so good", "+1", "2"]
-TALK += ["ахаха", "ну это жесть", "that’s great", "wait what"]
+TALK += [
+    "ахаха",
+    "ну это жесть",
+    "that’s great",
+    "wait what",
+    "haha cleo killed my whole goat vibe",
+]
 LINES = ["Run!", "The end", "It was perfect.", '"No"', "> wait", "Lola laughed", "no way out"]
 LINES += ["I", "1984", "Он ушёл"]
 
@@ -20,6 +26,10 @@ def test_talk_is_told_from_lines():
         ("> I open the door", "I open the door."),
         (">open the door", "I open the door."),
         ("> i run!", "I run!"),
+        ("> offers cheese", "I offer cheese."),
+        ("> tries the lock", "I try the lock."),
+        ("> pushes it", "I push it."),
+        ("> kiss the frog", "I kiss the frog."),
         ("> Bob hides", "Bob hides."),
         ("> открываю дверь", "Открываю дверь."),
         ("3 > 2 and", "3 > 2 and"),
@@ -32,14 +42,20 @@ def test_an_action_becomes_a_whole_sentence(typed, line):
 @pytest.mark.parametrize(
     ("typed", "passage"),
     [
-        ("It held.", " It held."),
+        ("It held.", ". It held."),
+        ("held.", " held."),
         ("The door held.\n\n— Ann: space, funny\n\nReply to this message.", " held."),
         (", and held.", ", and held."),
-        ("Он встал.\n\n— Слушай: пора.", " Он встал.\n\n— Слушай: пора."),
+        ("Он встал.\n\n— Слушай: пора.", ". Он встал.\n\n— Слушай: пора."),
     ],
 )
 def test_an_edit_may_be_a_copy_of_the_whole_message(typed, passage):
     assert lines.as_passage(typed, "The door") == passage
+
+
+def test_a_short_answer_leans_by_its_first_word():
+    typed = ["ok add it", "no dev!! keep it", "Keep it", "No one came.", "no one came to the door"]
+    assert list(map(lines.leaning, typed)) == [True, False, False, None, None]
 
 
 def test_a_choice_is_read_as_people_type_it():
