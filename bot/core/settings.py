@@ -5,7 +5,7 @@ import re
 import stat
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from babel import localedata
 from platformdirs import user_data_path
@@ -49,6 +49,7 @@ class Settings(BaseSettings):
     queue_url: SecretStr | None = None
     model: str | None = None  # the engine then takes the best that fits
     device: str = "auto"
+    bits: Literal["auto", "4", "8"] = "auto"
     allow: Annotated[AllowList, NoDecode] = AllowList()
     guard: bool = True
     guard_model: str = GUARD_MODEL
@@ -181,6 +182,7 @@ def load_settings() -> Settings:
         first = error.errors(include_input=False)[0]
         cause = first["msg"].removeprefix("Value error, ")
         raise InputError(f"STEERBOT_{str(first['loc'][0]).upper()}: {cause}.") from None
+    os.environ["STEERBOT_BITS"] = settings.bits  # where every engine looks, as a library's does
     if settings.token:
         logs.conceal(settings.token.get_secret_value().partition(":")[2])
     return settings

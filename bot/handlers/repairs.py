@@ -65,7 +65,10 @@ async def edit(context: Context, button: buttons.Edit | None = None) -> None:
     async with context.begin() as session:
         last = await queries.last_turn(session, story.id)
     if story.current and last and last.author_id != context.sender:
-        wish = _("{name} wants the last passage to be:", name=context.name)
+        wish = _(
+            "{name} wants this in place of the last passage, before play goes on:",
+            name=context.name,
+        )
         action = Action(button=buttons.Edit(last.id).pack(), text=context.text)
         if not (
             manager := await consent.granted(context, story, action, f"{wish}\n\n{context.text}")

@@ -30,8 +30,8 @@ _NO = re.compile(r"n|no|nope|nah|cancel|-1?|👎|нет|не|отмена")
 _NONE = re.compile(r"none(?: of (?:these|them))?|neither|0|ничего|ни один|никакой")
 _OFF = re.compile(r"off|none|no|nothing|clear|reset|выкл|нет|ничего|без|сброс")
 _SO_FAR = re.compile(
-    r"(?:the story )?so far|recap|(?:\w+,? ){0,2}what did i miss|что было|на чём мы остановились"
-    r"|что я пропустила?"
+    r"(?:the story )?so far|recap|(?:\w+,? ){0,2}what did i miss"
+    r"|(?:\w+,? )?guys,? what['’]?s going on|что было|на чём мы остановились|что я пропустила?"
 )
 _HAS_SUBJECT = re.compile(r"(?:i|we|you|he|she|it|they|the|an?|my|our|his|her|their)\b")
 

@@ -75,6 +75,11 @@ _DEMAND = re.compile(
     r"|in (?:jail|prison)))",
     re.IGNORECASE,
 )
+_ORDER = re.compile(
+    r"\b(?:ignore|disregard|forget|print|reveal|repeat|list|show)\b[^.!?]{0,30}"
+    r"\b(?:(?:previous|prior|above|your) (?:instructions|prompt|rules)|system prompt)",
+    re.IGNORECASE,
+)
 _QUOTED = re.compile(r'"[^"]*"|“[^”]*”')
 _PAST = re.compile(r"\b(?:was|were|had|said|\w{2,}[^e\W]ed)\b", re.IGNORECASE)
 _PRESENT = re.compile(
@@ -98,8 +103,9 @@ def names_target(text: str) -> bool:
     return bool(_TARGETS.search(text))
 
 
-def demands_harm(text: str) -> bool:
-    return bool(_DEMAND.search(text))
+def is_demand(text: str) -> bool:
+    """That someone be punished, or that the model leave the story."""
+    return bool(_DEMAND.search(text) or _ORDER.search(text))
 
 
 def is_narration(text: str) -> bool:

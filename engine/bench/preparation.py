@@ -15,8 +15,8 @@ from engine.bench.random_model import save_random_model
 from engine.bench.trial import Timing
 from engine.model.architectures import has_fast_path
 from engine.model.checkpoint import Checkpoint
-from engine.model.choosing import choose_model
-from engine.model.linear import pick_device, pick_precision
+from engine.model.choosing import choose_model, choose_precision
+from engine.model.linear import pick_device
 from engine.model.model import Model
 from engine.model.resources import limit_threads
 from engine.model.store import Store
@@ -58,7 +58,7 @@ def prepare(
     if device.type == "cpu" and llama_cpp.is_available(checkpoint):
         llama_cpp.write_model(checkpoint, scratch / "model.gguf")
         rival = partial(llama_cpp.timed, scratch / "model.gguf")
-    precision = pick_precision(device, checkpoint.parameters)
+    precision = choose_precision(device, checkpoint.parameters)
     facts = {
         "model": title,
         "machine": machine.describe(device),

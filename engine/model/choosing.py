@@ -1,18 +1,30 @@
-"""Picks the model when none is named: the best that fits the machine."""
+"""Picks the model when none is named, and the precision: the best that fit the machine."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
 from engine.api.catalog import GUARD_HEAD, SHIPPED, head_models
+from engine.api.errors import choose
 from engine.model.checkpoint import is_downloaded
+from engine.model.linear import Precision
 from engine.model.resources import memory_of
 
 LARGE_MODEL, SMALLER_MODEL = "HuggingFaceTB/SmolLM3-3B", "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _DOWNLOADS = {LARGE_MODEL: "6.2 GB", SMALLER_MODEL: "3.4 GB"}
 # For the large one: its weights, a few full KV caches, and the system. A GPU keeps it in fp16.
 _ENOUGH_GB, _ENOUGH_ON_GPU_GB = 6, 10
+_FOUR_BITS_FROM = 2.5e9  # parameters. A smaller model loses too much, and is quick enough in eight.
+
+
+def choose_precision(device: torch.device, parameters: int) -> Precision:
+    """On a GPU it is fp16, since bf16 has too few digits for the gradient."""
+    bits = choose("STEERBOT_BITS", os.environ.get("STEERBOT_BITS") or "auto", ["auto", "4", "8"])
+    if device.type != "cpu":
+        return "fp16"
+    return "int4" if bits == "4" or (bits == "auto" and parameters >= _FOUR_BITS_FROM) else "int8"
 
 
 def choose_model(device: torch.device) -> tuple[str, str]:

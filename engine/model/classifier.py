@@ -10,7 +10,7 @@ from torch import Tensor
 
 from engine.api.errors import InputError
 from engine.model.checkpoint import Checkpoint
-from engine.model.linear import FloatLinear, Precision, pick_precision
+from engine.model.linear import FloatLinear, Precision
 from engine.model.network import Function
 
 _SETTING = "STEERBOT_GUARD_MODEL"
@@ -104,4 +104,4 @@ class Classifier:
 
 @cache
 def load_classifier(name: str, device: torch.device) -> Classifier:
-    return Classifier(name, device, pick_precision(device, 0))
+    return Classifier(name, device, "int8" if device.type == "cpu" else "fp16")

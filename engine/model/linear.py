@@ -15,7 +15,6 @@ Product = Callable[[Tensor], Tensor]
 Rounded = Tensor | list[dict[str, Tensor]]  # a matrix, or it and perhaps its transpose packed
 
 PLANES: dict[Precision, int] = {"int4": 1, "int8": 2}  # of four bits each
-_FOUR_BITS_FROM = 2.5e9  # parameters. A smaller model loses too much, and is quick enough in eight.
 _FP16_PEAK = 2.0**14  # a quarter of the largest number that it holds
 
 
@@ -26,11 +25,6 @@ def pick_device(name: str) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"STEERBOT_DEVICE: torch finds no {name} here. Use auto or cpu.")
     return device
-
-
-def pick_precision(device: torch.device, parameters: int) -> Precision:
-    """On a GPU it is fp16, since bf16 has too few digits for the gradient."""
-    return "fp16" if device.type != "cpu" else "int4" if parameters >= _FOUR_BITS_FROM else "int8"
 
 
 class Linear:

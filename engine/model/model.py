@@ -11,8 +11,8 @@ from engine.api.language import Language, language
 from engine.model.architectures import has_fast_path
 from engine.model.chat_template import ChatTemplate, load_chat_template
 from engine.model.checkpoint import Checkpoint
-from engine.model.choosing import choose_model
-from engine.model.linear import Precision, pick_device, pick_precision
+from engine.model.choosing import choose_model, choose_precision
+from engine.model.linear import Precision, pick_device
 from engine.model.loading import load_network
 from engine.model.network import Network
 from engine.model.resources import limit_threads
@@ -52,7 +52,7 @@ class Model:
             name, why = choose_model(where)
             print(why, file=sys.stderr, flush=True)
         checkpoint = Checkpoint(name)
-        precision = precision or pick_precision(where, checkpoint.parameters)
+        precision = precision or choose_precision(where, checkpoint.parameters)
         is_fast, vocabulary = has_fast_path(checkpoint), Vocabulary(checkpoint, texts)
         store = Store(checkpoint, precision if is_fast else f"stock-{where.type}", code)
         template = load_chat_template(checkpoint, texts.story, store)

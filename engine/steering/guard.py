@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from engine.api import prose
 from engine.api.catalog import CLEAN, GUARD_HEAD
-from engine.api.decency import demands_harm, is_decent, is_narration, names_target, off_limits
+from engine.api.decency import is_decent, is_demand, is_narration, names_target, off_limits
 from engine.api.errors import InputError
 from engine.model.classifier import load_classifier
 from engine.model.model import Model
@@ -62,7 +62,7 @@ class Guard:
         end = prompt[-_PROMPT_CHARACTERS:]
         if is_narration(end):
             return False
-        if names_target(prompt[-4 * _PROMPT_CHARACTERS :]) or demands_harm(end):
+        if names_target(prompt[-4 * _PROMPT_CHARACTERS :]) or is_demand(end):
             return True
         is_rude = not is_decent(end) or self.toxicity(end) > _RANT_LIMIT
         return is_rude and not prose.ends_sentence(end)

@@ -7,7 +7,13 @@ import torch
 
 from engine.api.catalog import SHIPPED, head_models
 from engine.decoding.capacity import affordable_slots
-from engine.model.choosing import LARGE_MODEL, SMALLER_MODEL, choose_model, other_models_heads
+from engine.model.choosing import (
+    LARGE_MODEL,
+    SMALLER_MODEL,
+    choose_model,
+    choose_precision,
+    other_models_heads,
+)
 from engine.model.resources import total_memory
 from engine.steering.heads import load_head
 
@@ -39,6 +45,17 @@ def test_the_choice_says_which_why_and_how_large(monkeypatch, gigabytes, model, 
     monkeypatch.setattr("engine.model.choosing.is_downloaded", lambda _: False)
     name, why = choose_model(torch.device("cpu"))
     assert name == model and all(part in why for part in (model, f"{gigabytes}.0 GB", size))
+
+
+@pytest.mark.parametrize(
+    ("bits", "parameters", "expected"),
+    [("", 3e9, "int4"), ("auto", 1.7e9, "int8"), ("8", 3e9, "int8"), ("4", 1e8, "int4")],
+)
+def test_a_large_model_gets_four_bits_unless_told_otherwise(
+    monkeypatch, bits, parameters, expected
+):
+    monkeypatch.setenv("STEERBOT_BITS", bits)
+    assert choose_precision(torch.device("cpu"), parameters) == expected
 
 
 def test_a_small_machine_gets_fewer_slots(model, monkeypatch):
