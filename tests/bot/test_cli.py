@@ -18,9 +18,11 @@ def test_chat_waits_for_each_answer_and_remembers_settings(data_dir):
 def test_batch_keeps_order_and_survives_bad_lines(data_dir):
     good = {"prompt": "The kitten", "topic": "military", "sentiment": "negative", "seed": 1}
     good |= {"max_tokens": 30, "min_tokens": 30}
+    certain = {"prompt": "He was the President of the United", "max_tokens": 4, "seed": 1}
     lines = [
         "\ufeff" + json.dumps(good),
-        json.dumps(good | {"never": ["The", "(a"]}),
+        json.dumps(certain),
+        json.dumps(certain | {"never": ["states", "(a"]}),
         "{broken",
         "",
         '{"prompt": "Hi", "topic": "spaec"}',
@@ -31,7 +33,7 @@ def test_batch_keeps_order_and_survives_bad_lines(data_dir):
         '{"Prompt": "A short one", "topic": null, "max_tokens": 3, "min_tokens": 3}',
     ]
     result = steerbot(data_dir, "generate", "--batch", "-", stdin="\r\n".join(lines))
-    first, without, *errors, last = map(json.loads, result.stdout.splitlines())
+    first, free, without, *errors, last = map(json.loads, result.stdout.splitlines())
 
     assert result.returncode == 1
     assert (set(first), first["tokens"], last["tokens"]) == (
@@ -39,10 +41,9 @@ def test_batch_keeps_order_and_survives_bad_lines(data_dir):
         30,
         3,
     )
-    has_it = [bool(re.search(r"(?i)\bthe\b", each["text"])) for each in (first, without)]
-    assert has_it == [True, False]
+    assert "States" in free["text"] and "States" not in without["text"]
     causes = [
-        "Line 3: This is not JSON",
+        "Line 4: This is not JSON",
         "space",
         "max_tokens",
         "strength",

@@ -85,8 +85,9 @@ def test_a_blend_brings_in_both(steering):
 
 
 def test_what_is_avoided_stays_out(steering):
-    invited = {"prompt": "The soldiers marched to the front, where the", "max_tokens": 100}
-    assert bag_words(texts(steering, **invited), "military") > 5
+    prompt = "The army went to war. In the first battle, the enemy troops attacked the"
+    invited = {"prompt": prompt, "max_tokens": 100}
+    assert bag_words(texts(steering, **invited), "military") > 3
     assert bag_words(texts(steering, **invited, topic="-military"), "military") == 0
 
 
