@@ -16,10 +16,10 @@ _CONFIRMATION = "confirm"
 
 
 async def forget(context: Context) -> None:
-    user = context.sender
-    if context.text.casefold() == _CONFIRMATION or lines.yes_or_no(context.text):
+    user, agrees = context.sender, lines.yes_or_no(context.text)
+    if agrees or context.text.casefold() == _CONFIRMATION:
         return await _erase(context, user)
-    if lines.yes_or_no(context.text) is False:
+    if agrees is False:
         await context.chat.say(_("Nothing was deleted."))
         return None
     text = _(

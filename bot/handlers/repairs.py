@@ -64,16 +64,15 @@ async def edit(context: Context, button: buttons.Edit | None = None) -> None:
     manager = await stories.manages(context, story)
     async with context.begin() as session:
         last = await queries.last_turn(session, story.id)
-    if story.current and last and last.author_id != context.sender:
+    if not manager and story.current and last and last.author_id != context.sender:
         wish = _(
             "{name} wants this in place of the last passage, before play goes on:",
             name=context.name,
         )
         action = Action(button=buttons.Edit(last.id).pack(), text=context.text)
-        if not (
-            manager := await consent.granted(context, story, action, f"{wish}\n\n{context.text}")
-        ):
+        if not await consent.granted(context, story, action, f"{wish}\n\n{context.text}"):
             return
+        manager = True
     payload = EditPayload(story=story.id, turn=meant, text=context.text, manager=manager)
     await stories.submit(context, story, payload)
 

@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from bot.delivery.buttons import Agree, Choose
 from bot.delivery.rendering import styled
-from bot.handlers import consent, lifecycle, offers, play, votes, writing
+from bot.handlers import consent, lifecycle, offers, play, stories, votes, writing
 from bot.handlers.context import Context, Handler
 from bot.handlers.question import Choice
 from bot.locale.i18n import _
@@ -41,8 +41,7 @@ async def handler_for(context: Context) -> Handler | None:
         return _continuation(context, target.reply)
     story = target.story
     if story is None and is_addressed:
-        async with context.begin() as session:
-            story = await queries.current(session, *context.chat.key)
+        story = await stories.running_story(context)
     if story and text:
         return None if lines.is_remark(text) else _in_story(context, story, target.old_turn)
     return _on_its_own if is_addressed else None

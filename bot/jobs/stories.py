@@ -52,12 +52,12 @@ class StoryRunner(Runner[S, O]):
 
     async def on_admitted(self) -> None:
         """A queue notice becomes the passage only if the story has posted nothing below it."""
-        if notice := self.stream.message_id:
+        if self.announces_wait and (notice := self.stream.message_id):
             async with self.context.database.begin() as session:
                 newest = await queries.newest_message(
                     session, self.payload.story, self.chat.chat_id
                 )
-            if newest > notice and self.announces_wait:
+            if newest > notice:
                 await self.stream.withdraw()
 
     async def on_sent(self, session: AsyncSession, message_id: int) -> None:

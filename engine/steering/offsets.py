@@ -37,11 +37,11 @@ class Offsets:
     def __init__(self, model: Model) -> None:
         self._model, self._shape = model, model.network.shape
         self._openings = model.language.openings
-        others = [words[:_KEYWORDS] for words in model.language.others]
-        self._unread = self._in_frames(others[: len(others) - len(others) % len(self._openings)])
+        others = self._in_frames([words[:_KEYWORDS] for words in model.language.others])
+        self._unread = others[: len(others) - len(others) % len(self._openings)]
         self._others: list[Tensor] = []  # a mean for each batch of them that has been read
         # What a stored result depends on, beside the model.
-        self.recipe = self._in_frames(others), model.language.everyday, _SOURCE
+        self.recipe = others, model.language.everyday, _SOURCE
         if kept := model.store.load("other-topics", self.recipe):
             self._unread, self._others = [], [each.to(model.network.device) for each in kept]
 
