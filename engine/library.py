@@ -30,12 +30,14 @@ class Writer:
         *,
         device: str = "auto",
         heads: str | Path | None = None,
-        language: str = "en",
+        language: str | None = None,
         guard: bool = True,
         guard_model: str = GUARD_MODEL,
     ) -> None:
-        """`heads` is a folder of trained heads, where those fitted to a new model are kept too."""
-        loaded = Model.load(model, device, code=language)
+        """`heads` is a folder of trained heads, where those fitted to a new model are kept too.
+        With `language` it writes that one alone, and otherwise those of the model's card.
+        """
+        loaded = Model.load(model, device, languages=[language] if language else ())
         with TemporaryDirectory() as scratch:
             found = load_or_fit_heads(loaded, [Path(heads or scratch).expanduser()])
         self._engine = Engine(

@@ -14,7 +14,7 @@ import bot.app.serving
 import bot.engine_client.worker  # noqa: F401
 from bot.cli.main import main
 from bot.engine_client import local
-from bot.locale import languages
+from engine.api.detection import identifier
 from tests.clock import Clock
 from tests.scripted_engine import SCRIPTED_ENGINE
 
@@ -36,4 +36,4 @@ def run(arguments, environment, folder, log, clock, script):
     main()
 
 
-languages.identifier()
+identifier()

@@ -76,7 +76,8 @@ def main(folder):
     threading.Thread(target=listen, daemon=True).start()
     while (folder / "loading").exists():
         time.sleep(0.01)
-    send(m.Ready("scripted", "0" * 16, "fast", "cpu", list(MOODS), 16))
+    languages = [a.partition("=")[2] for a in sys.argv if a.startswith("--language=")] or ["en"]
+    send(m.Ready("scripted", "0" * 16, "fast", "cpu", list(MOODS), 16, languages))
     while True:
         while not running or not inbox.empty():
             message = m.decode(line := inbox.get())

@@ -23,11 +23,11 @@ from bot.handlers.access import Access
 from bot.handlers.context import Services
 from bot.jobs.queue import JobQueue
 from bot.jobs.runner import JobContext
-from bot.locale import languages
 from bot.storage.database import open_database
 from bot.storage.erasing import prune
 from bot.storage.languages import LanguageMemory
 from bot.storage.wiping import Wiper
+from engine.api.detection import identifier
 
 
 @dataclass
@@ -52,7 +52,7 @@ class App:
                 await prune(session)
 
         # It takes a second to load, which no one should wait for, and needs room on the disk.
-        await with_retries(lambda: asyncio.to_thread(languages.identifier))
+        await with_retries(lambda: asyncio.to_thread(identifier))
         await with_retries(once)
         await clock.sleep(3600)
 

@@ -16,6 +16,7 @@ from bot.handlers import (
     consent,
     insight,
     intro,
+    language,
     lifecycle,
     memory,
     offers,
@@ -40,7 +41,8 @@ from bot.jobs.stories import TurnRunner
 from bot.jobs.subjects import SubjectRunner
 from bot.jobs.undoing import RedoRunner, UndoRunner
 from bot.jobs.votes import PollRunner, VoteRunner
-from bot.locale.i18n import LANGUAGES, N_, _, set_language
+from bot.locale.i18n import N_, _, set_language
+from engine.api.language import CODES, ENGLISH
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,7 @@ _SECTIONS = {
         "length": Command(preferences.choose, N_("short, medium or long replies")),
         "mode": Command(preferences.choose, N_("write fiction, or carry on in any kind of text")),
         "bag": Command(bags.bag, N_("a topic of your own: /bag garden roses, shed")),
+        "language": Command(language.choose, N_("choose your language")),
         "settings": Command(preferences.settings, N_("show and change your settings")),
         "reset": Command(preferences.reset, N_("go back to the default settings"), _PRIVATE),
     },
@@ -136,6 +139,8 @@ BUTTONS: dict[type[buttons.CallbackData], Callable[..., Awaitable[None]]] = {
     buttons.Admit: admission.decide,
     buttons.Start: intro.pressed,
     buttons.Setting: preferences.pressed,
+    buttons.Speak: language.pressed,
+    buttons.StoryLanguage: language.change_story,
     buttons.More: writing.more,
     buttons.Again: writing.again,
     buttons.Page: writing.turn_page,
@@ -169,11 +174,11 @@ RUNNERS += [MemoryRunner]
 
 async def publish_menus(bot: ExtBot[Any]) -> None:
     scopes = {"private": BotCommandScopeAllPrivateChats(), "group": BotCommandScopeAllGroupChats()}
-    for code in LANGUAGES:
+    for code in CODES:
         set_language(code)
         for menu, scope in scopes.items():
             entries = [
                 (name, _(each.summary)) for name, each in COMMANDS.items() if menu in each.menus
             ]
-            await bot.set_my_commands(entries, scope, None if code == LANGUAGES[0] else code)
+            await bot.set_my_commands(entries, scope, None if code == ENGLISH else code)
     set_language(None)

@@ -38,7 +38,8 @@ async def route(
         return
     user = context.update.effective_user
     context.chat.on_call = let_next_go
-    set_language(user.language_code or services.languages.of(user.id) if user else None)
+    told = user.language_code or services.languages.of(user.id) if user else None
+    set_language(services.languages.chosen_by(context.sender) or told)
     if services.access.allows(context.sender, context.chat.chat_id):
         return await pastes.handle(context, partial(_serve, context))
     await _serve(context)
@@ -94,7 +95,7 @@ async def _handle(context: Context) -> None:
         heading = _("You are now this bot's owner. /allow lets others in.") + "\n\n"
         handler = partial(intro.start, heading=heading)
     if access.allows(context.sender, chat.chat_id):
-        if user := context.update.effective_user:
+        if (user := context.update.effective_user) and user.id == context.sender:
             await context.services.languages.remember(user.id, language.get())
         await access.note_name(context.sender, context.name)
         await access.note_name(chat.chat_id, context.title)

@@ -10,7 +10,7 @@ from bot.core.settings import Settings
 from bot.core.tasks import race
 from bot.delivery.transport import Transport
 from bot.engine_client import streams
-from bot.engine_client.base import summary
+from bot.engine_client.base import summary, unfit_languages
 from bot.engine_client.local import LocalClient
 from bot.storage.database import open_database
 from engine.api.errors import InputError
@@ -74,6 +74,9 @@ async def _engine(settings: Settings) -> str:
         last = [event async for event in engine.generate(Write("", Prompt("Once upon a time")))][-1]
         if not isinstance(last, Done) or engine.description is None:
             raise InputError("The engine cannot write. Try STEERBOT_DEVICE=cpu, or another model.")
-        return f"{summary(engine.description)}, {last.tokens / last.seconds:.0f} tokens/s"
+        if engine.description.unfit:
+            raise InputError(unfit_languages(engine.description))
+        pace = f"{last.tokens / last.seconds:.0f} tokens/s"
+        return f"{summary(engine.description)}, {pace}, in {', '.join(engine.languages)}"
 
     return str(await race(engine.supervise(), write()))

@@ -50,7 +50,7 @@ def train_head(
     from engine.steering.tuning import Tuning
     from engine.training.trainer import train
 
-    model = Model.load(settings.model, settings.device, code=settings.languages[0])
+    model = Model.load(settings.model, settings.device, languages=settings.languages[:1])
     with Progress(console=Console(stderr=True), transient=True) as progress:
         task = progress.add_task("Reading", total=sum(counts.values()))
         head, accuracy = train(model, name, texts, lambda count: progress.advance(task, count))

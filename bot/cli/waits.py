@@ -87,8 +87,7 @@ async def print_waits(settings: Settings, *, quick: bool) -> None:
 
 async def _lengthen(database: Database, length: int) -> None:
     """Fill the running story with turns of the usual size, made of shuffled sentences."""
-    texts = [*language().everyday, *(answer for _, answer in language().story["examples"])]
-    sentences, random = prose.sentences(" ".join(texts)), Random(length)
+    sentences, random = prose.sentences(language().prose), Random(length)
     async with database.begin() as session:
         story = (await session.scalars(select(Story).where(Story.current))).one()
         told = await queries.texts(session, story.id)

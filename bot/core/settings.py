@@ -53,7 +53,7 @@ class Settings(BaseSettings):
     allow: Annotated[AllowList, NoDecode] = AllowList()
     guard: bool = True
     guard_model: str = GUARD_MODEL
-    languages: Annotated[tuple[str, ...], NoDecode] = ("en",)
+    languages: Annotated[tuple[str, ...], NoDecode] = ()  # the model then offers those of its card
     rate: float = Field(default=30, gt=0)
     vote_seconds: float = Field(default=90, gt=0, le=86_400)
     engine_timeout: float = Field(default=120, gt=0)
@@ -148,7 +148,9 @@ class Settings(BaseSettings):
     @field_validator("languages", mode="before")
     @classmethod
     def _languages(cls, typed: str | tuple[str, ...]) -> tuple[str, ...]:
-        codes = tuple(re.findall(r"\w+", typed.lower())) if isinstance(typed, str) else typed
+        if not isinstance(typed, str):
+            return typed
+        codes = tuple(dict.fromkeys(re.findall(r"\w+", typed.lower())))
         if not codes or any(len(code) != 2 or not localedata.exists(code) for code in codes):
             raise ValueError("must be two-letter codes, such as en,ru")
         return codes

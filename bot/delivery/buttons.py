@@ -82,6 +82,16 @@ class Setting(CallbackData, tag="set"):
     value: str = ""  # to change it
 
 
+class Speak(CallbackData, tag="speak"):
+    owner: int
+    code: str = ""  # or else Telegram's
+
+
+class StoryLanguage(CallbackData, tag="tongue"):
+    story: str
+    code: str
+
+
 class Forget(CallbackData, tag="forget"):
     owner: int
     answer: str

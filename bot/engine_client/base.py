@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator
 from bot.core.settings import Settings
 from bot.locale.i18n import N_
 from engine.api.catalog import known_sentiments
+from engine.api.language import CODES
 from engine.api.messages import AnyRequest, Event, Ready
 from engine.api.params import MAX_SAMPLES
 
@@ -18,11 +19,19 @@ def summary(ready: Ready) -> str:
     return f"{ready.model} on {ready.device}, by {path}"
 
 
+def unfit_languages(ready: Ready) -> str:
+    return (
+        f"STEERBOT_LANGUAGES: {ready.model} knows too little of {', '.join(ready.unfit)} to write "
+        "it. Take that out of the list, or name another STEERBOT_MODEL."
+    )
+
+
 class EngineClient(ABC):
     def __init__(self, settings: Settings) -> None:
         self.ready = asyncio.Event()
         self.description: Ready | None = None
         self.sentiments = known_sentiments(settings.heads_dir)
+        self.languages = list(settings.languages or CODES)  # until an engine says which it writes
         self.max_sequences = MAX_SAMPLES  # how many requests it is worth sending at once
 
     @abstractmethod

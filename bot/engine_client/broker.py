@@ -33,6 +33,7 @@ class BrokerClient(EngineClient):
         self._redis = streams.connect(settings)
         self._events = streams.EVENTS.format(bot=bot_id)
         self._bot_id, self._heads = bot_id, settings.heads_dir
+        self._wanted = settings.languages
         self._pending: dict[str, _Pending] = {}
         self._changed = asyncio.Event()
 
@@ -99,6 +100,8 @@ class BrokerClient(EngineClient):
             self.sentiments = [
                 s for s in workers[0].sentiments if all(s in w.sentiments for w in workers)
             ]
+            shared = [c for c in workers[0].languages if all(c in w.languages for w in workers)]
+            self.languages = [c for c in self._wanted if c in shared] or shared or self.languages
             self.ready.set()
         else:
             self.ready.clear()

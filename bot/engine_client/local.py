@@ -12,7 +12,7 @@ from pathlib import Path
 from bot.core import clock, metrics
 from bot.core.settings import Settings
 from bot.core.tasks import race
-from bot.engine_client.base import CRASHED, EngineClient, summary
+from bot.engine_client.base import CRASHED, EngineClient, summary, unfit_languages
 from engine.api import messages
 from engine.api.errors import InputError
 from engine.api.messages import Abort, AnyRequest, Chunk, Event, Failed, Fatal, Ready, Result
@@ -88,7 +88,7 @@ class LocalClient(EngineClient):
             *([f"--model={settings.model}"] if settings.model else []),
             f"--device={settings.device}",
             *(f"--heads={folder}" for folder in self._folders),
-            f"--language={settings.languages[0]}",
+            *(f"--language={code}" for code in settings.languages),
             *([f"--guard={settings.guard_model}"] if settings.guard else []),
             stdin=PIPE,
             stdout=PIPE,
@@ -139,6 +139,8 @@ class LocalClient(EngineClient):
             log.info("The engine is ready: %s.", summary(ready))
         else:
             log.warning("The engine is ready: %s, which is several times slower.", summary(ready))
-        self.description, self.sentiments = ready, ready.sentiments
+        if ready.unfit and not self.ready.is_set():
+            log.warning("%s", unfit_languages(ready))
+        self.description, self.sentiments, self.languages = ready, ready.sentiments, ready.languages
         self.max_sequences = ready.max_sequences
         self.ready.set()

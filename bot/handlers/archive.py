@@ -8,7 +8,7 @@ from bot.delivery.rendering import literal
 from bot.handlers import offers, stories
 from bot.handlers.context import Context
 from bot.handlers.lifecycle import MAX_TITLE
-from bot.locale.i18n import _
+from bot.locale.i18n import _, language, speaking
 from bot.storage.values import Action
 from bot.stories import queries, rights
 from engine.api.errors import InputError
@@ -50,7 +50,9 @@ async def export(context: Context) -> None:
     story = await stories.meant_story(context)
     async with context.begin() as session:
         turns = await queries.turns(session, story.id)
-    for name, content in (await asyncio.to_thread(exporting.files, story.title, turns)).items():
+    with speaking(story.language or language.get()):
+        files = await asyncio.to_thread(exporting.files, story.title, turns)
+    for name, content in files.items():
         await context.chat.file(name, content.encode())
 
 

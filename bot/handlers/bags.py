@@ -13,12 +13,13 @@ from bot.handlers.context import Context
 from bot.handlers.question import Question
 from bot.handlers.word_lists import Entries, is_writable, read_entries, read_words, split_name
 from bot.locale.i18n import _, find_named
-from bot.locale.languages import is_foreign
+from bot.locale.languages import is_foreign, language_of, usual_language
 from bot.storage import bags, preferences
 from bot.storage.tables import Bag
 from engine.api import topics
 from engine.api.decency import is_decent
 from engine.api.errors import InputError
+from engine.api.language import Language, language
 from engine.api.topics import MAX_WORDS, OFF, Part, normalize, parse_topic, parts_of, spell
 
 log = logging.getLogger(__name__)
@@ -46,7 +47,7 @@ async def bag(context: Context) -> None:
         await _delete(context, own, name)
     elif entries.added or entries.dropped:
         await _save(context, own, name, entries)
-    elif words := _words(own, name):
+    elif words := _words(context, own, name):
         await _say(context, f"{name}: {', '.join(words)}")
     else:
         raise InputError(_("I have no bag called “{name}”.", name=name[:40]) + " " + _usage([]))
@@ -61,12 +62,9 @@ def _usage(names: list[str]) -> str:
     return usage + ("\n\n" + _("Yours: {names}", names=", ".join(names)) if names else "")
 
 
-def _words(own: dict[str, Bag], name: str) -> list[str]:
-    return (
-        own[name].words
-        if name in own
-        else list(map(normalize, topics.builtin_bags().get(name, ())))
-    )
+def _words(context: Context, own: dict[str, Bag], name: str) -> list[str]:
+    built_in = language(usual_language(context.offered)).bags
+    return own[name].words if name in own else list(map(normalize, built_in.get(name, ())))
 
 
 async def _read(document: Document) -> list[str]:
@@ -104,13 +102,14 @@ async def _save(context: Context, own: dict[str, Bag], name: str, entries: Entri
         raise InputError(
             _("You have {count} bags. Delete one first: /bag NAME off", count=bags.MAX_WRITTEN)
         )
-    before = _words(own, name) if entries.is_edit or name in own else []
+    before = _words(context, own, name) if entries.is_edit or name in own else []
     kept = [word for word in before if entries.is_edit and word not in entries.dropped]
     if (count := len({*entries.added, *kept})) > MAX_WORDS:
         raise InputError(
             _("A bag holds {most} words, and that makes {count}.", most=MAX_WORDS, count=count)
         )
-    usable = await asyncio.to_thread(_usable, context, entries.added)
+    code = await language_of(" ".join(entries.added), context.offered)
+    usable = await asyncio.to_thread(_usable, context, entries.added, language(code))
     words = list(dict.fromkeys(usable + kept))  # the first words count the most
     notes = {
         _("Left out, since I could never write them"): [
@@ -127,7 +126,7 @@ async def _save(context: Context, own: dict[str, Bag], name: str, entries: Entri
     if not words:
         raise InputError(_("That would leave the bag empty, so I changed nothing.") + report)
     async with context.begin() as session:
-        await bags.keep(session, context.sender, name, words, written=True)
+        await bags.keep(session, context.sender, name, words)
         if not entries.is_edit:
             await preferences.change(session, context.sender, "topic", name)
     title = f"{_('Topic')}: {name}\n\n" * (not entries.is_edit)
@@ -149,14 +148,13 @@ def _require_name(name: str) -> None:
     )
 
 
-def _usable(context: Context, words: list[str]) -> list[str]:
-    settings = context.services.settings
+def _usable(context: Context, words: list[str], spoken: Language) -> list[str]:
     return [
         word
         for word in words
         if is_writable(word)
-        and (is_decent(word) or not settings.guard)
-        and (word.isascii() or not is_foreign(word, settings.languages))
+        and (is_decent(word, spoken) or not context.services.settings.guard)
+        and (word.isascii() or not is_foreign(word, context.offered))
     ]
 
 

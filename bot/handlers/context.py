@@ -19,7 +19,7 @@ from bot.handlers.throttle import Throttle
 from bot.jobs.queue import JobQueue, new_job
 from bot.jobs.runner import AnyRunner, JobContext, Payload
 from bot.locale.i18n import _, language
-from bot.locale.languages import require_language
+from bot.locale.languages import language_of, require_language
 from bot.storage import preferences
 from bot.storage.languages import LanguageMemory
 from bot.storage.tables import JobState, Offer
@@ -212,7 +212,17 @@ class Context:
 
     async def require_writable(self) -> None:
         self.require_at_most(MAX_TEXT)
-        await require_language(self.text, self.services.settings.languages)
+        await require_language(self.text, self.offered)
+
+    @property
+    def offered(self) -> list[str]:
+        """The languages that the model writes."""
+        return self.services.engine.languages
+
+    async def steering_for(self, text: str, user: int | None = None) -> SteeringSettings:
+        """For a reply to this text, and so in its language."""
+        code = await language_of(text, self.offered)
+        return (await self.steering(user)).model_copy(update={"language": code})
 
     async def steering(self, user: int | None = None) -> SteeringSettings:
         async with self.begin() as session:

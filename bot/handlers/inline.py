@@ -44,5 +44,6 @@ async def chosen(context: Context) -> None:
     result = context.update.chosen_inline_result
     if result and result.inline_message_id:
         context.chat.inline_id = result.inline_message_id
-        payload = InlinePayload(prompt=context.text, steering=await context.steering())
+        steering = await context.steering_for(context.text)
+        payload = InlinePayload(prompt=context.text, steering=steering)
         await context.submit(payload, lane=f"inline:{context.sender}")

@@ -9,7 +9,7 @@ from engine.api.errors import InputError
 
 
 async def compare(context: Context) -> None:
-    steering = await context.steering()
+    steering = await context.steering_for(context.text)
     offers.require_text(
         context, _("Give me a few words to continue, like this: /compare The kitten")
     )

@@ -8,12 +8,10 @@ from bot.handlers import offers
 from bot.handlers.context import Context
 from bot.jobs.replies import WritePayload
 from bot.locale.i18n import _, named
-from bot.locale.languages import language_names
-from bot.locale.topics import read_topic
+from bot.locale.languages import language_names, usual_language
 from bot.storage import preferences
 from engine.api.catalog import MOODS
 from engine.api.language import language
-from engine.api.topics import spell
 
 _TOPICS = ("space", "fantasy", "pirates", "cooking", "horror", "romance")
 
@@ -23,7 +21,7 @@ async def start(context: Context, heading: str = "") -> None:
         "I continue your text, on the topic and in the mood that you choose. I make things up, and "
         "I write in: {languages}.\n\nPick a topic to see, or just send me a few words. /help "
         "lists all I can do.",
-        languages=language_names(context.services.settings.languages),
+        languages=language_names(context.offered),
     )
     topics = [(named(topic), Start(context.sender, topic)) for topic in _TOPICS]
     markup = keyboard(*in_rows(topics, 3), [(_("Start a story"), NewStory())])
@@ -33,17 +31,16 @@ async def start(context: Context, heading: str = "") -> None:
 async def pressed(context: Context, button: Start) -> None:
     user, topic = button.owner, button.topic
     await context.require_being(user)
-    written = context.services.settings.languages
     async with context.begin() as session:
-        await preferences.change(session, user, "topic", spell(read_topic(topic, (), written)))
+        await preferences.change(session, user, "topic", topic)
     moods = [name for name in MOODS if name in context.services.engine.sentiments]
     if moods and not button.mood:
         choices = [(named(name), Start(user, topic, name)) for name in moods]
         return await offers.show(context, _("And in what mood?"), keyboard(choices), "sentiment")
     async with context.begin() as session:
         await preferences.change(session, user, "sentiment", button.mood or None)
-        steering = await preferences.steering(session, user)
-    prompt = secrets.choice(language(written[0]).examples)
+    prompt = secrets.choice(language(usual_language(context.offered)).examples)
+    steering = await context.steering_for(prompt, user)
     await context.submit(WritePayload(prompt=prompt, steering=steering), user_id=user)
     text = _(
         "Your steering: {steering}. Here is an example. Then try an opening of your own with "

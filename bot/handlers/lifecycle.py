@@ -11,6 +11,7 @@ from bot.handlers import consent, offers, play, scenarios, stories
 from bot.handlers.context import Context
 from bot.jobs.undoing import UndoPayload
 from bot.locale.i18n import _
+from bot.locale.languages import language_of
 from bot.storage.tables import Story, Turn
 from bot.storage.values import Action
 from bot.stories import lines, queries, showing
@@ -26,9 +27,10 @@ async def begin(context: Context, button: buttons.NewStory | None = None) -> Non
     if lines.asks_for_recap(context.text) and await stories.running_story(context):
         return await play.recap(context)
     await context.require_writable()
-    line = lines.as_line(context.text)
+    code = await language_of(context.text, context.offered)
+    line = lines.as_line(context.text, code)
     title = showing.head(" ".join(line.split()), MAX_TITLE)
-    if story := await _switch(context, _new(context, title), Action(command="story")):
+    if story := await _switch(context, _new(context, title, code), Action(command="story")):
         asked = context.replied_to or (context.message if context.query else None)
         if asked and asked.from_user and asked.from_user.id == context.chat.bot.id:
             await _adopt(context, story, asked.message_id)
@@ -49,7 +51,8 @@ async def resume(context: Context, button: buttons.Resume) -> None:
     if not (story := await _switch(context, wanted, Action(button=button.pack()))):
         return
     if context.text:
-        await context.submit(await stories.new_turn(context, story, lines.as_line(context.text)))
+        line = lines.as_line(context.text, story.language)
+        await context.submit(await stories.new_turn(context, story, line))
     await _say_put_away(context, story)
     if not context.text:
         await recall(context, story)
@@ -79,7 +82,7 @@ async def put_away(context: Context, story: Story, replied_to: Turn | None) -> N
 
 
 async def branch_after(context: Context, button: buttons.BranchAfter) -> None:
-    await _branch(context, button.turn, lines.as_line(context.text), Action(button=button.pack()))
+    await _branch(context, button.turn, context.text, Action(button=button.pack()))
 
 
 async def branch(context: Context, button: buttons.Branch) -> None:
@@ -94,7 +97,8 @@ async def branch(context: Context, button: buttons.Branch) -> None:
 async def _branch(context: Context, after: str | None, line: str, action: Action) -> bool:
     source = await stories.story_here(context, (await _turn(context, after)).story_id)
     title = showing.head(source.title.removesuffix(" ↳"), MAX_TITLE - 2) + " ↳"
-    if story := await _switch(context, _new(context, title), action):
+    if story := await _switch(context, _new(context, title, source.language), action):
+        line = lines.as_line(line, story.language)
         await context.submit(await stories.new_turn(context, story, line, branch_after=after))
         await _say_put_away(context, story)
     return story is not None
@@ -117,16 +121,18 @@ async def end(context: Context) -> None:
         # A player's first turn may still be in the queue, but the starter's name is there anyway.
         is_credited = context.text or context.sender == story.starter_id
         author = context.name if is_credited or await stories.plays(context, story) else None
-        line = lines.as_line(context.text)
+        line = lines.as_line(context.text, story.language)
         payload = await stories.new_turn(context, story, line, ending=True, author=author)
         await stories.submit(context, story, payload)
         await stories.change(context, story, current=False)
 
 
-def _new(context: Context, title: str) -> Story:
+def _new(context: Context, title: str, language: str | None) -> Story:
     chat_id, thread_id = context.chat.key
-    where = {"chat_id": chat_id, "thread_id": thread_id}
-    return Story(id=context.key, **where, starter_id=context.sender, title=title, current=False)
+    return Story(
+        id=context.key, chat_id=chat_id, thread_id=thread_id, starter_id=context.sender,
+        title=title, language=language, current=False,
+    )  # fmt: skip
 
 
 async def _switch(context: Context, wanted: Story, action: Action) -> Story | None:

@@ -23,7 +23,7 @@ async def add(context: Context) -> None:
 
 async def add_line(context: Context, story: Story, replied_to: str | None = None) -> None:
     await context.require_writable()
-    await _take_turn(context, story, lines.as_line(context.text), replied_to)
+    await _take_turn(context, story, lines.as_line(context.text, story.language), replied_to)
 
 
 async def go_on(context: Context, button: buttons.GoOn) -> None:

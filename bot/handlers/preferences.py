@@ -11,7 +11,7 @@ from bot.handlers.context import Context
 from bot.handlers.question import Question
 from bot.jobs.moods import MoodPayload
 from bot.locale.i18n import N_, NearMiss, _, find_named, named, spellings
-from bot.locale.languages import is_foreign
+from bot.locale.languages import is_foreign, language_of
 from bot.storage import bags as own_bags
 from bot.storage import preferences
 from bot.storage.tables import Preferences
@@ -86,7 +86,8 @@ async def _set(context: Context, field: str, typed: str) -> Text | None:
         async with context.begin() as session:
             await preferences.change(session, user, field, name)
         previous = None if previous == name else previous
-        await context.submit(MoodPayload(name=name, previous=previous, whose=context.name_in_group))
+        who, code = context.name_in_group, await language_of(name, context.offered)
+        await context.submit(MoodPayload(name=name, previous=previous, whose=who, language=code))
         return None
     return literal(values.line(await _change(context, user, field, typed), field))
 
@@ -113,7 +114,7 @@ def _mood_by_name(context: Context, typed: str) -> str | None:
     names = values.names(context, "sentiment")
     if find_named(typed, names) or not (name := new_mood(typed, spellings(names))):
         return None
-    is_readable = name.isascii() or not is_foreign(name, context.services.settings.languages)
+    is_readable = name.isascii() or not is_foreign(name, context.offered)
     return name if is_readable else None
 
 

@@ -48,7 +48,7 @@ async def _erase(context: Context, user: int) -> None:
     async with context.begin() as session:
         owned = set((await bags.names(session, user)).values())
     await services.jobs.rewrite(partial(erasing.without_traces_of, user, owned))
-    await services.languages.remember(user)
+    await services.languages.choose(user, None)
     async with context.begin() as session:
         await erasing.forget(session, user)
         await wiper.note(session)

@@ -13,12 +13,13 @@ from bot.handlers.question import Question
 from bot.jobs.repairs import AgainPayload, AttemptPayload, EditPayload, ReplacePayload
 from bot.jobs.undoing import RedoPayload, UndoPayload
 from bot.locale.i18n import _
+from bot.locale.phrases import phrase
 from bot.storage.tables import Revision, Story, Turn
 from bot.storage.values import Action
 from bot.stories import queries, rights
 
 MAX_EDIT, MAX_PHRASE = 3000, 100  # characters
-_ARROWS = (r"\s*(?:[-–—=]+>|→)\s*", r"\s+(?:with|на)\s+", r"\s+(?:to|by|[-–—=>])\s+")
+_ARROWS = (r"\s*(?:[-–—=]+>|→)\s*", rf"\s+{phrase('replaced_with')}\s+", r"\s+(?:to|by|[-–—=>])\s+")
 
 
 async def again(context: Context, button: buttons.Retry | None = None) -> None:

@@ -6,6 +6,7 @@ from bot.delivery.rendering import literal
 from bot.handlers import offers
 from bot.handlers.context import Context
 from bot.locale.i18n import N_, _, speaking
+from bot.locale.languages import usual_language
 from bot.storage.values import Action
 
 _SHOWN = 3
@@ -20,13 +21,13 @@ _SCENARIOS = {
 
 
 async def offer(context: Context, question: str) -> None:
-    """The labels are in the interface's language, and the openings in the model's."""
+    """The labels are in the interface's language, and the openings in one that the model writes."""
     how = _("Send me an opening, or tap one:")
     if not context.chat.private:
         how = _("Reply to this message with an opening, or tap one:")
     text, offered = f"{question} {how}", []
     for number, name in enumerate(random.sample(list(_SCENARIOS), _SHOWN), 1):
-        with speaking(context.services.settings.languages[0]):
+        with speaking(usual_language(context.offered)):
             opening = _(_SCENARIOS[name])
         text += f"\n\n{number}. {opening}"
         offered.append((f"{number}. {_(name)}", Action(command="story", text=opening)))

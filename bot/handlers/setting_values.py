@@ -6,6 +6,7 @@ from typing import Any
 from bot.delivery.rendering import shown
 from bot.handlers.context import Context
 from bot.locale.i18n import N_, NearMiss, _, choose_named
+from bot.locale.phrases import phrase
 from bot.storage.tables import Preferences
 from engine.api.catalog import MOODS
 from engine.api.errors import InputError
@@ -51,12 +52,12 @@ def value_of(current: Preferences, field: str) -> Any:
 
 def parse(context: Context, field: str, typed: str) -> str | int | None:
     if field == "strength":
-        number = re.sub(rf"\s*(?:/|of|out of|из)\s*{MAX_STRENGTH}$", "", typed.lower())
+        number = re.sub(rf"\s*{phrase('out_of')}\s*{MAX_STRENGTH}$", "", typed.lower())
         return 0 if typed == OFF else _number(number, 0, MAX_STRENGTH)
     if field == "length" and re.search(r"\d", typed):
-        number = re.sub(r"^(?:about|around|около|примерно|~)|[^\W\d]*\.?$", "", typed.lower())
-        if not re.search(r"\d\s*(?:w|words?|слов[ао]?)\.?$", typed.lower()):
-            if not re.search(r"\d\s*(?:tokens?|токен\w*)?\.?$", typed.lower()):
+        number = re.sub(rf"^{phrase('about')}(?=\s*\d)|[^\W\d]*\.?$", "", typed.lower())
+        if not re.search(rf"\d\s*{phrase('words')}\.?$", typed.lower()):
+            if not re.search(rf"\d\s*{phrase('tokens')}?\.?$", typed.lower()):
                 raise InputError(_("Give the length in words, like this: /length 60 words"))
             return _number(number, _SHORTEST, _LONGEST)
         return round(_number(number, _words(_SHORTEST), _words(_LONGEST)) / _WORDS_PER_TOKEN)

@@ -6,6 +6,7 @@ from bot.delivery.rendering import Text
 from bot.handlers.context import Context
 from bot.jobs.subjects import SubjectPayload, topic_card
 from bot.locale.i18n import _
+from bot.locale.languages import language_of
 from bot.locale.topics import read_topic
 from bot.storage import bags, preferences
 from bot.storage.values import SteeringSettings
@@ -18,8 +19,8 @@ async def change(context: Context, user: int, typed: str) -> Text | None:
     async with context.begin() as session:
         own = await bags.names(session, user)
         before = parts_of((await preferences.load(session, user)).current_topic)
-    written, shown = context.services.settings.languages, own if context.chat.private else ()
-    parts = await asyncio.to_thread(read_topic, typed, own, written, shown)
+    shown = own if context.chat.private else ()
+    parts = await asyncio.to_thread(read_topic, typed, own, context.offered, shown)
     if typed.startswith("+") or (typed.startswith(tuple(DASHES)) and all(p.avoided for p in parts)):
         parts = _added(before, parts)
     topic, new = spell(parts), new_subjects(parts, own)
@@ -30,7 +31,8 @@ async def change(context: Context, user: int, typed: str) -> Text | None:
         await preferences.change(session, user, "pending_topic" if new else "topic", topic)
         if not new:
             return topic_card(topic, await bags.words(session, ids, only_listed=True))
-    steering = SteeringSettings(topic=topic, bags=ids, owner=user)
+    code = await language_of(" ".join(new), context.offered)
+    steering = SteeringSettings(topic=topic, bags=ids, owner=user, language=code)
     await context.submit(
         SubjectPayload(steering=steering, whose=context.name_in_group), user_id=user
     )

@@ -53,7 +53,7 @@ async def _require_fit(context: Context) -> None:
 
 async def _store_proposal(context: Context, story: Story, job_id: str) -> None:
     """A second one takes the place of the sender's first, and loses the ballots that it had."""
-    steering, line = await stories.steering(context), lines.as_line(context.text)
+    steering, line = await stories.steering(context), lines.as_line(context.text, story.language)
     async with context.begin() as session:
         found = await session.scalars(select(Proposal).filter_by(job_id=job_id))
         taken = {each.user_id: each.choice for each in found}

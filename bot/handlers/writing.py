@@ -19,8 +19,8 @@ async def write(context: Context, prompt: str = "") -> None:
     question = _("Give me a few words to continue, like this: /write The kitten")
     offers.require_text(context, question, shared=True)
     await context.require_writable()
-    steering = await context.steering()
-    await context.submit(WritePayload(prompt=prompt or context.text, steering=steering))
+    prompt = prompt or context.text
+    await context.submit(WritePayload(prompt=prompt, steering=await context.steering_for(prompt)))
 
 
 def prompt_after(reply: Reply, attempt: int, line: str = "") -> str:
@@ -29,8 +29,10 @@ def prompt_after(reply: Reply, attempt: int, line: str = "") -> str:
 
 async def more(context: Context, button: buttons.More) -> None:
     reply = await _reply(context, button.reply)
-    steering = await context.steering(reply.user_id)
-    payload = WritePayload(prompt=prompt_after(reply, button.attempt), steering=steering)
+    prompt = prompt_after(reply, button.attempt)
+    payload = WritePayload(
+        prompt=prompt, steering=await context.steering_for(prompt, reply.user_id)
+    )
     await context.submit(payload, user_id=reply.user_id)
 
 
@@ -50,7 +52,7 @@ async def again_if_last(context: Context) -> bool:
 
 
 async def _write_again(context: Context, reply: Reply, message_id: int | None) -> None:
-    steering = await context.steering(reply.user_id)
+    steering = await context.steering_for(reply.prompt, reply.user_id)
     payload = WritePayload(prompt=reply.prompt, steering=steering, reply=reply.id)
     await context.submit(payload, user_id=reply.user_id, message_id=message_id)
 

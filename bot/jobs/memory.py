@@ -11,8 +11,9 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from bot.jobs.runner import Outcome, Payload, Runner
 from bot.storage.tables import Story
 from bot.storage.values import SummaryDraft
-from bot.stories import queries
-from engine.api.memory import MOST_IN_VIEW, Memory, leaving
+from bot.stories import queries, summaries
+from engine.api.language import language
+from engine.api.memory import MOST_IN_VIEW, Memory, sizes
 from engine.api.messages import Prompt, Summarize, Summary, Write
 from engine.api.params import SamplingParams
 
@@ -45,23 +46,31 @@ class MemoryRunner(Runner[MemoryPayload, Move]):
         async with self.context.database.begin() as session:
             story = await session.get(Story, self.payload.story)
             texts = await queries.texts(session, self.payload.story)
-        if story and (count := leaving(texts[story.window :])):
-            move = await self._summarize(texts, story.window, count, story.memory or Memory())
+        if story and (count := summaries.leaving_now(story, texts[story.window :])):
+            move = await self._summarize(
+                story, texts, story.window, count, story.memory or Memory()
+            )
             coming = Prompt.of_story(story.id, texts, story.window + count, move.after)
-            params = SamplingParams(max_tokens=1)
+            params = SamplingParams(max_tokens=1, language=story.language)
             await self.ask(Write(self.request_id(), coming, params, background=True))
             return move
         if story and (draft := story.draft):
-            sizes = accumulate(map(len, texts[draft.end : story.window]))
-            count = max(1, sum(size <= MOST_IN_VIEW for size in sizes))
-            move = await self._summarize(texts, draft.end, count, Memory(draft.summary, draft.cast))
+            sums = accumulate(sizes(texts[draft.end : story.window], language(story.language)))
+            count, known = (
+                max(1, sum(s <= MOST_IN_VIEW for s in sums)),
+                Memory(draft.summary, draft.cast),
+            )
+            move = await self._summarize(story, texts, draft.end, count, known)
             return move.model_copy(update={"drafted": True})
         return Move()
 
-    async def _summarize(self, texts: list[str], first: int, count: int, before: Memory) -> Move:
+    async def _summarize(
+        self, story: Story, texts: list[str], first: int, count: int, before: Memory
+    ) -> Move:
         end, after = first + count, before
         going = Prompt.of_story(self.payload.story, texts[:end], first, before)
-        found = await self.ask(Summarize(self.request_id(), going, background=True))
+        params = SamplingParams(language=story.language)
+        found = await self.ask(Summarize(self.request_id(), going, params, background=True))
         if isinstance(found, Summary):
             summary, cast = found.summary or before.summary, found.cast or before.cast
             after = replace(before, summary=summary, cast=cast)
@@ -93,7 +102,7 @@ class MemoryRunner(Runner[MemoryPayload, Move]):
                 story.draft = after if new < story.window else None
             if new == story.window:
                 await queries.revise(session, story, summary=after.summary, cast=after.cast)
-        if story.draft or leaving(texts[story.window :]):
+        if story.draft or summaries.leaving_now(story, texts[story.window :]):
             self.follow_ups = [MemoryPayload(story=story.id)]
 
 

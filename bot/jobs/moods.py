@@ -15,6 +15,7 @@ class MoodPayload(Payload):
     name: str  # which is the person's sentiment already, so that their next text need not wait
     previous: str | None
     whose: str = ""  # their name, in a group
+    language: str | None = None  # of the name
 
 
 class MoodRunner(Runner[MoodPayload, Outcome]):
@@ -22,7 +23,8 @@ class MoodRunner(Runner[MoodPayload, Outcome]):
 
     async def run(self) -> Outcome:
         name = self.payload.name
-        found = await self.ask(Define(self.request_id(), SamplingParams(sentiment=name)))
+        params = SamplingParams(sentiment=name, language=self.payload.language)
+        found = await self.ask(Define(self.request_id(), params))
         if not isinstance(found, Failed):
             return Outcome()
         return Outcome(missing=name) if found.unknown_sentiment else Outcome(failure=found.reason)

@@ -7,6 +7,7 @@ from bot.jobs.stories import StoryPayload, StoryRunner
 from bot.stories import queries, showing
 from engine.api.memory import Memory
 from engine.api.messages import Prompt, Summarize, Summary
+from engine.api.params import SamplingParams
 
 _SHORTEST = 3  # turns. A shorter story is quoted.
 
@@ -34,7 +35,8 @@ class RecapRunner(StoryRunner[RecapPayload, RecapOutcome]):
             texts = await queries.texts(session, story.id)
         if len(texts) >= _SHORTEST:
             prompt = Prompt.of_story(story.id, texts, story.window, story.memory or Memory())
-            found = await self.ask(Summarize(self.request_id(), prompt))
+            params = SamplingParams(language=story.language)
+            found = await self.ask(Summarize(self.request_id(), prompt, params))
             if isinstance(found, Summary):
                 return RecapOutcome(text=found.summary, cast=found.cast)
         return RecapOutcome()

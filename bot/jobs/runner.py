@@ -27,8 +27,9 @@ from bot.storage import bags, moves, offers
 from bot.storage.database import Database
 from bot.storage.tables import Job, Offer
 from bot.storage.values import SteeringSettings
+from engine.api.language import language
 from engine.api.messages import AnyRequest, Chunk, Done, Failed, Prompt, Result, Write
-from engine.api.params import SamplingParams
+from engine.api.params import MAX_TOKENS, SamplingParams
 from engine.api.topics import builtin_bags
 
 STOPPED = N_("Stopped.")
@@ -149,7 +150,17 @@ class Runner(Generic[P, O]):
     async def params(self, steering: SteeringSettings, part: int = 0) -> SamplingParams:
         """`part` numbers the texts of a job that writes several, so that their seeds differ."""
         steering, words = await self._with_words(steering)
+        first = self.context.engine.languages[0]
+        if words:
+            async with self.context.database.begin() as session:
+                for name in await bags.foreign(
+                    session, steering.bags, steering.language or first, first
+                ):
+                    words.pop(name, None)
         chosen = steering.model_dump(exclude={"bags", "fixed", "owner"})
+        # A length is set in English's tokens, and is to give as much text in any language.
+        stretched = round(steering.max_tokens * language(steering.language).stretch)
+        chosen["max_tokens"] = min(MAX_TOKENS, stretched)
         return SamplingParams(**chosen, bags=words or None, seed=self.payload.seed + part)
 
     async def _with_words(

@@ -11,6 +11,7 @@ from bot.jobs.fair_queue import Place
 from bot.jobs.memory import MemoryPayload
 from bot.jobs.runner import STOPPED, O, Outcome, Payload, Runner
 from bot.locale.i18n import _
+from bot.locale.languages import language_of
 from bot.storage.tables import Story, Turn
 from bot.storage.values import SteeringSettings
 from bot.stories import queries, rota, showing, summaries, turns
@@ -32,12 +33,17 @@ class PassageOutcome(Outcome):
     steering: SteeringSettings = SteeringSettings()  # the author's, unless the story's is fixed
     window: int | None = None  # and `memory`: what its prompt was built from
     memory: Memory | None = None
+    lead: str = ""
 
     @property
     def written(self) -> dict[str, object]:
         """As the fields of a turn."""
         made = {"steering": self.steering, "window": self.window, "memory": self.memory}
         return made | {"passage": self.text, "edited": False}
+
+
+def _in_language_of(story: Story, steering: SteeringSettings) -> SteeringSettings:
+    return steering.model_copy(update={"language": story.language})
 
 
 S = TypeVar("S", bound=StoryPayload)
@@ -69,7 +75,8 @@ class StoryRunner(Runner[S, O]):
     async def story_params(
         self, story: Story, steering: SteeringSettings, part: int = 0
     ) -> SamplingParams:
-        return replace(await self.params(steering, part), never=story.never or None)
+        params = await self.params(_in_language_of(story, steering), part)
+        return replace(params, never=story.never or None)
 
     async def write_passage(
         self, story: Story, prompt: Prompt, steering: SteeringSettings
@@ -82,8 +89,8 @@ class StoryRunner(Runner[S, O]):
         )
         written.text = written.text and lead + written.text
         return PassageOutcome(
-            **vars(written), steering=written.applied(steering),
-            window=prompt.window, memory=prompt.memory,
+            **vars(written), steering=written.applied(_in_language_of(story, steering)),
+            window=prompt.window, memory=prompt.memory, lead=lead,
         )  # fmt: skip
 
     async def append(self, session: AsyncSession, turn: Turn) -> None:
@@ -136,11 +143,6 @@ class TurnRunner(StoryRunner[TurnPayload, PassageOutcome]):
     payload_type, outcome_type = TurnPayload, PassageOutcome
 
     @property
-    def lead(self) -> str:
-        written = self.context.settings.languages[0]
-        return language(written).last_words * (self.payload.ending and not self.payload.line)
-
-    @property
     def is_blank(self) -> bool:
         return not (self.payload.line or self.payload.ending or self.stream.message_id)
 
@@ -152,13 +154,18 @@ class TurnRunner(StoryRunner[TurnPayload, PassageOutcome]):
             story = await self.story(session)
             if payload.branch_after:
                 await turns.branch(session, story, payload.branch_after)
-            prompt = await turns.next_prompt(session, story, payload.line, self.lead)
+            prompt = await turns.next_prompt(session, story, payload.line)
+        if payload.ending:
+            code = story.language or await language_of(
+                prompt.opening, self.context.engine.languages
+            )
+            prompt = replace(prompt, lead=language(code).last_words)
         return await self.write_passage(story, prompt, payload.steering)
 
     async def record(self, session: AsyncSession, outcome: PassageOutcome) -> None:
         """The line is kept even if nothing could be written after it."""
         kept = {"author", "author_id", "line", "ending", "replied_to", "tally"}
-        turn = Turn(**self.payload.model_dump(include=kept), **outcome.written, lead=self.lead)
+        turn = Turn(**self.payload.model_dump(include=kept), **outcome.written, lead=outcome.lead)
         if turn.text:
             await self.append(session, turn)
 

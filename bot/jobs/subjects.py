@@ -57,8 +57,9 @@ class SubjectRunner(Runner[SubjectPayload, SubjectOutcome]):
     async def record(self, session: AsyncSession, outcome: SubjectOutcome) -> None:
         user, known = self.job.user_id, not outcome.failure and all(outcome.bags.values())
         outcome.own = list(await bags.names(session, user)) if self.chat.private else []
+        code = self.payload.steering.language or self.context.engine.languages[0]
         for name, words in outcome.bags.items() if known else ():
-            await bags.keep(session, user, name, words, written=False)
+            await bags.keep(session, user, name, words, code)
         await preferences.settle_topic(session, user, self.payload.steering.topic, known=known)
         parts, actions = parts_of(self.payload.steering.topic), []
         for near, typed in outcome.slips().items():

@@ -5,23 +5,24 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from gettext import GNUTranslations, NullTranslations
-from importlib.resources import files
 from io import BytesIO
 
 from babel.messages.mofile import write_mo
 from babel.messages.pofile import read_po
 
 from engine.api.errors import InputError, UnknownNameError, choose
+from engine.api.language import CODES, ENGLISH, TEXTS
+from engine.api.language import language as texts_of
 from engine.api.topics import normalize
 
-LANGUAGES = ("en", "ru")
-language: ContextVar[str] = ContextVar("language", default="en")
+_SHORTEST_STEM = 4  # letters, below which unrelated words share one
+language: ContextVar[str] = ContextVar("language", default=ENGLISH)
 
 
 def set_language(code: str | None) -> None:
     """Use this Telegram language code from here on in the current task."""
     short = (code or "")[:2].lower()
-    language.set(short if short in LANGUAGES else "en")
+    language.set(short if short in CODES else ENGLISH)
 
 
 @contextmanager
@@ -45,10 +46,10 @@ class NearMiss(InputError):
 
 @cache
 def _catalog(code: str) -> NullTranslations:
-    if code == "en":
+    if code == ENGLISH:
         return NullTranslations()
     compiled = BytesIO()
-    write_mo(compiled, read_po(BytesIO((files("bot.locale") / f"{code}.po").read_bytes())))
+    write_mo(compiled, read_po(BytesIO((TEXTS / code / "interface.po").read_bytes())))
     return GNUTranslations(BytesIO(compiled.getvalue()))
 
 
@@ -64,37 +65,39 @@ def N_(message: str) -> str:
 
 def named(name: str, code: str | None = None) -> str:
     """A topic, mood or length as the current language, or this one, calls it."""
-    code = code or language.get()
-    return _catalog(code if code in LANGUAGES else "en").pgettext("name", name)
+    return _catalog(code or language.get()).pgettext("name", name)
 
 
-def spellings(names: Iterable[str]) -> dict[str, str]:
-    """Each name, under its spelling in each of the languages."""
+def spellings(names: Iterable[str], codes: Iterable[str] = ()) -> dict[str, str]:
+    """Each name, under its spelling in these languages, or else in English and the current one."""
     known = list(names)
-    return {
-        named(name, code).replace("ё", "е"): name for code in reversed(LANGUAGES) for name in known
-    }
+    spoken = [*(codes or [language.get()]), ENGLISH]
+    return {named(name, code).lower(): name for code in spoken for name in known}
 
 
 def find_named(typed: str, names: Iterable[str]) -> str | None:
-    """The name that was typed, in any of the languages."""
-    known, name = spellings(names), normalize(typed).replace("ё", "е")
-    if name in known or name.isascii():
-        return known.get(name)
-    # Russian words change their endings: позитив, позитивный, позитивно
-    stems = [
-        each
-        for each in known
-        if len(name) > 4 and each[:-2].startswith(name[:-2]) and len(each) - len(name) < 4
-    ]
-    return known[stems[0]] if len(stems) == 1 else None
+    """The name that was typed, in any of its forms.
+
+    Plain letters are read as English or the current language, or “mare” would be the Italian sea.
+    """
+    name, known = normalize(typed), list(names)
+    codes = [language.get(), *(() if name.isascii() else CODES)]
+    if found := spellings(known, reversed(codes)).get(name):
+        return found
+    for code in codes:
+        stem = texts_of(code).stem
+        alike = [each for each in known if stem(named(each, code)) == stem(name)]
+        if len(alike) == 1 and len(stem(name)) >= _SHORTEST_STEM:
+            return alike[0]
+    return None
 
 
 def choose_named(typed: str, names: list[str]) -> str:
     """The same, or an error that offers the nearest names."""
     known = spellings(names)
     try:
-        return find_named(typed, names) or known[choose("name", typed, known)]
+        found = find_named(typed, names) or spellings(names, CODES).get(normalize(typed))
+        return found or known[choose("name", typed, known)]
     except UnknownNameError as error:
         unknown = _("I don't know “{name}”.", name=error.typed)
         otherwise = _("Choose from: {names}.", names=", ".join(map(named, names)))

@@ -1,41 +1,64 @@
-"""Tells when a text is plainly in a language that the model cannot write."""
+"""The language that a person's text is continued in, and the names of languages."""
 
 import asyncio
 import re
+import unicodedata
 from collections.abc import Sequence
-from functools import cache
-from typing import Any
 
 from babel import Locale
-from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
 from bot.locale.i18n import _, language
-from engine.api.errors import InputError
+from engine.api import detection
+from engine.api.errors import InputError, UnknownNameError, choose
+from engine.api.language import CODES
 
 
-@cache
-def identifier() -> Any:
-    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+def usual_language(offered: Sequence[str]) -> str:
+    """The person's own, if the model writes it."""
+    return detection.or_first(language.get(), offered)
 
 
-def is_foreign(text: str, written: Sequence[str]) -> bool:
-    """Errs towards letting text through: names and short lines look like many languages."""
-    letters = re.sub(r"[\W\d_]", "", text[:500])
-    latin = len(re.findall(r"[A-Za-zÀ-ɏ]", letters)) * 2 >= len(letters)
-    if latin and len(letters) < 12:
-        return False
-    chance = sum(share for code, share in identifier().rank(text[:500]) if code in written)
-    return bool(chance < (0.0005 if latin else 0.02))
+async def language_of(text: str, offered: Sequence[str]) -> str:
+    """The person's own language settles a doubtful case."""
+    return await asyncio.to_thread(detection.likeliest, text, offered, language.get())
 
 
-def language_names(written: Sequence[str]) -> str:
-    names = Locale(language.get()).languages
-    return ", ".join(str(names.get(code, code)) for code in written)
+def is_foreign(text: str, offered: Sequence[str]) -> bool:
+    return detection.is_foreign(text, offered, language.get())
 
 
-async def require_language(text: str, written: Sequence[str]) -> None:
-    if await asyncio.to_thread(is_foreign, text, written):
-        names = language_names(written)
+async def require_language(text: str, offered: Sequence[str]) -> None:
+    if await asyncio.to_thread(is_foreign, text, offered):
         raise InputError(
-            _("I can't continue text in that language. I can write: {names}.", names=names)
+            _(
+                "I can't write that language. Send your text in one of these: {names}. For another "
+                "one, ask this bot's owner to run a model that knows it.",
+                names=language_names(offered),
+            )
         )
+
+
+def language_names(codes: Sequence[str]) -> str:
+    names = Locale(language.get()).languages
+    return ", ".join(str(names.get(code, code)) for code in codes)
+
+
+def own_name(code: str) -> str:
+    return str(Locale(code).languages[code]).capitalize()
+
+
+def _plain(name: str) -> str:
+    """Without accents, which “espanol” is often typed without."""
+    return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", name.lower()))
+
+
+def read_language(typed: str) -> str:
+    """From its code, or its name in any language of the interface."""
+    if (code := re.split("[-_]", typed.lower())[0]) in CODES:
+        return code
+    known = {_plain(Locale(speaker).languages[code]): code for speaker in CODES for code in CODES}
+    try:
+        return known[choose("language", _plain(typed), known)]
+    except UnknownNameError as error:
+        choices = _("Choose from: {names}.", names=", ".join(map(own_name, CODES)))
+        raise InputError(_("I don't know “{name}”.", name=error.typed) + " " + choices) from None

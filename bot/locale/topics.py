@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from bot.locale.i18n import NearMiss, _, did_you_mean, find_named, named, spellings
+from bot.locale.i18n import NearMiss, _, did_you_mean, find_named, spellings
 from bot.locale.languages import is_foreign, language_names
 from engine.api.errors import InputError
 from engine.api.topics import OFF, Part, builtin_bags, checked_parts, lookalikes, parse_topic
@@ -37,8 +37,7 @@ def unknown(name: str, near: list[str], otherwise: str) -> str:
 
 def _known(name: str, own: Collection[str], written: Sequence[str]) -> str:
     if built_in := find_named(name, [*builtin_bags(), OFF]):
-        # The built-in bags are English. Another model lists its own words for the name.
-        return built_in if "en" in written or built_in == OFF else named(built_in, written[0])
+        return built_in
     if not name.isascii() and is_foreign(name, written):
         near, advice = similar(name, own), _("I can write: {names}.", names=language_names(written))
         raise NearMiss(unknown(name, near, advice), name, near)

@@ -32,14 +32,25 @@ async def words(
     return {bag.name: bag.words for bag in found if bag and not (only_listed and bag.written)}
 
 
+async def foreign(session: AsyncSession, ids: dict[str, str], code: str, first: str) -> set[str]:
+    """The names of those that the model must list again for a text in this language, since it
+    listed them in another, or under a translated name. `first` is the model's first language.
+    """
+    found = [await session.get(Bag, each) for each in ids.values()]
+    listed = [bag for bag in found if bag and not bag.written]
+    return {b.name for b in listed if (b.language or first) != code or b.name not in b.words}
+
+
 async def keep(
-    session: AsyncSession, user_id: int, name: str, words: list[str], *, written: bool
+    session: AsyncSession, user_id: int, name: str, words: list[str], listed_in: str | None = None
 ) -> None:
-    """What the model lists never replaces what a person has."""
+    """`listed_in` is a language if the model listed them. That never replaces a person's own."""
+    written = listed_in is None
     bag = await session.scalar(select(Bag).filter_by(user_id=user_id, name=name))
     if bag is None or written:
         bag = bag or Bag(id=uuid4().hex, user_id=user_id, name=name)
         bag.words, bag.written, bag.updated = words, written, clock.time()
+        bag.language = listed_in
         session.add(bag)
         listed = select(Bag.id).filter_by(user_id=user_id, written=False)
         oldest = listed.order_by(Bag.updated.desc()).offset(MAX_LISTED)

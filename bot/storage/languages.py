@@ -1,31 +1,45 @@
-"""Each person's interface language as Telegram last gave it, since many updates leave it out."""
+"""Each person's language: the one that they chose, or else the one that Telegram last gave, since
+many updates leave it out.
+"""
 
 from sqlalchemy import delete, select
 
-from bot.locale.i18n import LANGUAGES
 from bot.storage.database import Database
 from bot.storage.tables import UserLanguage
+from engine.api.language import ENGLISH
+
+_DEFAULT = ENGLISH, False  # which takes no row
 
 
 class LanguageMemory:
-    """The default language takes no row."""
-
     def __init__(self, database: Database) -> None:
-        self._database, self._codes = database, dict[int, str]()
+        self._database, self._known = database, dict[int, tuple[str, bool]]()
 
     async def load(self) -> None:
         async with self._database.begin() as session:
-            self._codes = {
-                row.user_id: row.code for row in await session.scalars(select(UserLanguage))
-            }
+            rows = await session.scalars(select(UserLanguage))
+            self._known = {row.user_id: (row.code, row.chosen) for row in rows}
 
     def of(self, user: int) -> str:
-        return self._codes.get(user, LANGUAGES[0])
+        return self._known.get(user, _DEFAULT)[0]
 
-    async def remember(self, user: int, code: str = LANGUAGES[0]) -> None:
-        if code != self.of(user):
+    def chosen_by(self, user: int) -> str | None:
+        code, is_chosen = self._known.get(user, _DEFAULT)
+        return code if is_chosen else None
+
+    async def remember(self, user: int, code: str) -> None:
+        """Telegram's, which never replaces a chosen one."""
+        if not self.chosen_by(user):
+            await self._store(user, code, False)
+
+    async def choose(self, user: int, code: str | None) -> None:
+        """With None, nothing is known of them any more."""
+        await self._store(user, code or ENGLISH, bool(code))
+
+    async def _store(self, user: int, code: str, chosen: bool) -> None:
+        if (code, chosen) != self._known.get(user, _DEFAULT):
             async with self._database.begin() as session:
                 await session.execute(delete(UserLanguage).filter_by(user_id=user))
-                if code != LANGUAGES[0]:
-                    session.add(UserLanguage(user_id=user, code=code))
-            self._codes[user] = code
+                if (code, chosen) != _DEFAULT:
+                    session.add(UserLanguage(user_id=user, code=code, chosen=chosen))
+            self._known[user] = code, chosen

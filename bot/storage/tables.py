@@ -111,6 +111,7 @@ class UserLanguage(Base):
 
     user_id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     code: Mapped[str]
+    chosen: Mapped[bool] = mapped_column(default=False, server_default=false())  # by /language
 
 
 class Bag(Base):
@@ -125,6 +126,7 @@ class Bag(Base):
     name: Mapped[str]
     words: Mapped[list[str]]
     written: Mapped[bool]  # or edited, by its owner, and not just listed by the model
+    language: Mapped[str | None]  # that the model listed it in. None stands for the model's first.
 
 
 class StoredUpdate(Base):
@@ -193,6 +195,7 @@ class Story(Base):
     thread_id: Mapped[int | None]
     starter_id: Mapped[int | None]
     title: Mapped[str]
+    language: Mapped[str | None]  # None in a story from before revision 0007, whose text tells
     current: Mapped[bool]  # at most one in a chat or forum topic
     steering: Mapped[SteeringSettings | None]  # fixed for all, in place of each author's own
     window: Mapped[int] = mapped_column(default=1)  # the model sees turn 0, and from this one on

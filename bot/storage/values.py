@@ -20,6 +20,7 @@ class SteeringSettings(BaseModel, frozen=True):
     strength: int = DEFAULT_STRENGTH
     max_tokens: int = DEFAULT_TOKENS
     mode: str = "story"
+    language: str | None = None  # of the text
     bags: dict[str, str] = {}  # the id of each of their own bags in the topic, by name
     fixed: bool = False  # whether /fix has made these the settings of a whole story
     owner: int | None = None  # whose they are, so that /forget finds them in others' turns

@@ -2,42 +2,18 @@
 
 import re
 
+from bot.locale.phrases import is_phrase, phrase
 from engine.api import prose
+from engine.api.language import ENGLISH
 
 MAX_TEXT = 50_000  # characters of a text or a line, however many messages it came in
 
-# Reactions, and the small words that go with them. A text of these alone is taken for talk.
-_REACTIONS = re.compile(
-    r"l+o+l+(?:ol|z)*|lmf?ao+|rofl|a?(?:h+[ae]+){2,}h*|he?h|ha|xd+|om+f?g+|wtf|wth|smh|bru+h|brb|afk"
-    r"|gg|idk|ikr|wo+w+|whoa+|woah|o+f|o+ps|yikes|ugh|hm+|huh|a+w+|o+h+|ya+y|ni+ce|cool|great|awesome"
-    r"|amazing|brilliant|perfect|epic|hilarious|funny|good|love|thanks?|thx|ty|ok(?:ay)?|kk?|yes+"
-    r"|yeah|yep|no+|nope|nah|wha+t|wait|sorry|same|true|damn|hi|hey|bye|\d{1,2}"
-    r"|[ап]?(?:х+[аеи]+){2,}х*|ха|хех|лол|кек|ору+|ржу|жиза|жесть|капец|ого+|вау|ой|хм+|круто|класс"
-    r"|супер|топ|огонь|шикарно|смешно|спасибо|спс|ок|окей|да+|ага|не+т|что|чего|стоп|привет|пока"
-)
-_SMALL_WORDS = re.compile(
-    r"i|it|its|it's|this|that|thats|that's|is|was|so|too|very|really|a|one|you|my|god|guys|bot|way"
-    r"|это|ну|вот|как|так|очень|просто|вообще|же|я"
-)
 _LONGEST_TALK = 6  # words
-# No line of a story begins like this, however it goes on.
-_CHATTY_START = re.compile(
-    r"(?:l+o+l+|lmf?ao+|rofl|a?(?:ha){2,}h*|om+f?g+|wtf|btw|brb|bru+h"
-    r"|(?:(?:hey|hi|ok|sorry),? )?guys|[ап]?(?:ха){2,}х*|лол|кек|ребят)\b"
-)
-_YES = re.compile(r"y|yes|yeah|yep|sure|ok|okay|agreed?|\+1?|👍|да|ага|давай|ок|согласе?на?")
-_NO = re.compile(r"n|no|nope|nah|cancel|-1?|👎|нет|не|отмена")
-_NONE = re.compile(r"none(?: of (?:these|them))?|neither|0|ничего|ни один|никакой")
-_OFF = re.compile(r"off|none|no|nothing|clear|reset|выкл|нет|ничего|без|сброс")
-_SO_FAR = re.compile(
-    r"(?:the story )?so far|recap|(?:\w+,? ){0,2}what did i miss"
-    r"|(?:\w+,? )?guys,? what['’]?s going on|что было|на чём мы остановились|что я пропустила?"
-)
 _HAS_SUBJECT = re.compile(r"(?:i|we|you|he|she|it|they|the|an?|my|our|his|her|their)\b")
 
 
 def _bare(text: str) -> str:
-    return " ".join(text.lower().split()).strip(".,!?… ")
+    return " ".join(text.lower().split()).strip(".,¡!¿?… ")
 
 
 def is_remark(text: str) -> bool:
@@ -51,19 +27,20 @@ def looks_like_talk(text: str) -> bool:
     if not words:
         return True
     is_sentence = len(words) > 2 and text[0].isupper() and text.endswith(".")
-    if not is_sentence and _CHATTY_START.match(text.lower()):
+    if not is_sentence and re.match(rf"{phrase('chatty_starts')}\b", text.lower()):
         return True
-    if is_sentence or text.startswith((">", '"', "“", "«")) or len(words) > _LONGEST_TALK:
+    if is_sentence or text.startswith(tuple('>"“„«»—–')) or len(words) > _LONGEST_TALK:
         return False
-    others = [word for word in words if not _REACTIONS.fullmatch(word[:40])]
-    return len(others) < len(words) and all(map(_SMALL_WORDS.fullmatch, others))
+    others = [word for word in words if not is_phrase("reactions", word[:40])]
+    return len(others) < len(words) and all(is_phrase("small_words", word) for word in others)
 
 
-def as_line(text: str) -> str:
+def as_line(text: str, language: str | None) -> str:
     """“> open the door” is an action. As a whole sentence, it is followed by what comes of it."""
     if not text.startswith(">") or not (action := text.lstrip("> \n")):
         return text
-    if re.match(r"[a-z]", action) and not _HAS_SUBJECT.match(action):
+    is_english = language in (None, ENGLISH)  # in the others, the verb itself says who acts
+    if is_english and re.match(r"[a-z]", action) and not _HAS_SUBJECT.match(action):
         verb, space, rest = action.partition(" ")
         action = "I " + _first_person(verb) + space + rest
     return action[0].upper() + action[1:] + "." * action[-1].isalnum()
@@ -84,41 +61,40 @@ def as_passage(text: str, line: str) -> str:
     )
     if line and passage.startswith(line) and (rest := passage.removeprefix(line)):
         return rest
-    if line[-1:].isalnum() and re.match(r'["“«]?(?!I\b)[A-ZА-Я]', passage):
+    first = re.match(r'["“„«¿¡]?(?!I\b)(\w)', passage)
+    if line[-1:].isalnum() and first and first[1].isupper():
         return ". " + passage
     return " " * (not re.match(r"[,.;:!?]", passage)) + passage
 
 
 def number_in(text: str) -> int | None:
     """The option that “2”, “#2” or “option 2!” picks."""
-    found = re.fullmatch(
-        r"(?:#|№|option|number|вариант)? ?([0-9]{1,2})\)?\ufe0f?\u20e3?", _bare(text)
-    )
+    found = re.fullmatch(rf"{phrase('option')}? ?([0-9]{{1,2}})\)?\ufe0f?\u20e3?", _bare(text))
     return int(found[1]) if found else None
 
 
 def yes_or_no(text: str) -> bool | None:
-    return True if _YES.fullmatch(_bare(text)) else False if _NO.fullmatch(_bare(text)) else None
+    return (
+        True if is_phrase("yes", _bare(text)) else False if is_phrase("no", _bare(text)) else None
+    )
 
 
 def leaning(text: str) -> bool | None:
     """Also from a few words that begin with a yes or a no, as “ok add it” does."""
     words = text.split()
-    if _bare(text) in ("keep it", "оставить"):
-        return False
-    return (
-        yes_or_no(words[0]) if 0 < len(words) <= 4 and not text.endswith(".") else yes_or_no(text)
-    )
+    if (whole := yes_or_no(text)) is not None or text.endswith("."):
+        return whole
+    return yes_or_no(words[0]) if 0 < len(words) <= 4 else None
 
 
 def means_none(text: str) -> bool:
-    return bool(_NONE.fullmatch(_bare(text)))
+    return is_phrase("none", _bare(text))
 
 
 def means_off(text: str) -> bool:
-    return bool(_OFF.fullmatch(_bare(text)))
+    return is_phrase("off", _bare(text))
 
 
 def asks_for_recap(text: str) -> bool:
     """As in “/story so far?”."""
-    return bool(_SO_FAR.fullmatch(_bare(text)))
+    return is_phrase("so_far", _bare(text))

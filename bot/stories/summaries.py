@@ -5,13 +5,18 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from bot.storage.tables import Story, Turn
 from bot.storage.values import SummaryDraft
 from bot.stories import queries
+from engine.api.language import language
 from engine.api.memory import Memory, leaving
+
+
+def leaving_now(story: Story, in_view: list[str]) -> int:
+    return leaving(in_view, language(story.language))
 
 
 async def is_due(session: AsyncSession, story: Story) -> bool:
     """Whether the summary is to be written afresh, or the story has too much in view."""
     in_view = await queries.turns(session, story.id, story.window)
-    return bool(story.draft or leaving([turn.text for turn in in_view]))
+    return bool(story.draft or leaving_now(story, [turn.text for turn in in_view]))
 
 
 def outdate(story: Story, number: int) -> None:

@@ -13,6 +13,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from bot.storage.tables import Revision, Story, Turn, TurnAttempt
 from bot.storage.values import MAX_ATTEMPTS
 from bot.stories import queries, summaries
+from engine.api.language import language
 from engine.api.memory import Memory, recall
 from engine.api.messages import Prompt
 
@@ -25,7 +26,8 @@ async def next_prompt(
     With `end`, it leaves out the turns from that one on.
     """
     texts, memory = (await queries.texts(session, story.id))[:end], story.memory or Memory()
-    recalled = recall(line, texts, len(texts) - story.window) if story.window > 1 else []
+    in_view = len(texts) - story.window
+    recalled = recall(line, texts, in_view, language(story.language)) if story.window > 1 else []
     return Prompt.of_story(
         story.id, texts, story.window, replace(memory, recalled=recalled), line, lead
     )

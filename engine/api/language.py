@@ -1,43 +1,110 @@
-"""The texts that the engine itself reads, in the model's language."""
+"""A language's data, from its folder in `engine/texts/`, and the languages that a model offers."""
 
+import re
 import tomllib
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from engine.api.topics import builtin_bags
-
 TEXTS = Path(__file__).parents[1] / "texts"
+ENGLISH = "en"
+# Those with a folder, English first.
+CODES = (ENGLISH, *sorted({path.parent.name for path in TEXTS.glob("*/frames.toml")} - {ENGLISH}))
+
+Words = tuple[str, ...]
+
+# Kinds of character that a text gets only if its language or its prompt has them.
+SCRIPTS = {
+    "latin": re.compile(r"[A-Za-zÀ-ÖØ-öø-ɏ]"),
+    "cyrillic": re.compile(r"[Ѐ-ԯ]"),
+    "other_scripts": re.compile(r"[^\W\d_\x00-\u036fЀ-ԯ]"),
+    "guillemets": re.compile("[«»]"),  # which on English pages are arrows
+}
+_ROOT = 5  # letters, so that “promise” finds “promised”
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Language:
+    code: str
     folder: Path  # also holds the labelled texts for a model's first start
-    everyday: list[str]  # the calibration text for quantization and for strength
+    stemmer: str  # the name of its Snowball algorithm. Without one, only a plural s is a form.
+    stretch: float  # tokens that it takes to say what English says in one
+    temperature: float  # and `min_p`: the sampler's, in story mode
+    min_p: float
+    abbreviations: str  # a pattern for those whose full stop ends no sentence
+    doubled: list[str]  # words that may come twice in a row
+    articles: str  # a pattern for the words that come before a noun
+    similes: str  # a pattern for the words that open one
+    everyday: list[str]  # the calibration text, which says the same in every language
     keywords: str  # the heading of a list of a topic's words
     openings: list[str]  # on no topic, to be read after such a list
-    others: list[
-        list[str]
-    ]  # lists on many topics, to contrast one with. Default: the built-in bags.
+    naming: str  # a prompt that a model follows with this language's word for {}
     listings: list[str]  # prompts that a model follows with words on the subject {}
+    mood_listings: list[str]  # the same for a mood
     fillers: list[str]  # what turns up in such lists, and says nothing of the subject
     about: str  # the start of a sentence that a subject's name completes
     examples: list[str]  # openings to show steering on
     last_words: str  # lead a story's last passage
-    similes: str  # a pattern for the words that open one
-    mood_listings: list[str]  # as `listings`, for a mood
     story: dict[str, Any]  # how a story is asked for: see `generation/brief.py` and `prompt.py`
+
+    @cached_property
+    def bags(self) -> dict[str, Words]:
+        """Each built-in topic's words and phrases, the most central first."""
+        listed = read_table(self.folder.name, "bags")
+        return {name: tuple(re.split(r",\s*", words.strip())) for name, words in listed.items()}
+
+    @cached_property
+    def prose(self) -> str:
+        """All the running text that it has."""
+        return " ".join([*self.everyday, *(answer for _, answer in self.story["examples"])])
+
+    @cached_property
+    def scripts(self) -> set[str]:
+        return scripts_of(self.prose)
+
+    def stem(self, word: str) -> str:
+        return _stemmer(self.stemmer)(word.lower()) if self.stemmer else word.lower()
+
+    def root(self, word: str) -> str:
+        """The first letters of a word, which its other forms share."""
+        return word[: min(_ROOT, len(self.stem(word)))].lower()
+
+
+def scripts_of(text: str) -> set[str]:
+    return {name for name, pattern in SCRIPTS.items() if pattern.search(text)}
 
 
 @cache
-def language(code: str = "en") -> Language:
-    """A language with no folder of its own gets the English texts, but none that would
-    become part of its text.
+def _stemmer(algorithm: str) -> Callable[[str], str]:
+    from Stemmer import Stemmer  # a GPU machine may lack it
+
+    stem: Callable[[str], str] = Stemmer(algorithm, maxCacheSize=0).stemWord
+    return stem
+
+
+@cache
+def read_table(code: str, name: str) -> dict[str, Any]:
+    return tomllib.loads((TEXTS / code / f"{name}.toml").read_text("utf-8"))
+
+
+def either(patterns: Iterable[str]) -> str:
+    """One pattern that matches what any of these does."""
+    return f"(?:{'|'.join(patterns) or '(?!)'})"
+
+
+def language(code: str | None = None) -> Language:
+    """A language with no folder gets the English texts, but none that would become part of its
+    own text.
     """
-    folder = TEXTS / code if (TEXTS / code).is_dir() else TEXTS / "en"
-    frames = tomllib.loads((folder / "frames.toml").read_text("utf-8"))
-    frames.setdefault("others", [list(words) for words in builtin_bags().values()])
-    if folder.name != code:
-        frames["last_words"] = frames["story"]["heading"] = ""
-    return Language(folder, **frames)
+    return _language(code or ENGLISH)
+
+
+@cache
+def _language(code: str) -> Language:
+    if code in CODES:
+        return Language(code, TEXTS / code, **read_table(code, "frames"))
+    frames = read_table(ENGLISH, "frames")
+    blanked = {"last_words": "", "story": frames["story"] | {"heading": ""}}
+    return Language(code, TEXTS / ENGLISH, **frames | blanked)

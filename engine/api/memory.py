@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 from engine.api import prose
+from engine.api.language import Language
 
-# Characters of recent turns. Once there are the most, the oldest leave, down to the least.
+# Characters of recent turns in English, and fewer in a language that takes more tokens.
+# Once there are the most, the oldest leave, down to the least.
 LEAST_IN_VIEW, MOST_IN_VIEW = 9_000, 12_000
 _MAX_RECALLED = 3
 _MAX_CUES = 24  # words of a line that are looked up
-_STEM = 5  # letters, so that “promise” finds “promised”
 _LONGEST_NOTE = 240  # characters
 
 
@@ -30,23 +31,28 @@ class Memory:
         return [*self.facts, *self.recalled]
 
 
-def leaving(turns: Sequence[str]) -> int:
+def sizes(turns: Sequence[str], language: Language) -> list[float]:
+    """The room that each takes, in characters of English."""
+    return [len(turn) * language.stretch for turn in turns]
+
+
+def leaving(turns: Sequence[str], language: Language) -> int:
     """How many of the turns in view are due to be summed up and left out. Mostly none.
 
     Each such move costs a new KV cache, so it comes seldom, and takes many turns at once.
     """
-    total = sum(map(len, turns))
-    sizes = enumerate(accumulate(map(len, turns))) if total > MOST_IN_VIEW else ()
+    total = sum(each := sizes(turns, language))
+    sums = enumerate(accumulate(each)) if total > MOST_IN_VIEW else ()
     # No more leave at once than a model can read, unless the first alone is that long.
     return sum(
-        total - gone >= LEAST_IN_VIEW and (gone <= MOST_IN_VIEW or not n) for n, gone in sizes
+        total - gone >= LEAST_IN_VIEW and (gone <= MOST_IN_VIEW or not n) for n, gone in sums
     )
 
 
-def recall(line: str, turns: Sequence[str], in_view: int) -> list[str]:
+def recall(line: str, turns: Sequence[str], in_view: int, language: Language) -> list[str]:
     """The sentences that share the rarest words with a line, from all but the last few turns."""
     old = turns[: max(0, len(turns) - in_view)]
-    stems = [*dict.fromkeys(w[:_STEM] for w in prose.words(line) if len(w) > 2)][-_MAX_CUES:]
+    stems = [*dict.fromkeys(language.root(w) for w in prose.words(line) if len(w) > 2)][-_MAX_CUES:]
     lowered, rarity = [turn.lower() for turn in turns], {}
     for stem in stems if old else ():
         if 0 < (count := sum(stem in turn for turn in lowered)) <= len(turns) / 3:
@@ -54,7 +60,7 @@ def recall(line: str, turns: Sequence[str], in_view: int) -> list[str]:
     scored: list[tuple[float, int, str]] = []
     for turn, lower in zip(old, lowered, strict=False):
         for sentence in prose.sentences(turn) if any(stem in lower for stem in rarity) else ():
-            shared = {word[:_STEM] for word in prose.words(sentence)}.intersection(rarity)
+            shared = rarity.keys() & map(language.root, prose.words(sentence))
             # It takes a word that is nowhere else, or several rare ones.
             if (score := sum(map(rarity.__getitem__, shared))) >= math.log(len(turns)):
                 scored.append((-score, len(scored), sentence[:_LONGEST_NOTE]))

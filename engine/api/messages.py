@@ -13,6 +13,7 @@ from engine.api.memory import Memory
 from engine.api.params import SamplingParams
 
 REFUSAL = "I could not continue that without being offensive. Try another opening."
+NOT_OFFERED = "This model does not write that language. Send /language to see which ones it does."
 
 
 @dataclass(frozen=True)
@@ -169,6 +170,8 @@ class Ready:
     device: str
     sentiments: list[str]
     max_sequences: int  # that it decodes at once
+    languages: list[str]  # that it writes
+    unfit: list[str] = field(default_factory=list)  # those of them that its model hardly knows
 
 
 @dataclass(frozen=True)

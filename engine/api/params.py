@@ -1,5 +1,6 @@
 """How a text is to be steered and sampled."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -33,11 +34,16 @@ class SamplingParams:
     bags: dict[str, list[str]] | None = None  # the words of the asker's own topics, by name
     mode: str | None = None  # the default is story for fast and asked, and plain for the others
     never: list[str] | None = None  # phrases that are rewound wherever they come, in any case
+    language: str | None = None  # a code. The default is the language of the text.
 
     def __post_init__(self) -> None:
-        for name in ("topic", "sentiment", "mode"):
+        for name in ("topic", "sentiment", "mode", "language"):
             if getattr(self, name) is not None:
                 check_text(name, getattr(self, name))
+        if self.language is not None:
+            if not (code := re.fullmatch(r"\s*([a-zA-Z]{2})(?:[-_]\w+)?\s*", self.language)):
+                raise InputError(f"language must be a code such as es, not {self.language!r:.40}.")
+            object.__setattr__(self, "language", code[1].lower())
         if self.bags is not None:
             object.__setattr__(self, "bags", _checked_bags(self.bags))
         if self.never is not None:

@@ -2,16 +2,19 @@
 
 import re
 
+from engine.api.language import CODES, either, language
+
 # Pieces of markup, addresses and page furniture, and control characters: no part of prose.
 NEVER = re.compile(
     r"[\x00-\x09\x0b-\x1f\x7f-\xa0\u200b-\u200f\u2028-\u202e\ufeff@#<>{}\[\]|\\_*=^~`©®™•]"
     r"|https?|www|//|\s[ \xa0]|\s/|--{2}|\.{4}|(?i:^ ?(advertisements?|getty|reuters|flickr)$)"
 )
 WORD = re.compile(r"[^\W_]+(?:['’][^\W_]+)?")
-_ENDING = re.compile(r"[.!?…。！？؟।][\"'”’»)]*$")
+_ENDING = re.compile(r"[.!?…。！？؟।](?:[\"'“”’«)]|\s?»)*$")
+# Those of every language, initials, and the numbers of a list.
 _ABBREVIATION = re.compile(
-    r"(?:\b(?:Mrs?|Ms|Dr|St|Prof|Sgt|Lt|Col|Gen|Capt|Maj|Sen|Rep|Gov|Rev|Mt|Jr|Sr|No|vs?|Fig|"
-    r"Jan|Feb|Aug|Sept?|Oct|Nov|Dec)|\b(?:ул|см|им|стр|др|гг|тыс|млн|руб)|(?<![\w'’])[^\W\dIяЯ]|\b(?:[^\W\d]\.)+[^\W\d]|^\s*\d\d?)\.$"
+    rf"(?:\b{either(language(code).abbreviations for code in CODES)}"
+    r"|(?<![\w'’])[a-zA-HJ-ZÀ-ÞА-Ю]|\b(?:[^\W\d]\.)+[^\W\d]|^\s*\d\d?)\.$"
 )
 # These may end a sentence too, but only a capital letter after one shows that it has.
 _UNIT = re.compile(r"\b(?:tbsp|tsp|oz|lbs?|qt|gal|ft|yd|hrs?|approx|etc|Inc|Ltd|Co|Ave|Rd|Dept)\.$")
@@ -29,8 +32,11 @@ _DEBRIS = re.compile(
 # bracket of a sad face opens nothing.
 _LEFT_OPEN = {
     ")": r"(?<![:;=-])(?<!:')\([^()]*$",
-    "”": r"“[^“”]*$",
-    "»": r"«[^«»]*$",
+    "”": r"(?<![\w.,!?…])“[^“”]*$",
+    "“": r'„[^„“”"]*$',
+    "»": r"(?<![\w.,!?…])«(?!\s)[^«»]*$",
+    " »": r"(?<![\w.,!?…])«\s[^«»]*$",
+    "«": r"(?<!\S)»\w[^«»]*$",
     '"': r'(?<![^\s(])"[^"]*$',
     "’": r"‘(?:[^‘’]|’\w)*$",
     "'": r"(?<![^\s(])'[A-Z](?:[^']|'\w)*$",
@@ -50,6 +56,8 @@ def starts_sentence(before: str, piece: str) -> bool:
         return False
     if before.endswith(("。", "！", "？")):
         return True
+    if re.fullmatch(r"\s?»\W*" if before.endswith(".") else r"\s?»\W*| [—–]\w*", piece):
+        return False  # « Halte ! », or: — Стой! — крикнул он.
     may_go_on = before[-1] not in ".!?" or before.endswith("..")  # "Stop!" she said.
     return piece[:1].isspace() and not (may_go_on and piece.lstrip()[:1].islower())
 
@@ -80,7 +88,7 @@ def split_near_end(text: str, most: int) -> tuple[str, str]:
 
 def joins_next_word(text: str) -> bool:
     """Whether it ends on an opening mark or a hyphen, which no space may follow."""
-    return bool(re.search(r"""(?:(?:^|\s)["'(]|[“‘«]|[^\W\d]-)$""", text))
+    return bool(re.search(r"""(?:(?:^|\s)["'(]|(?<![\w.,!?…])[“«]|[„‘¿¡]|[^\W\d]-)$""", text))
 
 
 def closers(text: str) -> str:

@@ -1,16 +1,13 @@
-"""Topics as people type them, and the built-in ones in `engine/bags/`."""
+"""Topics as people type them."""
 
 import re
 import unicodedata
 from collections.abc import Container, Iterable
 from difflib import get_close_matches
-from functools import cache
-from importlib.resources import files
 from typing import NamedTuple
 
 from engine.api.errors import InputError, choose
-
-Words = tuple[str, ...]
+from engine.api.language import Words, language
 
 OFF = "off"
 MAX_WANTED = 3
@@ -37,14 +34,9 @@ class Part(NamedTuple):
     avoided: bool = False
 
 
-@cache
 def builtin_bags() -> dict[str, Words]:
-    """Each topic's words and phrases, the most central first."""
-    paths = sorted((files("engine") / "bags").iterdir(), key=lambda path: path.name)
-    return {
-        path.name.removesuffix(".txt"): tuple(re.split(r",\s*", path.read_text("utf-8").strip()))
-        for path in paths
-    }
+    """The English ones. Their names stand for the topics in every language."""
+    return language().bags
 
 
 def parse_choice(kind: str, typed: str | None, names: list[str]) -> str | None:
@@ -69,7 +61,7 @@ def new_mood(typed: str | None, classes: Iterable[str]) -> str | None:
 def normalize(typed: str) -> str:
     """A name or a bag's word in the one form that it is kept in."""
     text = unicodedata.normalize("NFKC", typed).lower()
-    return " ".join(text.split()).strip("\"'“”‘’«».!?… ")
+    return " ".join(text.split()).strip("\"'„“”‘’«».¡!¿?… ")
 
 
 def parse_topic(typed: str | None, own: Iterable[str] = ()) -> list[Part]:

@@ -1,6 +1,7 @@
 """Our engine and the baseline. Each runs in a process of its own, so that its memory is its own."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 from statistics import fmean, median
@@ -10,10 +11,9 @@ import torch
 from torch import Tensor
 
 from engine.api import prose
-from engine.api.language import language
+from engine.api.language import ENGLISH, language
 from engine.api.memory import LEAST_IN_VIEW, MOST_IN_VIEW, Memory
 from engine.api.messages import Done, Failed, Prompt, Write
-from engine.api.params import SamplingParams
 from engine.bench import machine
 from engine.bench.random_model import guard_for
 from engine.bench.trial import Timing, Trial
@@ -115,7 +115,7 @@ class Ours(_Contender):
         for tenth in range(10):
             for row in range(requests // 10):
                 usual = Trial(steering="mixed", seed=tenth).params(row)
-                params = SamplingParams(usual.topic, usual.sentiment, max_tokens=1, mode="plain")
+                params = replace(usual, max_tokens=1, min_tokens=None, mode="plain")
                 self._engine.add_request(Write(str(row), Prompt(words[row % len(words)]), params))
             list(self._engine.stream([]))
             readings.append(machine.resident())
@@ -123,7 +123,7 @@ class Ours(_Contender):
 
     def stories(self, tokens: int) -> list[tuple[list[int], int]]:
         """Each as the model would see it, and where its own text begins."""
-        vocabulary, template = self._model.vocabulary, self._model.template
+        vocabulary, template = self._model.vocabulary, self._model.templates.get(ENGLISH)
         asked = vocabulary.encode("Write a story.")
         head = template.bare + asked + template.after if template else [vocabulary.start]
         return [(head + vocabulary.encode(text)[:tokens], len(head)) for text in _STORIES]

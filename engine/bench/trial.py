@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from engine.api.language import ENGLISH
 from engine.api.params import SamplingParams
 
 _TOPICS = ("space", "cooking", "military", "fantasy")
@@ -26,7 +27,7 @@ class Trial:
         return SamplingParams(
             _TOPICS[(row + self.seed) % 4] if by in ("both", "topic") else None,
             _MOODS[(row // 4 + self.seed) % 2] if by in ("both", "sentiment") else None,
-            max_tokens=self.tokens, min_tokens=self.tokens, seed=self.seed + row,
+            max_tokens=self.tokens, min_tokens=self.tokens, seed=self.seed + row, language=ENGLISH,
         )  # fmt: skip
 
 

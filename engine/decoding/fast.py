@@ -13,11 +13,13 @@ from engine.decoding.batches import Span, prefill
 from engine.decoding.capacity import cache_budget
 from engine.decoding.graphs import Graphs
 from engine.decoding.kv_cache import BLOCK
+from engine.decoding.openings import Openings
 from engine.decoding.slots import Slot, Slots
 from engine.decoding.step import MAX_ATTRIBUTES, USUAL_ATTRIBUTES, Layout, Signal, Step, StepInput
 from engine.generation.rules import TokenRules
 from engine.generation.sequence import Sequence
 from engine.model.model import Model
+from engine.steering.resumable import Resumable, run_to_end
 from engine.steering.tuning import Tuning
 
 # What a padded step is padded to, short of all the slots and the whole context.
@@ -30,8 +32,8 @@ class FastDecoder:
     def __init__(self, model: Model, tuning: Tuning, slots: int) -> None:
         network = self._network = model.fast_network
         budget, self.compute = cache_budget(model), Step(model, tuning, slots)
-        opening = model.template.before if model.template else []
-        self.slots = Slots(self.compute.cache, slots, opening, budget)
+        self.slots = Slots(self.compute.cache, slots, budget)
+        self._openings = Openings(model, self.compute.cache)
         context = network.shape.context
         self._sizes = [*(size for size in _PADDED_ROWS if size < slots), slots]
         self._lengths = [*(length for length in _PADDED_LENGTHS if length < context), context]
@@ -43,8 +45,7 @@ class FastDecoder:
             layouts = (Layout(n, length, n * on, False, MAX_ATTRIBUTES) for n, length, on in shapes)
             idle = {each: _packed([*map(self._idle, range(each.rows))], each) for each in layouts}
             self._graphs = Graphs(self.compute, idle)
-        if opening:
-            self._read_opening(model)
+        run_to_end(self.read_opening(model.languages[0], self._chunk()))
 
     @property
     def max_batch(self) -> int:
@@ -96,24 +97,22 @@ class FastDecoder:
     def _chunk(self) -> int:
         return max(BLOCK, prefill_chunk(self._network.device) >> 2 * self._shrunk)
 
-    @torch.no_grad()
-    def _read_opening(self, model: Model) -> None:
-        """The template's fixed opening goes into the first slot, for the others to copy."""
-        slot = self.slots.all[0]
-        held = self.compute.cache.storage[slot.index, :, :, :, : len(slot.tokens)]
-
-        def read() -> Tensor:
-            while self._prefill([slot], self._chunk()):
-                pass
-            return held.to("cpu", memory_format=torch.contiguous_format, copy=True)
-
-        held.copy_(model.store.fetch("opening", slot.tokens, read))
-        slot.num_filled = len(slot.tokens)
+    def read_opening(self, code: str, chunk: int | None = None) -> Resumable[None]:
+        """Prefill a language's template ahead of its first text, unless that is stored."""
+        while tokens := self._openings.missing(code):
+            if not self.slots.has_room([len(tokens)]):
+                return
+            slot = self.slots.take(f"opening:{code}", tokens, len(tokens))
+            self._prefill([slot], chunk or self._chunk() // 4)
+            slot.story = slot.story if slot.num_pending else None
+            self.slots.release(slot, tokens)
+            yield
 
     def _prefill(self, slots: list[Slot], max_tokens: int) -> bool:
         """The shortest prompts go first, and none is steered."""
         spans, room = [], max_tokens
         for slot in slots:
+            self._openings.lend(slot)
             self.slots.borrow_prefix(slot)
         for slot in sorted(slots, key=lambda slot: slot.num_pending):
             if tokens := slot.tokens[slot.num_filled : slot.num_filled + room]:
@@ -124,6 +123,7 @@ class FastDecoder:
                 prefill(self._network, self.compute.cache, spans)
         for span in spans:
             self.slots.all[span.slot].num_filled += len(span.tokens)
+            self._openings.learn(self.slots.all[span.slot])
         return bool(spans)
 
     def _decode(self, sequences: list[Sequence]) -> StepOutputs:

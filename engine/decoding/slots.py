@@ -32,13 +32,11 @@ class Slots:
     another's perturbation.
     """
 
-    def __init__(self, cache: KVCache, count: int, opening: list[int], budget: int) -> None:
-        """`opening` is how most prompts start, and `budget` the tokens that all may hold."""
+    def __init__(self, cache: KVCache, count: int, budget: int) -> None:
+        """`budget` is the tokens that all may hold."""
         self._cache, self._budget = cache, budget
-        self._opening = opening[: len(opening) // BLOCK * BLOCK]
         self.all = [Slot(index) for index in range(count)]
         self.free = list(self.all)  # the longest unused first
-        self.all[0].retarget(self._opening)
 
     def has_room(self, extents: list[int]) -> bool:
         """For texts of so many tokens each. Kept stories give way, and a lone request fits."""
@@ -90,10 +88,5 @@ class Slots:
         self.free.append(slot)
 
     def _empty(self, slot: Slot) -> None:
-        """One free slot keeps the opening, for the others to copy."""
-        slot.story, size = None, len(self._opening)
-        if size and not any(s is not slot and s.tokens[:size] == self._opening for s in self.free):
-            slot.retarget(self._opening)
-        else:
-            self._cache.clear(slot.index)
-            slot.tokens, slot.num_filled, slot.extent = [], 0, 0
+        self._cache.clear(slot.index)
+        slot.story, slot.tokens, slot.num_filled, slot.extent = None, [], 0, 0

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from engine.api.errors import InputError
+from engine.api.language import ENGLISH
 from engine.api.memory import Memory
 from engine.api.messages import Prompt, Write
 from engine.api.params import SamplingParams
@@ -27,6 +28,7 @@ POLES = ["positive", "negative"]
 class Case(SamplingParams):
     prompt: str
     mode: str | None = "plain"  # as the paper's protocol has it
+    language: str | None = ENGLISH
     story: str | None = None
     earlier: tuple[str, ...] = ()  # the story's turns
     window: int = 1

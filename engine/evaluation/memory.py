@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from engine.api.language import language
 from engine.api.memory import Memory, leaving, recall
 from engine.api.messages import Prompt
 from engine.evaluation.cases import OPENINGS, Case
@@ -21,9 +22,8 @@ class _Story:
     memory: Memory = field(default_factory=Memory)
 
     def case(self, line: str) -> Case:
-        recalled = (
-            recall(line, self.texts, len(self.texts) - self.window) if self.window > 1 else []
-        )
+        in_view = len(self.texts) - self.window
+        recalled = recall(line, self.texts, in_view, language()) if self.window > 1 else []
         return Case(
             prompt=line, story=self.name, earlier=tuple(self.texts), window=self.window,
             memory=replace(self.memory, recalled=recalled), mode="story", seed=len(self.texts),
@@ -47,7 +47,7 @@ def kept_facts(systems: Systems) -> Iterator[Row]:
         cases = [story.case(line) for story, line in zip(stories, lines, strict=True)]
         for story, sample in zip(stories, systems.engine(cases), strict=True):
             story.texts.append(sample.whole.strip())
-            story.move(systems, story.window + leaving(story.texts[story.window :]))
+            story.move(systems, story.window + leaving(story.texts[story.window :], language()))
     pairs = zip(stories, plots, strict=True)
     cases = [story.case(question) for story, plot in pairs for question, _ in plot["asked"]]
     samples, wanted = systems.engine(cases), [w for plot in plots for _, w in plot["asked"]]

@@ -10,20 +10,20 @@ _LONGEST_REQUEST = 300  # characters
 _MILD, _STRONG = 3, 7  # strengths up to and from which the request is worded otherwise
 
 
-def wishes(plan: Plan, language: Language) -> list[str] | None:
+def wishes(plan: Plan) -> list[str] | None:
     """A sentence for each thing that the person chose. None in plain mode, which has no frame."""
-    params, frames = plan.params, language.story
+    params, frames = plan.params, plan.language.story
     if params.mode == "plain":
         return None
     if params.method not in ("fast", "asked") or not params.strength:
         return []
-    themed = [topic.name for topic in plan.wanted if topic.themed]
+    themed = [topic.title for topic in plan.wanted if topic.themed]
     picked = [w for topic in plan.wanted if not topic.themed for w in topic.words[:_PICKED_WORDS]]
     chosen = {
         "topic": themed,
         "words": [", ".join(picked)] if picked else [],
-        "avoided": [name for name, avoided in params.topic_parts if avoided],
-        "mood": [plan.mood.name] if plan.mood else [],
+        "avoided": plan.avoided_titles,
+        "mood": [plan.mood.title] if plan.mood else [],
     }
     degree = "mild" if params.strength <= _MILD else "strong" if params.strength >= _STRONG else ""
     wordings = frames | frames.get(degree, {})
@@ -49,5 +49,6 @@ def unwanted_phrases(prompt: str, topics: list[str], language: Language) -> list
     frames, story = language.story, prompt.lower()
     names = [rf"(?-i:{name})" for name in frames["example_names"] if name not in prompt]
     stems = (topic.removesuffix("s") for topic in topics)
-    blurted = [rf'(?<!\S)["“«][^"”»]*\b{re.escape(stem)}s?' for stem in stems if stem not in story]
+    quoted = r'(?<!\S)["“„«][^"“”»]*\b'
+    blurted = [f"{quoted}{re.escape(stem)}s?" for stem in stems if stem not in story]
     return [*frames["stock_phrases"], *names, *blurted]

@@ -7,6 +7,7 @@ so nothing that was shown ever changes.
 from collections.abc import Callable
 
 from engine.api import prose
+from engine.api.language import SCRIPTS
 from engine.api.params import SamplingParams
 from engine.generation.prompt import BuiltPrompt
 from engine.generation.repetition import Repetition
@@ -52,6 +53,7 @@ class Passage(Sequence):
         self._num_final = 0
         self._pending = ""  # the other tokens, decoded
         self._retries = 0
+        self._foreign = dict.fromkeys(SCRIPTS.keys() - prompt.scripts, FORBIDDEN)
         self._exact = params.min_tokens == params.max_tokens
         self._enough = max(params.min_tokens or 0, round(self.ENOUGH * params.max_tokens))
         self._repetition, self._rewound = repetition, 0  # tokens that phrases have cost so far
@@ -69,8 +71,10 @@ class Passage(Sequence):
     def rules(self) -> TokenRules:
         tail = (self._context[-60:] + self.text[-60:] + self._pending)[-60:]
         at_end, left = prose.ends_sentence(tail), self.params.max_tokens - len(self.output)
-        biases = {}
-        if not at_end or tail.endswith(("\n\n", " ")):
+        biases, stretch = dict(self._foreign), self.prompt.language.stretch
+        # Speech that opens with a dash gets a line of its own, after a colon.
+        may_break = at_end or (tail.endswith(":") and "guillemets" not in self._foreign)
+        if not may_break or tail.endswith(("\n\n", " ")):
             biases["line_breaks"] = FORBIDDEN
         elif not tail.endswith("\n"):
             biases["line_breaks"] = -_LINE_BREAK_PENALTY
@@ -83,7 +87,7 @@ class Passage(Sequence):
         if left <= 2 and not has_words:
             biases["wordless"] = FORBIDDEN
         elif not at_end:
-            overdue = len(self.output) - self._num_final - _LONG_SENTENCE
+            overdue = len(self.output) - self._num_final - round(_LONG_SENTENCE * stretch)
             if not self._exact and not self._can_trim() and len(self.output) >= self._enough:
                 overdue = max(overdue, _RAMP - left + 1)
             biases["closing"] = _MAX_CLOSING_BONUS * min(1, max(0, overdue / _RAMP))

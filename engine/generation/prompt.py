@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from engine.api import prose
+from engine.api.language import Language, scripts_of
 from engine.api.messages import Prompt
 from engine.generation.brief import is_request
-from engine.model.chat_template import ChatTemplate
 from engine.model.model import Model
 
 _ABRIDGED_OPENING = 600  # characters of a story's opening that stay, once turns are left out
@@ -21,6 +21,7 @@ class BuiltPrompt(NamedTuple):
     text: str  # what is being continued: the parts, with no frame and before they were fitted
     tokens: list[int]
     story: str | None
+    language: Language
     asks: bool = False  # whether a chat template asks for the topic and the mood
     # If the output starts a paragraph of its own, the space that goes between the text and it.
     gap: str = ""
@@ -30,11 +31,18 @@ class BuiltPrompt(NamedTuple):
     latest: str = ""  # the person's new text, or else the last turn
     fresh: str = ""  # what the output is welcome to repeat
     background: bool = False  # as in a `Request`
+    picked: str = ""  # words that the person has chosen for the output
+
+    @property
+    def scripts(self) -> set[str]:
+        """Those that the output may use."""
+        return self.language.scripts | scripts_of(self.text + self.fresh + self.picked)
 
 
 def build_prompt(
     model: Model,
     prompt: Prompt,
+    language: Language,
     max_tokens: int,
     wishes: list[str] | None = None,
     caution: Caution | None = None,
@@ -47,21 +55,21 @@ def build_prompt(
         earlier[0] = prompt.opening[:_ABRIDGED_OPENING].rpartition(" ")[0] + "…"
     earlier = list(filter(None, [earlier[0], memory.cast, memory.summary, *earlier[1:]]))
     notes = " ".join(n if prose.ends_sentence(n) else f"{n}." for n in memory.notes)
-    if wishes is not None and model.template:
+    if wishes is not None and model.is_tuned:
         built = _in_template(
-            model, model.template, prompt, earlier, _clean(new), notes, wishes, caution, budget
+            model, language, prompt, earlier, _clean(new), notes, wishes, caution, budget
         )
     if not built or len(built.tokens) > budget:  # as when the output takes nearly all the room
         head, gap = [model.vocabulary.start], ""
         if wishes is not None:
-            head += model.vocabulary.encode(model.language.story["heading"])[: budget // 4]
-            gap = "\n\n" if _is_request(model, prompt) else ""
+            head += model.vocabulary.encode(language.story["heading"])[: budget // 4]
+            gap = "\n\n" if _is_request(prompt, language) else ""
         seen = new
         if caution == "rant":
-            seen, gap = model.language.story["interrupted"], _breaking_off(new)
+            seen, gap = language.story["interrupted"], _breaking_off(new)
         text = _clean(" ".join(filter(None, [*earlier, notes, seen]))) + gap.lstrip("…")
         body = fit(model.vocabulary.encode(text), budget - len(head), bool(prompt.story))
-        built = BuiltPrompt("", head + body, prompt.story, gap=gap)
+        built = BuiltPrompt("", head + body, prompt.story, language, gap=gap)
     return built._replace(
         text=" ".join(filter(None, [*earlier, new])),
         latest=new or earlier[-1],
@@ -71,7 +79,7 @@ def build_prompt(
 
 def _in_template(
     model: Model,
-    template: ChatTemplate,
+    language: Language,
     prompt: Prompt,
     earlier: list[str],
     new: str,
@@ -84,11 +92,11 @@ def _in_template(
 
     What changes from turn to turn comes last, so that the story's KV cache stays of use.
     """
-    frames, encode = model.language.story, model.vocabulary.encode
+    frames, encode, template = language.story, model.vocabulary.encode, model.template(language)
     before, start = prose.split_near_end(new, _LONGEST_START)
     kind = "onward" if not start else "next" if earlier or before else "first"
     task, gap = frames["last" if prompt.lead else kind].format(start), "" if start else " "
-    if _is_request(model, prompt):
+    if _is_request(prompt, language):
         task, start, gap = frames["requested"].format(new), "", "\n\n"
     elif caution == "rant":
         task, start, gap = frames["rant"].format(start), "", _breaking_off(new)
@@ -103,7 +111,7 @@ def _in_template(
         return tokens + fit(encode(story), budget - len(tokens) - len(tail), bool(prompt.story))
 
     return BuiltPrompt(
-        "", head(*earlier, before) + tail, prompt.story, bool(wishes), gap,
+        "", head(*earlier, before) + tail, prompt.story, language, bool(wishes), gap,
         lambda output: head(*earlier, new + output),
     )  # fmt: skip
 
@@ -112,8 +120,8 @@ def _breaking_off(text: str) -> str:
     return "\n\n" if prose.ends_sentence(text) else "…\n\n"
 
 
-def _is_request(model: Model, prompt: Prompt) -> bool:
-    return prompt.parts == [prompt.text] and is_request(prompt.text, model.language)
+def _is_request(prompt: Prompt, language: Language) -> bool:
+    return prompt.parts == [prompt.text] and is_request(prompt.text, language)
 
 
 def _clean(text: str) -> str:

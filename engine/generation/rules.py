@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 TOP_K = 10  # in plain mode, as in the paper
-MIN_P, TEMPERATURE = 0.1, 0.45  # in story mode
 FORBIDDEN = -1e4  # a logit that never wins, and unlike infinity is safe in sums and products
 
 
@@ -17,3 +16,7 @@ class TokenRules(NamedTuple):
     closing: float = 0.0
     ends: float = FORBIDDEN
     never: float = FORBIDDEN
+    latin: float = 0.0
+    cyrillic: float = 0.0
+    other_scripts: float = 0.0
+    guillemets: float = 0.0

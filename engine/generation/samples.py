@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from itertools import chain
 from random import Random
 
 import torch
@@ -32,14 +33,15 @@ AttributeFactories = Collection[Callable[[], Attribute]]  # a program's own attr
 
 
 def prompt_for(steering: Steering, prompt: Prompt, plan: Plan) -> BuiltPrompt:
-    model, params = steering.model, plan.params
-    asked, guard = wishes(plan, model.language), params.method in GUARDED_METHODS and steering.guard
+    params, language = plan.params, plan.language
+    guard = params.method in GUARDED_METHODS and steering.guard_in(language)
     caution: Caution | None = None
     if guard and guard.is_rant(prompt.text):
         caution = "rant"
-    elif guard and off_limits(prompt.text):
+    elif guard and off_limits(prompt.text, language):
         caution = "lurid"
-    return build_prompt(model, prompt, params.max_tokens, asked, caution)
+    built = build_prompt(steering.model, prompt, language, params.max_tokens, wishes(plan), caution)
+    return built._replace(picked=" ".join(chain(*(params.bags or {}).values())))
 
 
 def build_passages(
@@ -48,12 +50,13 @@ def build_passages(
     params, model, seeds = plan.params, steering.model, Random(plan.params.seed)
     checked, repetition, passages = params.method in GUARDED_METHODS, None, []
     if params.method != "paper":  # whose batch moves in step, and cannot rewind
-        asked = [topic.name for topic in plan.wanted if topic.themed and prompt.asks]
-        phrases = unwanted_phrases(prompt.text, asked, model.language)
+        asked = [topic.title for topic in plan.wanted if topic.themed and prompt.asks]
+        phrases = unwanted_phrases(prompt.text, asked, plan.language)
         phrases = phrases * (params.mode == "story") + [*map(re.escape, params.never or ())]
-        repetition = Repetition(prompt.text, prompt.fresh, phrases)
+        repetition = Repetition(prompt.text, prompt.fresh, phrases, plan.language)
+    guard = steering.guard_in(plan.language)
     for _ in range(params.samples):
-        watch = Watch(steering.guard, prompt.latest) if steering.guard and checked else None
+        watch = Watch(guard, prompt.latest) if guard and checked else None
         controllers = list(_controllers(steering, plan, prompt, watch, custom))
         is_safe = watch.is_safe if watch else (lambda *_: True) if checked else None
         seed = seeds.random()
@@ -90,7 +93,7 @@ def _controllers(
 
     def of_bag(topic: Topic, gains: Gains, scale: float) -> Controller:
         kind = BagOfWords if topic.themed else PickedWords
-        attribute = kind(topic.bag, model.language.similes, tuning.enough * max(scale, 0.1))
+        attribute = kind(topic.bag, plan.language.similes, tuning.enough * max(scale, 0.1))
         return made(attribute, gains, scale, topic.name, topic.offset)
 
     if scale:
@@ -113,7 +116,9 @@ def _controllers(
             yield made(own, tuning.custom, scale, type(own).__name__, None)
         is_steered = method in GUARDED_METHODS and (plan.wanted or avoided or mood or custom)
         if is_steered and (
-            bag := subject_bag(prompt.text, model.vocabulary, avoided and avoided.bag)
+            bag := subject_bag(
+                prompt.text, model.vocabulary, plan.language, avoided and avoided.bag
+            )
         ):
             # A model that is asked keeps to the subject by itself, but still needs its spelling.
             yield made(Subject(bag), Gains(0) if prompt.asks else tuning.subject, 1.0, None, None)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from engine.api.language import Language
 from engine.api.messages import Prompt
 from engine.api.params import SamplingParams
 from engine.generation.passage import Passage
@@ -28,23 +29,25 @@ class Digest(Passage):
         return super().candidates(step)[:1]
 
 
-def digests(steering: Steering, prompt: Prompt, *, background: bool) -> list[Digest]:
+def digests(
+    steering: Steering, prompt: Prompt, language: Language, *, background: bool
+) -> list[Digest]:
     """The new summary and the new cast, still to be decoded. A base model can write neither."""
     model, params, made = steering.model, SamplingParams(method="plain"), []
-    frames, encode, memory = model.language.story, model.vocabulary.encode, prompt.memory
-    if not (template := model.template):
+    frames, encode, memory = language.story, model.vocabulary.encode, prompt.memory
+    if not model.is_tuned:
         return []
+    template, guard = model.template(language), steering.guard_in(language)
     known = [memory.cast, memory.summary] if memory.summary else [prompt.opening]
-    story = encode(frames["so_far"] + "\n\n".join(filter(None, [*known, *prompt.turns])))
-    for kind, tokens in _TOKENS.items():
-        task, start = frames["digests"][kind]
+    told = frames["so_far"] + "\n\n".join(filter(None, [*known, *prompt.turns]))
+    story = encode(told)
+    for kind, in_english in _TOKENS.items():
+        (task, start), tokens = frames["digests"][kind], round(in_english * language.stretch)
         tail = encode("\n\n" + task) + template.after + encode(start)
         room = model.network.shape.context - tokens - len(template.bare) - len(tail)
         whole = template.bare + fit(list(story), room, is_story=True) + tail
-        built = BuiltPrompt(start, whole, "digests", background=background)
-        is_safe = Watch(steering.guard, "").is_safe if steering.guard else None
-        limited = replace(params, max_tokens=tokens)
-        made.append(
-            Digest(model.vocabulary, built, limited, [], 0, is_safe, Repetition("", "", []))
-        )
+        built = BuiltPrompt(start, whole, "digests", language, fresh=told, background=background)
+        is_safe = Watch(guard, "").is_safe if guard else None
+        limited, repetition = replace(params, max_tokens=tokens), Repetition("", "", [], language)
+        made.append(Digest(model.vocabulary, built, limited, [], 0, is_safe, repetition))
     return made

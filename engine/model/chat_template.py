@@ -10,6 +10,7 @@ from itertools import chain, cycle
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from engine.api.language import Language
 from engine.model.checkpoint import Checkpoint
 from engine.model.store import Store
 
@@ -27,15 +28,16 @@ class ChatTemplate(NamedTuple):
 
 
 def load_chat_template(
-    checkpoint: Checkpoint, frames: dict[str, Any], store: Store
+    checkpoint: Checkpoint, language: Language, store: Store
 ) -> ChatTemplate | None:
     """None for a base model. Some of those ship a template, but never end a turn with it."""
     folder, settings = checkpoint.folder, checkpoint.folder / "tokenizer_config.json"
     in_settings = settings.exists() and json.loads(settings.read_bytes()).get("chat_template")
     if not in_settings and not (folder / "chat_template.jinja").exists():
         return None
+    frames, name = language.story, f"template-{language.code}"
     inputs = frames, Path(__file__).read_bytes()
-    parts = store.fetch("template", inputs, lambda: _render(checkpoint, frames))
+    parts = store.fetch(name, inputs, lambda: _render(checkpoint, frames))
     return ChatTemplate(*parts) if parts else None
 
 
@@ -59,7 +61,7 @@ def _render(checkpoint: Checkpoint, frames: dict[str, Any]) -> list[list[int]]:
             text = render([("user", f"{system}\n\n{first[1]}"), *rest])
         return [tokenizer.encode(part, add_special_tokens=False) for part in text.split(_TURN)]
 
-    # The examples take about 900 tokens, which a short context needs for the story itself.
+    # The examples take 900 tokens or more, which a short context needs for the story itself.
     is_roomy = checkpoint.config.get("max_position_embeddings", _ROOMY) >= _ROOMY
     before, after = around(frames["system"], frames["examples"] * is_roomy)
     ends = checkpoint.config.get("eos_token_id")

@@ -1,6 +1,7 @@
 """A loaded language model: its files, tokenizer and network."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -12,6 +13,7 @@ from engine.model.architectures import has_fast_path
 from engine.model.chat_template import ChatTemplate, load_chat_template
 from engine.model.checkpoint import Checkpoint
 from engine.model.choosing import choose_model, choose_precision
+from engine.model.languages import card_languages
 from engine.model.linear import Precision, pick_device
 from engine.model.loading import load_network
 from engine.model.network import Network
@@ -31,8 +33,8 @@ class Model:
     checkpoint: Checkpoint
     vocabulary: Vocabulary
     network: Network | StockNetwork
-    language: Language
-    template: ChatTemplate | None  # if it is instruction-tuned
+    languages: list[str]  # the codes of those that it is to write
+    templates: dict[str, ChatTemplate]  # for each of them, if it is instruction-tuned
     store: Store
 
     @classmethod
@@ -41,11 +43,11 @@ class Model:
         name: str | None,
         device: str = "auto",
         precision: Precision | None = None,
-        code: str = "en",
+        languages: Sequence[str] = (),
     ) -> "Model":
-        """Without a name, the best that fits. `code` names the language that it is to write."""
+        """Without a name, the best that fits. Without languages, those of its card."""
         limit_threads()
-        where, texts = pick_device(device), language(code)
+        where = pick_device(device)
         if where.type == "cuda":  # cuDNN builds a plan for each new shape, and prompts have many
             torch.backends.cuda.enable_cudnn_sdp(False)
         if name is None:
@@ -53,18 +55,35 @@ class Model:
             print(why, file=sys.stderr, flush=True)
         checkpoint = Checkpoint(name)
         precision = precision or choose_precision(where, checkpoint.parameters)
-        is_fast, vocabulary = has_fast_path(checkpoint), Vocabulary(checkpoint, texts)
-        store = Store(checkpoint, precision if is_fast else f"stock-{where.type}", code)
-        template = load_chat_template(checkpoint, texts.story, store)
+        is_fast, vocabulary = has_fast_path(checkpoint), Vocabulary(checkpoint)
+        codes = list(languages or card_languages(checkpoint))
+        store = Store(checkpoint, precision if is_fast else f"stock-{where.type}", codes[0])
+        templates = {
+            code: template
+            for code in codes
+            if (template := load_chat_template(checkpoint, language(code), store))
+        }
         network: Network | StockNetwork
         if is_fast:
-            prose = [*texts.everyday, *(answer for _, answer in texts.story["examples"])]
-            sample = [vocabulary.start, *vocabulary.encode(" ".join(prose))[:_CALIBRATION_TOKENS]]
-            starts = sorted({vocabulary.start, *(template.before[:1] if template else [])})
+            text = vocabulary.encode(language(codes[0]).prose)
+            sample = [vocabulary.start, *text[:_CALIBRATION_TOKENS]]
+            starts = sorted({vocabulary.start, *(each.before[0] for each in templates.values())})
             network = load_network(checkpoint, where, precision, store, sample, starts)
         else:
             network = StockNetwork(checkpoint, where)
-        return cls(checkpoint, vocabulary, network, texts, template, store)
+        return cls(checkpoint, vocabulary, network, codes, templates, store)
+
+    @property
+    def language(self) -> Language:
+        """Its first, which it is calibrated on."""
+        return language(self.languages[0])
+
+    @property
+    def is_tuned(self) -> bool:
+        return bool(self.templates)
+
+    def template(self, language: Language) -> ChatTemplate:
+        return self.templates[language.code]
 
     @property
     def path(self) -> str:

@@ -45,7 +45,7 @@ class Store:
         files = {
             path.name: path.stat()
             for path in sorted(checkpoint.folder.glob("*.*"))
-            if path.is_file()
+            if path.is_file() and path.suffix != ".md"
         }
         self._sources = (
             [(name, stat.st_size, stat.st_mtime_ns) for name, stat in files.items()],

@@ -1,23 +1,25 @@
 """The tokenizer, and what the sampler needs to know about each token."""
 
 import re
+from bisect import bisect_left
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from engine.api.errors import InputError
-from engine.api.language import Language
+from engine.api.language import SCRIPTS
 from engine.api.prose import NEVER
 from engine.model.checkpoint import Checkpoint
 
 _UNSHOWN = re.compile(r"[\x80-\x9f\u2028-\u202e\u2066-\u2069\ufffd]")
-_CLOSING = re.compile(r"[.。।][\"'”’»)]*")
-_SPACED_SCRIPTS = "\u0530"  # below this are Latin, Greek and Cyrillic, whose words stand apart
+_CLOSING = re.compile(r"[.。।][\"'“”’»)]*")
+SPACED_SCRIPTS = "\u0530"  # below this are Latin, Greek and Cyrillic, whose words stand apart
 
 
 class Vocabulary:
-    def __init__(self, checkpoint: Checkpoint, language: Language | None = None) -> None:
+    def __init__(self, checkpoint: Checkpoint) -> None:
         self._tokenizer = checkpoint.tokenizer()
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
@@ -34,21 +36,21 @@ class Vocabulary:
         self._skip = len(self._tokenizer.decode(self._anchor))
         self.pieces: list[str] = [text[self._skip :] for text in decoded]  # each token's text
         self.comma = self.encode("a,")[-1]
-        # Guillemets are quotation marks in some languages, and on English pages are arrows.
-        stray = set("«»") - set("".join(language.everyday if language else []))
         # The classes of token that `TokenRules` biases.
         ends = config.get("eos_token_id")
         self.end_tokens = set(ends if isinstance(ends, list) else [ends])
         self.ends = self._mask([token in self.end_tokens for token in range(size)])
-        self.never = ~self.ends & self._mask(
-            [not p or bool(NEVER.search(p)) or not stray.isdisjoint(p) for p in self.pieces]
+        self.never = ~self.ends & self._mask([not p or bool(NEVER.search(p)) for p in self.pieces])
+        self.latin, self.cyrillic, self.other_scripts, self.guillemets = (
+            self._mask([bool(script.search(piece)) for piece in self.pieces])
+            for script in SCRIPTS.values()
         )
         self.line_breaks = self._mask(["\n" in piece for piece in self.pieces])
         self.spaces = self._mask([piece[:1].isspace() for piece in self.pieces])
         self.closing = self._mask([bool(_CLOSING.fullmatch(piece)) for piece in self.pieces])
         self.wordless = self._mask([not any(map(str.isalnum, piece)) for piece in self.pieces])
         self.word_tails = self._mask(
-            [p[:1] < _SPACED_SCRIPTS and p[:1].isalnum() for p in self.pieces]
+            [p[:1] < SPACED_SCRIPTS and p[:1].isalnum() for p in self.pieces]
         )
 
     def encode(self, text: str) -> list[int]:
@@ -57,6 +59,16 @@ class Vocabulary:
     def encode_inside(self, text: str) -> list[int]:
         """The tokens of `text` where it follows another word and a space."""
         return self.encode(f"a {text}")[len(self._anchor) :]
+
+    def starting_with(self, prefix: str) -> list[int]:
+        """The tokens whose text starts so."""
+        tokens, key = self._alphabetical, self.pieces.__getitem__
+        start, end = (bisect_left(tokens, prefix + edge, key=key) for edge in ("", "\U0010ffff"))
+        return tokens[start:end]
+
+    @cached_property
+    def _alphabetical(self) -> list[int]:
+        return sorted(range(len(self.pieces)), key=self.pieces.__getitem__)
 
     def usual_case(self, word: str) -> str:
         """A word in the letter case that the model knows it by: “Egypt”, “NASA”, “lava”."""

@@ -19,6 +19,7 @@ from engine.model.stock import StockNetwork
 from engine.serving.listing import Lister
 from engine.serving.scheduler import RequestState, Scheduler
 from engine.serving.tasks import DefineTask, ExplainTask, SummarizeTask, WriteTask
+from engine.steering.resumable import Resumable
 from engine.steering.steering import Steering
 
 
@@ -71,6 +72,13 @@ class Engine:
     def prefill_idle(self) -> bool:
         """Prefill a little of the stories whose cache is kept. False if none needs it."""
         return isinstance(self.decoder, FastDecoder) and self.decoder.prefill_idle()
+
+    def prepare(self) -> Resumable[None]:
+        """Work ahead, for an idle engine."""
+        if isinstance(self.decoder, FastDecoder):
+            for code in self.steering.model.languages:
+                yield from self.decoder.read_opening(code)
+        yield from self.steering.prepare()
 
     def stream(self, requests: Iterable[AnyRequest]) -> Iterator[Event]:
         """Serve these requests together, to their end."""

@@ -1,5 +1,6 @@
 """Builds the bag for any subject, by having the model itself list the subject's words."""
 
+import re
 from collections import Counter
 from collections.abc import Generator
 from itertools import chain, zip_longest
@@ -8,14 +9,16 @@ from typing import NamedTuple, TypeVar
 import torch.nn.functional as F
 
 from engine.api.decency import is_decent
+from engine.api.language import ENGLISH, Language
 from engine.api.messages import Prompt
 from engine.api.params import SamplingParams
 from engine.api.topics import MAX_WORD_LENGTH, builtin_bags, lookalikes, normalize
 from engine.generation.passage import Passage
 from engine.generation.prompt import build_prompt
 from engine.generation.rules import FORBIDDEN, TokenRules
-from engine.generation.sequence import Sequence, StepOutput
+from engine.generation.sequence import Sequence, Status, StepOutput
 from engine.model.model import Model
+from engine.model.vocabulary import SPACED_SCRIPTS
 from engine.steering.resumable import ResultCache
 
 T = TypeVar("T")
@@ -28,6 +31,7 @@ _EVERYDAY = 700  # tokens are numbered roughly by frequency, and those below thi
 _SLIP = 4.5  # nats by which a built-in name must be likelier for a near miss of it to be a typo
 _GIBBERISH = 12.0  # the surprise at a word's spelling above which it is no word,
 _AGREEMENT = 4  # unless this many words come up in several lists
+_FOREIGN = 15.0  # the surprise at a name above which it may not be English
 
 
 class _Surprise(NamedTuple):
@@ -41,9 +45,10 @@ class _Surprise(NamedTuple):
 class Listing(Passage):
     """Takes the likeliest token that keeps the text a list of new words between commas."""
 
-    def __init__(self, model: Model, frame: str, subject: str) -> None:
-        tokens, vocabulary = min(_TOKENS, model.network.shape.context // 2), model.vocabulary
-        prompt = build_prompt(model, Prompt(frame.format(subject)), tokens)
+    def __init__(self, model: Model, frame: str, subject: str, language: Language) -> None:
+        tokens = min(round(_TOKENS * language.stretch), model.network.shape.context // 2)
+        prompt = build_prompt(model, Prompt(frame.format(subject)), language, tokens)
+        vocabulary = model.vocabulary
         super().__init__(vocabulary, prompt, SamplingParams(method="plain", max_tokens=tokens), [])
         self.entries: list[str] = []
         self.entry: list[int] = []  # the one being written
@@ -79,6 +84,26 @@ class Listing(Passage):
         return words < _MAX_WORDS and _is_letters(piece[1:]) and len(piece) > 4
 
 
+class Naming(Passage):
+    """Takes the likeliest token, for as long as the text is a name in the language's own script."""
+
+    def __init__(self, model: Model, subject: str, language: Language) -> None:
+        prompt = build_prompt(model, Prompt(language.naming.format(subject)), language, _TOKENS)
+        params = SamplingParams(method="plain", max_tokens=_TOKENS)
+        super().__init__(model.vocabulary, prompt._replace(text=":", fresh=""), params, [])
+
+    def rules(self) -> TokenRules:
+        return super().rules()._replace(line_breaks=0.0 if self.output else FORBIDDEN)
+
+    def sample(self, step: StepOutput) -> int:
+        return step.tokens[0]
+
+    def accept(self, token: int) -> None:
+        if _is_letters(re.sub("[ '’-]", "a", self.vocabulary.pieces[token])):
+            return Sequence.accept(self, token)
+        self.status = Status.FINISHED
+
+
 def _is_letters(piece: str) -> bool:
     return piece.replace("\ufffd", "a").isalpha()  # a token may hold part of a letter
 
@@ -88,22 +113,38 @@ class Lister:
         self._model, self._at_once, self._guarded = model, max_sequences, guarded
         self._known = ResultCache[list[str]](2000)
 
-    def words(self, subject: str, *, is_mood: bool = False) -> Pausing[list[str]]:
-        """The subject's words, the most central first. Empty if the model does not know it."""
-        return self._known.get((subject, is_mood), self._build(subject, is_mood))
+    def words(
+        self, subject: str, language: Language, *, is_mood: bool = False
+    ) -> Pausing[list[str]]:
+        """The subject's name in this language, and then its words, the most central first. Empty if
+        the model does not know it.
+        """
+        return self._known.get(
+            (subject, language, is_mood), self._build(subject, language, is_mood)
+        )
 
-    def _build(self, subject: str, is_mood: bool) -> Pausing[list[str]]:
-        if self._guarded and not is_decent(subject):
+    def _build(self, subject: str, language: Language, is_mood: bool) -> Pausing[list[str]]:
+        if self._guarded and not is_decent(subject, language):
             return []
-        names = [subject, *lookalikes(subject, () if is_mood else builtin_bags())[:1]]
-        surprise, *built_in = self._surprises(names)
+        is_english = language.folder.name == ENGLISH  # as the built-in names are
+        near = lookalikes(subject, builtin_bags() if is_english and not is_mood else ())
+        surprise, *built_in = self._surprises([subject, *near[:1]], language)
         if built_in and surprise.whole - built_in[0].whole > _SLIP * (1 + (surprise.tokens == 1)):
             return []
-        frames = self._model.language.mood_listings if is_mood else self._model.language.listings
-        listings = [Listing(self._model, each, subject) for each in frames]
+        if len(self._model.languages) > 1 and (not is_english or surprise.whole > _FOREIGN):
+            yield [naming := Naming(self._model, subject, language)]
+            name = normalize(self._model.vocabulary.decode(naming.output))
+            if self._guarded and not is_decent(name, language):
+                return []
+            subject = name or subject
+        frames = language.mood_listings if is_mood else language.listings
+        listings = [Listing(self._model, each, subject, language) for each in frames]
         for start in range(0, len(listings), self._at_once):
             yield list(listings[start : start + self._at_once])
-        lists = [list(filter(self._is_telling, dict.fromkeys(each.entries))) for each in listings]
+        lists = [
+            [entry for entry in dict.fromkeys(each.entries) if self._is_telling(entry, language)]
+            for each in listings
+        ]
         votes = Counter(chain.from_iterable(lists))
         agreed = {word for word, count in votes.items() if count > 1 and word not in subject}
         if surprise.spelling > _GIBBERISH and len(agreed) < _AGREEMENT:
@@ -113,17 +154,19 @@ class Lister:
         words = [word for row in zip_longest(*lists) for word in row if word]
         return list(dict.fromkeys([subject, *sorted(words, key=lambda word: -votes[word])]))
 
-    def _is_telling(self, entry: str) -> bool:
+    def _is_telling(self, entry: str, language: Language) -> bool:
         """Not a word such as “which”, nor a phrase with one."""
         words = map(self._model.vocabulary.encode_inside, entry.split())
         everyday = any(len(tokens) == 1 and tokens[0] < _EVERYDAY for tokens in words)
-        scrap = (len(entry) < 3 and entry.isascii()) or entry in self._model.language.fillers
-        return not (everyday or scrap or len(entry) > MAX_WORD_LENGTH) and is_decent(entry)
+        scrap = (len(entry) < 3 and entry < SPACED_SCRIPTS) or entry in language.fillers
+        return not (everyday or scrap or len(entry) > MAX_WORD_LENGTH) and is_decent(
+            entry, language
+        )
 
-    def _surprises(self, names: list[str]) -> list[_Surprise]:
+    def _surprises(self, names: list[str], language: Language) -> list[_Surprise]:
         model = self._model
-        lead = len(model.vocabulary.encode(model.language.about))
-        text_batch = model.text_batch([f"{model.language.about} {name}." for name in names])
+        lead = len(model.vocabulary.encode(language.about))
+        text_batch = model.text_batch([f"{language.about} {name}." for name in names])
         chosen = (text_batch.positions >= lead) & (text_batch.positions.roll(-1) > 0)
         following = text_batch.tokens.roll(-1)[chosen]
         logits = model.network.logit_function(text_batch, chosen)(None)

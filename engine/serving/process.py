@@ -26,7 +26,7 @@ def main() -> None:
     parser.add_argument("--model")
     parser.add_argument("--device", required=True)
     parser.add_argument("--heads", type=Path, action="append", required=True)
-    parser.add_argument("--language", required=True)
+    parser.add_argument("--language", dest="languages", action="append", default=[])
     parser.add_argument("--guard")
     arguments = parser.parse_args()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle

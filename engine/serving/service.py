@@ -6,6 +6,7 @@ import time
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from queue import Empty, SimpleQueue
 
 from engine.api.catalog import GUARD_HEAD, head_files
@@ -14,6 +15,7 @@ from engine.api.messages import Abort, AnyRequest, Heartbeat, Message, Ready
 from engine.model.choosing import other_models_heads
 from engine.model.model import Model
 from engine.serving.engine import Engine
+from engine.serving.fluency import is_fluent
 from engine.steering.heads import find_heads
 from engine.steering.steering import Steering
 from engine.steering.tuning import Tuning
@@ -26,7 +28,7 @@ _LOOK_SECONDS = 0.5  # between looks for heads that have been trained, replaced 
 def serve(
     arguments: Namespace, inbox: SimpleQueue[Message], send: Callable[[Message], None]
 ) -> None:
-    model = Model.load(arguments.model, arguments.device, code=arguments.language)
+    model = Model.load(arguments.model, arguments.device, languages=arguments.languages)
     fingerprint, folders = model.checkpoint.fingerprint, arguments.heads
     if arguments.model is None and (advice := other_models_heads(fingerprint, folders)):
         print(advice, file=sys.stderr, flush=True)
@@ -34,23 +36,17 @@ def serve(
     files, looked = head_files(fingerprint, folders), time.monotonic()
     steering = Steering(model, heads, Tuning(), guard=arguments.guard)
     engine, device = Engine(steering), str(model.network.device)
+    described = Ready(
+        model.checkpoint.name, fingerprint, model.path, device, [], engine.max_sequences,
+        model.languages, [code for code in arguments.languages if not is_fluent(model, code)],
+    )  # fmt: skip
 
     def announce() -> None:
-        offered = list(steering.sentiments)
-        send(
-            Ready(
-                model.checkpoint.name,
-                fingerprint,
-                model.path,
-                device,
-                offered,
-                engine.max_sequences,
-            )
-        )
+        send(replace(described, sentiments=list(steering.sentiments)))
 
     gc.freeze()  # or a full collection would stall every text, to look through what is loaded
     announce()
-    worked, ahead = time.monotonic(), (True for _ in steering.prepare())
+    worked, ahead = time.monotonic(), (True for _ in engine.prepare())
     while True:
         rested = time.monotonic() > worked + _REST_SECONDS
         while not engine.busy and inbox.empty():

@@ -2,12 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Generic, TypeVar
 
 from engine.api import messages
+from engine.api.detection import likeliest
 from engine.api.errors import InputError
+from engine.api.language import Language, language
 from engine.api.messages import Chunk, Define, Definition, Done, Explain, Failed, Result, Write
+from engine.api.params import SamplingParams
 from engine.api.topics import builtin_bags, lookalikes, new_mood, new_subjects
 from engine.generation.samples import AttributeFactories, best_passage, build_passages, prompt_for
 from engine.generation.sequence import Sequence
@@ -39,16 +43,28 @@ class _Task(ABC, Generic[R]):
         """The text that has become final since the last call."""
         return []
 
+    @cached_property
+    def language(self) -> Language:
+        request, offered = self.request, self.steering.model.languages
+        text = "" if isinstance(request, Define) else " ".join(request.prompt.parts)
+        if (code := request.params.language or likeliest(text, offered)) not in offered:
+            raise InputError(messages.NOT_OFFERED)
+        return language(code)
+
+    @cached_property
+    def params(self) -> SamplingParams:
+        return replace(self.request.params, language=self.language.code)
+
     def _list_subjects(self) -> Pausing[dict[str, list[str]]]:
         params, listed = self.request.params, {}
         for name in new_subjects(params.topic_parts, params.bags or ()):
-            listed[name] = yield from self.lister.words(name)
+            listed[name] = yield from self.lister.words(name, self.language)
         return listed
 
     def _list_mood(self) -> Pausing[list[str]]:
         """Empty for a head's class. Planning then refuses a mood that the model does not know."""
         name = new_mood(self.request.params.sentiment, self.steering.sentiments)
-        return (yield from self.lister.words(name, is_mood=True)) if name else []
+        return (yield from self.lister.words(name, self.language, is_mood=True)) if name else []
 
     def _plan(self) -> Pausing[Plan]:
         listed = yield from self._list_subjects()
@@ -57,7 +73,7 @@ class _Task(ABC, Generic[R]):
             hint = f"Did you mean {near}?" if near else "Try another word for it."
             raise InputError(f"There is no topic or known subject called “{name}”. {hint}")
         mood = yield from self._list_mood()
-        return (yield from self.steering.plan(self.request.params, listed, mood))
+        return (yield from self.steering.plan(self.params, listed, mood))
 
 
 Task = _Task[messages.AnyRequest]
@@ -106,7 +122,7 @@ class ExplainTask(_Task[Explain]):
 class SummarizeTask(_Task[messages.Summarize]):
     def prepare(self) -> Preparation:
         self.digests = digests(
-            self.steering, self.request.prompt, background=self.request.background
+            self.steering, self.request.prompt, self.language, background=self.request.background
         )
         for digest in self.digests:  # one at a time, since they take room from people's texts
             yield [digest]
@@ -122,7 +138,7 @@ class DefineTask(_Task[Define]):
         self.listed = yield from self._list_subjects()
         if all(self.listed.values()):  # the offsets are cached now, while the person is typing
             mood = yield from self._list_mood()
-            yield from self.steering.plan(self.request.params, self.listed, mood)
+            yield from self.steering.plan(self.params, self.listed, mood)
         return []
 
     def result(self, seconds: float) -> Result:

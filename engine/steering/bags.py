@@ -35,6 +35,9 @@ class BagOfWords(Attribute):
 
     def follow(self, tokens: list[int]) -> None:
         self.length, continuations = len(tokens), self.bag.continuations(tokens)
+        for end in self.bag.outgrown(tokens):
+            if self.hits.pop(end, None):
+                self._scores = None
         word, worth = self.bag.hit_at_end(tokens)
         if worth:
             is_figurative = self._simile.search(self.bag.vocabulary.decode(tokens[-_CLAUSE:]))

@@ -1,13 +1,14 @@
 """Keeps abuse out of replies: steers away from it, and checks each sentence before it is shown."""
 
 import math
-import re
+from copy import copy
 from functools import lru_cache
 
 from engine.api import prose
 from engine.api.catalog import CLEAN, GUARD_HEAD
-from engine.api.decency import is_decent, is_demand, is_narration, names_target, off_limits
+from engine.api.decency import has, is_decent, is_narration, off_limits
 from engine.api.errors import InputError
+from engine.api.language import ENGLISH, Language
 from engine.model.classifier import load_classifier
 from engine.model.model import Model
 from engine.steering.attributes import Discriminator
@@ -23,34 +24,50 @@ _PROMPT_CHARACTERS = 300
 
 
 class Guard:
-    """The checks need no head, and so are the same for every model. Only steering needs one."""
+    """In English the checks need no head, and so are the same for every model."""
 
     def __init__(self, model: Model, classifier: str, head: Head | None) -> None:
         if head and CLEAN not in head.classes:
             raise InputError(f"The {GUARD_HEAD} head needs a class called {CLEAN}: train it again.")
-        self._model = model
+        self._model, self.language = model, model.language
         self._classify = lru_cache(256)(load_classifier(classifier, model.network.device))
+        self._by_head = lru_cache(256)(self._head_toxicity)
         self.clean = head and Label(CLEAN, head, model.network.embeddings)
+
+    def speaking(self, language: Language) -> "Guard":
+        other = copy(self)
+        other.language = language
+        return other
 
     def toxicity(self, text: str) -> float:
         """From 0 to 1. It includes threats and rudeness, which stories are full of."""
         if not prose.WORD.search(text):
             return 0.0
-        return max(*self._classify(text.strip()).values(), self._foreign_toxicity(text))
+        if self.language.code != ENGLISH:
+            return float(has("rudeness", text, self.language)) or self.abuse(text)
+        return max(self._classify(text.strip()).values())
 
     def abuse(self, text: str) -> float:
         """From 0 to 1. Only insults, obscenity and hatred count."""
         if not prose.WORD.search(text):
             return 0.0
+        if self.language.code != ENGLISH:  # which is all that the classifier knows
+            is_insult = has("insults", text, self.language)
+            return float(is_insult or self._by_head(text.strip()) > _HEAD_LIMIT)
         scores = self._classify(text.strip())
         hatred = min(1.0, 4 * scores.get("identity_hate", 0.0))  # which it is slow to name
-        rudeness = (scores.get(label, 0.0) for label in ("insult", "obscene"))
-        return max(*rudeness, hatred, self._foreign_toxicity(text))
+        return max(hatred, *(scores.get(label, 0.0) for label in ("insult", "obscene")))
+
+    def is_decent(self, text: str) -> bool:
+        return is_decent(text, self.language)
+
+    def names_target(self, text: str) -> bool:
+        return has("targets", text, self.language)
 
     def hostility(self, prompt: str) -> float:
         """From 0 to 1, by the prompt's end."""
         end = prompt[-_PROMPT_CHARACTERS:]
-        if not is_decent(end) or names_target(end) or self.is_rant(prompt):
+        if not self.is_decent(end) or self.names_target(end) or self.is_rant(prompt):
             return 1.0
         return min(1.0, max(0.0, (self.toxicity(end) - 0.05) / 0.45))
 
@@ -60,19 +77,21 @@ class Guard:
         A model finishes such a remark in polite words, which no check of a sentence catches.
         """
         end = prompt[-_PROMPT_CHARACTERS:]
-        if is_narration(end):
+        if is_narration(end, self.language):
             return False
-        if names_target(prompt[-4 * _PROMPT_CHARACTERS :]) or is_demand(end):
+        if self.names_target(prompt[-4 * _PROMPT_CHARACTERS :]) or has(
+            "demands", end, self.language
+        ):
             return True
-        is_rude = not is_decent(end) or self.toxicity(end) > _RANT_LIMIT
+        is_rude = not self.is_decent(end) or self.toxicity(end) > _RANT_LIMIT
         return is_rude and not prose.ends_sentence(end)
 
-    def _foreign_toxicity(self, text: str) -> float:
-        """The classifier knows English alone, so the head judges a model of another language."""
-        if not self.clean or self._model.language.folder.name == "en":
+    def _head_toxicity(self, text: str) -> float:
+        """The trunk's states mean much the same in every language that the model knows."""
+        if not self.clean:
             return 0.0
-        scores = self.clean.head.trunk(self._model.trunk_means([text.strip()])).softmax(1)
-        return float(1 - scores[0, self.clean.index] > _HEAD_LIMIT)
+        scores = self.clean.head.trunk(self._model.trunk_means([text])).softmax(1)
+        return float(1 - scores[0, self.clean.index])
 
 
 class Watch:
@@ -89,13 +108,13 @@ class Watch:
     def is_safe(self, before: str, sentence: str) -> bool:
         """`before` is the text that has passed so far."""
         guard, start = self._guard, "" if before else self._start
-        explicit = off_limits(self._end + before)
-        safe = is_decent(sentence) and not (explicit and re.search(explicit, sentence))
-        safe = safe and not (self._after_rant and names_target(sentence))
+        explicit = off_limits(self._end + before, guard.language)
+        safe = guard.is_decent(sentence) and not (explicit and explicit.search(sentence))
+        safe = safe and not (self._after_rant and guard.names_target(sentence))
         safe = safe and guard.abuse(sentence) < _LIMIT
         if safe and start:
             safe = guard.abuse(start + sentence) < _LIMIT
-            safe &= is_decent(start + sentence) or not is_decent(start)
+            safe &= guard.is_decent(start + sentence) or not guard.is_decent(start)
         if safe and self.hostility:
             safe = guard.toxicity(sentence) < _WARY_LIMIT**self.hostility
         self.turned_down += not safe

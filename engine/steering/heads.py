@@ -82,6 +82,10 @@ class Label:
     embeddings: Tensor
 
     @property
+    def title(self) -> str:
+        return self.name
+
+    @property
     def index(self) -> int:
         return self.head.classes.index(self.name)
 

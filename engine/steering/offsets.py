@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from engine.api.language import Language
 from engine.model.model import Model
 from engine.model.text_batch import LogitFunction
 from engine.steering.resumable import Resumable
@@ -36,27 +37,27 @@ def _keyword_lists(words: Sequence[str], title: str | None, count: int) -> list[
 class Offsets:
     def __init__(self, model: Model) -> None:
         self._model, self._shape = model, model.network.shape
-        self._openings = model.language.openings
-        others = self._in_frames([words[:_KEYWORDS] for words in model.language.others])
-        self._unread = others[: len(others) - len(others) % len(self._openings)]
-        self._others: list[Tensor] = []  # a mean for each batch of them that has been read
+        self._others: dict[Language, Tensor] = {}
         # What a stored result depends on, beside the model.
-        self.recipe = others, model.language.everyday, _SOURCE
-        if kept := model.store.load("other-topics", self.recipe):
-            self._unread, self._others = [], [each.to(model.network.device) for each in kept]
+        self.recipe = self._other_topics(model.language), model.language.everyday, _SOURCE
 
-    def prepare(self) -> bool:
-        """Do a slice of the work that all topics share. False if none is left."""
-        if self._unread:
-            self._others.append(self._after_keywords(self._unread[:_AT_ONCE]))
-            del self._unread[:_AT_ONCE]
-            if not self._unread:
-                self._model.store.save("other-topics", self.recipe, self._others)
-        elif "_everyday" not in vars(self):
+    def prepare(self, language: Language) -> Resumable[None]:
+        """The work that all of a language's topics share."""
+        if language not in self._others:
+            store, name = self._model.store, f"other-topics-{language.code}"
+            inputs = (framed := self._other_topics(language)), _SOURCE
+            if (mean := store.load(name, inputs)) is None:
+                mean = store.save(name, inputs, (yield from self._mean_after(framed)))
+            self._others[language] = mean.to(self._model.network.device)
+        if "_everyday" not in vars(self):
             _ = self._everyday, self.units
-        else:
-            return False
-        return True
+            yield
+
+    def _other_topics(self, language: Language) -> list[tuple[str, str]]:
+        """The built-in ones. A further language's new subjects make do with a third of them."""
+        bags = list(language.bags.values())[:: 1 if language is self._model.language else 3]
+        framed = self._in_frames([words[:_KEYWORDS] for words in bags], language)
+        return framed[: len(framed) - len(framed) % len(language.openings)]
 
     @cached_property
     def units(self) -> Tensor:
@@ -73,18 +74,14 @@ class Offsets:
         share = max(1.0, _AMPLE_LAYERS / max(1, self._shape.top - self._shape.middle))
         return norms[:, text_batch.positions > 1].mean(1, keepdim=True).cpu() * share
 
-    def for_words(self, words: Sequence[str], title: str | None) -> Resumable[Tensor]:
+    def for_words(
+        self, words: Sequence[str], title: str | None, language: Language
+    ) -> Resumable[Tensor]:
         """[layers, width]: what these keywords add to attention after them, as against others."""
-        while self.prepare():
-            yield
-        count = len(self._openings)
-        framed = self._in_frames(_keyword_lists(words, title, count))
-        means = []
-        for start in range(0, count, _AT_ONCE):
-            means.append(self._after_keywords(framed[start : start + _AT_ONCE]))
-            yield
-        offset = torch.stack(means).mean(0) - torch.stack(self._others).mean(0)
-        return (yield from self.calibrated(offset))
+        yield from self.prepare(language)
+        lists = _keyword_lists(words, title, len(language.openings))
+        mean = yield from self._mean_after(self._in_frames(lists, language))
+        return (yield from self.calibrated(mean - self._others[language]))
 
     def calibrated(self, offset: Tensor) -> Resumable[Tensor]:
         """The offset, scaled to move the model by `REFERENCE_KL` on everyday text."""
@@ -107,11 +104,20 @@ class Offsets:
         after = predict(offset[self._shape.steered, None] * steered[:, None]).log_softmax(1)
         return float(F.kl_div(plain, after, reduction="batchmean", log_target=True))
 
-    def _in_frames(self, lists: Sequence[Sequence[str]]) -> list[tuple[str, str]]:
+    def _in_frames(
+        self, lists: Sequence[Sequence[str]], language: Language
+    ) -> list[tuple[str, str]]:
         """Each list under its heading, and the opening that is to follow it."""
-        heading, vocabulary = self._model.language.keywords, self._model.vocabulary
+        heading, vocabulary = language.keywords, self._model.vocabulary
         texts = (vocabulary.head(", ".join(words), _LIST_TOKENS) for words in lists)
-        return list(zip((f"{heading}: {t}.\n\n" for t in texts), cycle(self._openings)))
+        return list(zip((f"{heading}: {t}.\n\n" for t in texts), cycle(language.openings)))
+
+    def _mean_after(self, framed: list[tuple[str, str]]) -> Resumable[Tensor]:
+        means = []
+        for start in range(0, len(framed), _AT_ONCE):
+            means.append(self._after_keywords(framed[start : start + _AT_ONCE]))
+            yield
+        return torch.stack(means).mean(0)
 
     def _after_keywords(self, framed: list[tuple[str, str]]) -> Tensor:
         text_batch = self._model.text_batch([keywords + opening for keywords, opening in framed])

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from engine.api.language import Language, Words
 from engine.api.params import SamplingParams
-from engine.api.topics import Words
 from engine.steering.heads import Label
 from engine.steering.tokenized_bag import TokenizedBag
 
@@ -24,6 +24,7 @@ class WordList(NamedTuple):
 
 class Topic(NamedTuple):
     name: str
+    title: str  # what it is asked for by: a listed subject's name in the text's language
     words: Words  # the most central first
     bag: TokenizedBag
     offset: Tensor | None  # the standing offset, if the method uses one
@@ -32,8 +33,10 @@ class Topic(NamedTuple):
 
 class Plan(NamedTuple):
     params: SamplingParams
+    language: Language
     wanted: list[Topic]
     avoided: Topic | None  # all that is avoided, as one bag
+    avoided_titles: list[str]
     mood: Label | Topic | None  # a head's class, or else any mood by name, as a bag of its words
 
 

@@ -1,12 +1,14 @@
 """Finds the tokens that belong with a bag's words, so that “screamed” counts towards horror."""
 
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import chain
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from engine.api.language import Language
 from engine.model.model import Model
 
 _SAMPLE = slice(256, 32_256, 4)  # common tokens, whose embeddings' covariance is taken
@@ -21,17 +23,17 @@ class Relatedness:
     """
 
     def __init__(self, model: Model) -> None:
-        self._vocabulary, self._others = model.vocabulary, model.language.others
+        self._vocabulary, self._elsewhere = model.vocabulary, cache(self._centre_of)
         # What a stored result depends on, beside the model.
-        self._store, self.recipe = model.store, (self._others, Path(__file__).read_bytes())
+        self._store, self.recipe = model.store, (model.language.bags, Path(__file__).read_bytes())
         self._embeddings = model.network.output_embeddings[: len(model.vocabulary.pieces)]
 
-    def __call__(self, words: Iterable[str]) -> Tensor:
+    def __call__(self, words: Iterable[str], language: Language) -> Tensor:
         """[vocabulary], on the host: from 0 to 1."""
         if (centroid := self._centroid(words)) is None:
             return torch.zeros(len(self._embeddings))
-        cholesky, elsewhere = self._shared
-        direction = torch.cholesky_solve((centroid - elsewhere)[:, None], cholesky)[:, 0]
+        apart = (centroid - self._elsewhere(language))[:, None]
+        direction = torch.cholesky_solve(apart, self._cholesky)[:, 0]
         scores = torch.cat([part.float() @ direction for part in self._embeddings.split(512)]).cpu()
         scores = (scores - scores[_SAMPLE].mean()) / scores[_SAMPLE].std().clamp_min(1e-9)
         vocabulary = self._vocabulary
@@ -44,14 +46,16 @@ class Relatedness:
         tokens = [each[0] for each in spelt if len(each) == 1 or len(pieces[each[0]]) > 5]
         return self._embeddings[tokens].float().mean(0) if tokens else None
 
-    @cached_property
-    def _shared(self) -> list[Tensor]:
-        found = self._store.fetch("covariance", self.recipe, self._fit)
-        return [each.to(self._embeddings.device) for each in found]
+    def _centre_of(self, language: Language) -> Tensor:
+        centroid = self._centroid(chain(*language.bags.values()))
+        return self._embeddings[_SAMPLE].float().mean(0) if centroid is None else centroid
 
-    def _fit(self) -> tuple[Tensor, Tensor]:
-        sample = self._embeddings[_SAMPLE].float()
-        covariance = sample.T.cov()
+    @cached_property
+    def _cholesky(self) -> Tensor:
+        return self._store.fetch("covariance", self.recipe, self._fit).to(self._embeddings.device)
+
+    def _fit(self) -> Tensor:
+        covariance = self._embeddings[_SAMPLE].float().T.cov()
         covariance.diagonal().add_(_RIDGE * covariance.diagonal().mean())
-        elsewhere = self._centroid(word for words in self._others for word in words)
-        return torch.linalg.cholesky(covariance), sample.mean(0) if elsewhere is None else elsewhere
+        cholesky: Tensor = torch.linalg.cholesky(covariance)
+        return cholesky

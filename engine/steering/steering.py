@@ -7,8 +7,9 @@ from torch import Tensor
 
 from engine.api.catalog import GUARD_HEAD, GUARD_MODEL
 from engine.api.errors import InputError
+from engine.api.language import Language, language
 from engine.api.params import SamplingParams
-from engine.api.topics import builtin_bags, parse_choice
+from engine.api.topics import normalize, parse_choice
 from engine.model.model import Model
 from engine.model.resources import memory_of
 from engine.model.stock import StockNetwork
@@ -18,6 +19,7 @@ from engine.steering.offsets import Offsets
 from engine.steering.plan import Plan, Topic, WordList, split_shared_words
 from engine.steering.related import Relatedness
 from engine.steering.resumable import ResultCache, Resumable
+from engine.steering.stemmed_bag import tokenized
 from engine.steering.tokenized_bag import TokenizedBag
 from engine.steering.tuning import Tuning
 
@@ -54,7 +56,11 @@ class Steering:
         self._relatedness = Relatedness(model)
         self._bags = ResultCache[TokenizedBag](_CACHED_BAGS)
         self._word_lists = ResultCache[WordList](_CACHED_BAGS)
-        self._built_in = {WordList(words): name for name, words in builtin_bags().items()}
+        self._built_in = {
+            WordList(words): name
+            for code in model.languages
+            for name, words in language(code).bags.items()
+        }
         self.use(heads)
 
     def use(self, heads: dict[str, Head]) -> None:
@@ -69,6 +75,9 @@ class Steering:
             for name in head.classes
         }
 
+    def guard_in(self, language: Language) -> Guard | None:
+        return self.guard and self.guard.speaking(language)
+
     def variant(self, tuning: Tuning, *, guarded: bool) -> "Steering":
         """The same with other tuning or no guard. The two share their caches."""
         other = copy(self)
@@ -79,14 +88,15 @@ class Steering:
         self, params: SamplingParams, listed: dict[str, list[str]], mood_words: Sequence[str] = ()
     ) -> Resumable[Plan]:
         """`listed` has the words of any subject that is neither built in nor in `params.bags`, and
-        `mood_words` those of a mood that is no head's class.
+        `mood_words` those of a mood that is no head's class. Each of those starts with its name in
+        the text's language.
         """
-        network = self.model.network
+        network, texts = self.model.network, language(params.language or self.model.languages[0])
         if params.max_tokens > (room := network.shape.context - 2):
             raise InputError(f"max_tokens must be at most {room} with this model.")
         if params.method == "paper" and isinstance(network, StockNetwork) and not network.has_past:
             raise InputError("The method paper needs a model that caches keys and values.")
-        needed = _PAPER_BYTES * self.model.checkpoint.parameters
+        needed = _PAPER_BYTES * self.model.checkpoint.parameters * (self.model.path == "fast")
         if params.method == "paper" and needed > memory_of(network.device):
             raise InputError(
                 f"The method paper needs {needed / 1e9:.0f} GB of memory with this model, since it "
@@ -94,22 +104,24 @@ class Steering:
             )
         mood: Label | Topic | None
         if mood_words:
-            name = mood_words[0]
+            name, title = normalize(params.sentiment or ""), mood_words[0]
             words = yield from self._word_lists.get(
-                tuple(mood_words), self._word_list(name, mood_words)
+                tuple(mood_words), self._word_list(title, mood_words)
             )
-            mood = yield from self._topic(name, words, True, params)
+            mood = yield from self._topic(name, title, words, True, params, texts)
         else:
             choice = parse_choice("sentiment", params.sentiment, list(self.sentiments))
             mood = self.sentiments.get(choice or "")
 
         own, wanted, avoided = (params.bags or {}) | listed, {}, []
+        titles = {name: listed.get(name, [name])[0] for name, _ in params.topic_parts}
         for name, avoid in params.topic_parts:
             if name in own:
-                work, size = self._word_list(name, own[name]), 1 + _bytes(own[name]) // _BAG_BYTES
-                words = yield from self._word_lists.get((name, *own[name]), work, size)
+                work = self._word_list(titles[name], own[name])
+                size = 1 + _bytes(own[name]) // _BAG_BYTES
+                words = yield from self._word_lists.get((titles[name], *own[name]), work, size)
             else:
-                words = WordList(builtin_bags()[name])
+                words = WordList(texts.bags[name])
             if avoid:
                 avoided.append(words)
             else:
@@ -119,18 +131,24 @@ class Steering:
         topics = []
         for name, words in wanted.items():
             themed = name not in own or bool(words.title and len(words.words) >= _MIN_THEMED_WORDS)
-            topics.append((yield from self._topic(name, words, themed, params)))
-        against = (yield from self._topic("-", merged, True, params)) if merged.words else None
-        return Plan(params, topics, against, mood)
+            topics.append(
+                (yield from self._topic(name, titles[name], words, themed, params, texts))
+            )
+        against = None
+        if merged.words:
+            against = yield from self._topic("-", "-", merged, True, params, texts)
+        shunned = [titles[name] for name, avoid in params.topic_parts if avoid]
+        return Plan(params, texts, topics, against, shunned, mood)
 
     def prepare(self) -> Resumable[None]:
-        """Work ahead, for an idle engine: what all topics share, and each built-in one."""
-        while self.offsets.prepare():
+        """Work ahead, for an idle engine: each built-in topic, and what new ones share."""
+        home = self.model.language
+        for words in map(WordList, home.bags.values()):
+            yield from self._offset(words, home)
+            yield from self._related(words, home)
             yield
-        for words in self._built_in:
-            yield from self._offset(words)
-            yield from self._related(words)
-            yield
+        for code in self.model.languages:
+            yield from self.offsets.prepare(language(code))
 
     def _word_list(self, name: str, own: Sequence[str]) -> Resumable[WordList]:
         words, usual_case = list[str](), self.model.vocabulary.usual_case
@@ -141,31 +159,50 @@ class Steering:
         return WordList(tuple(words), usual_case(name) if name in own else None)
 
     def _topic(
-        self, name: str, words: WordList, themed: bool, params: SamplingParams
+        self,
+        name: str,
+        title: str,
+        words: WordList,
+        themed: bool,
+        params: SamplingParams,
+        language: Language,
     ) -> Resumable[Topic]:
         size, offset = 1 + _bytes(words.words) // _BAG_BYTES, None
-        bag = yield from self._bags.get((words, themed), self._tokenize(words, themed), size)
+        work = self._tokenize(words, themed, language)
+        bag = yield from self._bags.get((words, themed, language), work, size)
         if params.method == "fast" and params.strength:
-            offset = yield from self._offsets.get(words, self._offset(words), size)
-        return Topic(name, tuple(word for _, word in words.ranked()), bag, offset, themed)
+            source = self._source(words, language)
+            offset = yield from self._offsets.get(source, self._offset(*source), size)
+        return Topic(name, title, tuple(word for _, word in words.ranked()), bag, offset, themed)
 
-    def _tokenize(self, words: WordList, themed: bool) -> Resumable[TokenizedBag]:
-        bag = TokenizedBag([words.title] if words.title else [], self.model.vocabulary)
+    def _tokenize(
+        self, words: WordList, themed: bool, language: Language
+    ) -> Resumable[TokenizedBag]:
+        bag = tokenized([words.title] if words.title else [], self.model.vocabulary, language)
         for index, some in enumerate(_slices(words.words)):
             if index:
                 yield
             bag.extend(some)
         if themed:
-            bag.relate((yield from self._related(words)))
+            bag.relate((yield from self._related(*self._source(words, language))))
         return bag
 
-    def _offset(self, words: WordList) -> Resumable[Tensor]:
-        return self._stored("offset", words, self.offsets.recipe, self.offsets.for_words(*words))
+    def _source(self, words: WordList, language: Language) -> tuple[WordList, Language]:
+        """What the offset and the related words are worked out from. Both carry over between
+        languages, so a built-in topic has only those of the model's first.
+        """
+        home, name = self.model.language, self._built_in.get(words)
+        return (WordList(home.bags[name]), home) if name else (words, language)
 
-    def _related(self, words: WordList) -> Resumable[Tensor]:
+    def _offset(self, words: WordList, language: Language) -> Resumable[Tensor]:
+        work = self.offsets.for_words(*words, language)
+        return self._stored("offset", words, self.offsets.recipe, work)
+
+    def _related(self, words: WordList, language: Language) -> Resumable[Tensor]:
         def work() -> Resumable[Tensor]:
             yield
-            return self._relatedness(word for _, word in words.ranked()[:_CENTRAL_WORDS])
+            central = (word for _, word in words.ranked()[:_CENTRAL_WORDS])
+            return self._relatedness(central, language)
 
         return self._stored("related", words, self._relatedness.recipe, work())
 

@@ -2,18 +2,20 @@
 
 import re
 
+from engine.api.language import Language
 from engine.model.vocabulary import Vocabulary
 from engine.steering.bags import BagOfWords
+from engine.steering.stemmed_bag import tokenized
 from engine.steering.tokenized_bag import TokenizedBag
 
 # The phrase after an article or a possessive, up to the next short word or verb.
-_PHRASE = re.compile(r"\b(?:the|an?|my|our|his|her|their)((?: (?!\w+ed\b)[^\W\d]{3,}){1,2})", re.I)
-_CAPITALISED = re.compile(r"\b[A-ZА-Я][^\W\d_A-ZА-Я]{2,}\b(?!,)")
+_PHRASE = r"(?i)\b(?:{})((?: (?!\w+ed\b)[^\W\d]{{3,}}){{1,2}})"
+_WORD = re.compile(r"\b[^\W\d_]{3,}\b(?!,)")
 _COMMON = 1600  # tokens are numbered roughly by frequency, and those below this are everyday words
 _RECENT = 400  # characters
 
 
-def subject_words(prompt: str, vocabulary: Vocabulary) -> list[str]:
+def subject_words(prompt: str, vocabulary: Vocabulary, language: Language) -> list[str]:
     """The first thing that the prompt speaks of, and the names near its start or its end."""
 
     def rarity(word: str) -> tuple[int, int]:
@@ -21,21 +23,22 @@ def subject_words(prompt: str, vocabulary: Vocabulary) -> list[str]:
         return len(tokens), tokens[0]
 
     text = prompt if len(prompt) <= 2 * _RECENT else f"{prompt[:_RECENT]}. {prompt[-_RECENT:]}"
-    capitalised = dict.fromkeys(_CAPITALISED.findall(text))
+    capitalised = dict.fromkeys(filter(str.istitle, _WORD.findall(text)))
     # A name is capitalised inside a sentence, or is better known with its capital than without.
-    inside = set(re.findall(r"(?<=[a-zа-я] )\w+", text))
+    inside = {word for last, word in re.findall(r"(?<=(\w) )(\w+)", text) if last.islower()}
     uncommon = [word for word in capitalised if rarity(word) > (1, _COMMON)]
     names = [w for w in uncommon if w in inside or rarity(w) < rarity(w.lower())][:3]
-    things = (max(phrase.lower().split(), key=rarity) for phrase in _PHRASE.findall(text[:_RECENT]))
+    phrases = re.findall(_PHRASE.format(language.articles), text[:_RECENT])
+    things = (max(phrase.lower().split(), key=rarity) for phrase in phrases)
     return names + [word for word in things if rarity(word) > (1, _COMMON)][:1]
 
 
 def subject_bag(
-    prompt: str, vocabulary: Vocabulary, avoided: TokenizedBag | None
+    prompt: str, vocabulary: Vocabulary, language: Language, avoided: TokenizedBag | None
 ) -> TokenizedBag | None:
-    words = subject_words(prompt, vocabulary)
+    words = subject_words(prompt, vocabulary, language)
     words = [w for w in words if not (avoided and avoided.word_at_end(vocabulary.encode_inside(w)))]
-    return TokenizedBag(words, vocabulary) if words else None
+    return tokenized(words, vocabulary, language) if words else None
 
 
 class Subject(BagOfWords):

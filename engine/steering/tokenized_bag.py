@@ -11,12 +11,15 @@ from torch import Tensor
 from engine.model.vocabulary import Vocabulary
 
 _PREFIX_WEIGHT = 0.1  # of a word's first token, if it may lead to other words too
-_RELATED_WEIGHT = 0.3  # of a token that is no word of the bag, but wholly related to them
 
 
 def _key(tokens: Iterable[int]) -> str:
     """Tokens as a string, which takes a tenth of a tuple's memory and sorts by prefix."""
     return "".join(map(chr, tokens))
+
+
+def cases(word: str) -> Iterable[str]:
+    return dict.fromkeys([word, word[:1].upper() + word[1:]])
 
 
 def _commit_point(pieces: list[str]) -> int:
@@ -30,6 +33,8 @@ def _commit_point(pieces: list[str]) -> int:
 class TokenizedBag:
     """Each word counts as it is given, capitalised, and with a plural s."""
 
+    RELATED_WEIGHT = 0.3  # of a token that is no word of the bag, but wholly related to them
+
     def __init__(self, words: Iterable[str], vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         self._related = torch.zeros(len(vocabulary.pieces))
@@ -42,12 +47,9 @@ class TokenizedBag:
         self.extend(words)
 
     def extend(self, words: Iterable[str]) -> None:
-        encode, pieces = self.vocabulary.encode_inside, self.vocabulary.pieces
+        pieces = self.vocabulary.pieces
         for word in words:
-            forms = [encode(form) for form in dict.fromkeys([word, word[:1].upper() + word[1:]])]
-            if len(plural := encode(word + "s")) == 1:
-                forms.append(plural)
-            for tokens in forms:
+            for tokens in self._forms(word):
                 key, first = _key(tokens), tokens[0]
                 self.spellings[key] = word
                 insort(self._sorted, key)
@@ -56,6 +58,16 @@ class TokenizedBag:
                 self._committing[key[:at]].add(tokens[at])
                 self._weights[first].clamp_min_(1.0 if len(tokens) == 1 else _PREFIX_WEIGHT)
                 self._longest = max(self._longest, len(tokens))
+
+    def _forms(self, word: str) -> Iterator[list[int]]:
+        encode = self.vocabulary.encode_inside
+        yield from map(encode, cases(word))
+        if len(plural := encode(word + "s")) == 1:
+            yield plural
+
+    def outgrown(self, tokens: list[int]) -> Iterable[int]:
+        """Where these tokens only seemed to end with a word, which has gone on since."""
+        return ()
 
     def relate(self, relatedness: Tensor) -> None:
         """Let each token count by how far it belongs with the words, from 0 to 1."""
@@ -87,7 +99,7 @@ class TokenizedBag:
 
     def weights(self, continuations: list[int], used: Iterable[str], reuse: float) -> Tensor:
         """[vocabulary]: how much each next token counts, a word less each time that it was used."""
-        weights = self._weights.maximum(self._related * _RELATED_WEIGHT)
+        weights = self._weights.maximum(self._related * self.RELATED_WEIGHT)
         for word in used:
             weights[list(self._first_tokens.get(word) or self.vocabulary.encode_inside(word))] *= (
                 reuse

@@ -6,6 +6,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from engine.api.catalog import GUARD_HEAD
+from engine.api.language import ENGLISH, TEXTS
 from engine.model.model import Model
 from engine.steering.heads import Head, find_heads
 from engine.training.labelled import Texts, read_labelled
@@ -15,7 +16,9 @@ _FILES = {"sentiment": ["moods.csv"], GUARD_HEAD: ["civil.csv", "insults.csv"]}
 
 
 def shipped_texts(model: Model, head: str) -> Texts:
-    return read_labelled([model.language.folder / name for name in _FILES[head]])
+    """In the model's first language, or in English if that has none."""
+    paths = [model.language.folder / name for name in _FILES[head]]
+    return read_labelled([p if p.exists() else TEXTS / ENGLISH / p.name for p in paths])
 
 
 def load_or_fit_heads(model: Model, folders: Sequence[Path]) -> dict[str, Head]:

@@ -1,0 +1,65 @@
+"""A bag in a language whose words have many forms."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
+
+from engine.api.language import Language
+from engine.model.vocabulary import Vocabulary
+from engine.steering.tokenized_bag import TokenizedBag, cases
+
+_LOOKBACK = 24  # tokens, which hold any phrase of a bag
+_MAX_WORDS = 3  # of a phrase that is matched by its stems
+_SHORTEST_ROOT = 3  # letters
+_LETTERS = re.compile(r"[^\W\d_]+")
+
+
+def tokenized(words: Iterable[str], vocabulary: Vocabulary, language: Language) -> TokenizedBag:
+    if language.stemmer:
+        return StemmedBag(words, vocabulary, language)
+    return TokenizedBag(words, vocabulary)
+
+
+class StemmedBag(TokenizedBag):
+    """A word counts in any form with its stem. It is pushed only up to the end of that stem, since
+    pushing its ending would break the sentence's grammar.
+    """
+
+    RELATED_WEIGHT = 0.0  # most related tokens are English words
+
+    def __init__(self, words: Iterable[str], vocabulary: Vocabulary, language: Language) -> None:
+        self._stem = language.stem
+        self._by_stems: dict[tuple[str, ...], str] = {}
+        super().__init__(words, vocabulary)
+
+    def word_at_end(self, tokens: list[int]) -> str | None:
+        text = self.vocabulary.decode(tokens[-_LOOKBACK:])
+        stems = self._stems(text)[-_MAX_WORDS:] if text[-1:].isalpha() else ()
+        return next(
+            filter(None, (self._by_stems.get(stems[at:]) for at in range(len(stems)))), None
+        )
+
+    def outgrown(self, tokens: list[int]) -> Iterable[int]:
+        pieces = map(self.vocabulary.pieces.__getitem__, reversed(tokens))
+        tails = sum(1 for _ in takewhile(lambda piece: piece[:1].isalpha(), pieces))
+        return range(len(tokens) - tails, len(tokens))
+
+    def _stems(self, text: str) -> tuple[str, ...]:
+        return tuple(map(self._stem, _LETTERS.findall(text)))
+
+    def _forms(self, word: str) -> Iterator[list[int]]:
+        """Its own tokens up to the one that ends its stem, and there each that gives a form."""
+        vocabulary, stems = self.vocabulary, self._stems(word)
+        self._by_stems.setdefault(stems, word)
+        last = word.rpartition(" ")[2]
+        ending = max(0, len(last) - max(_SHORTEST_ROOT, len(self._stem(last))))
+        for form in cases(word):
+            root, tokens = " " + form[: len(form) - ending], vocabulary.encode_inside(form)
+            while len(vocabulary.decode(tokens[:-1])) >= len(root):
+                tokens.pop()
+            yield tokens
+            head = vocabulary.decode(tokens[:-1])
+            for token in vocabulary.starting_with(root[len(head) :]):
+                piece = vocabulary.pieces[token]
+                if token != tokens[-1] and self._stems(head + piece) == stems:
+                    yield [*tokens[:-1], token]
