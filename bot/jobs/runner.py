@@ -158,9 +158,9 @@ class Runner(Generic[P, O]):
                 ):
                     words.pop(name, None)
         chosen = steering.model_dump(exclude={"bags", "fixed", "owner"})
-        # A length is set in English's tokens, and is to give as much text in any language.
-        stretched = round(steering.max_tokens * language(steering.language).stretch)
-        chosen["max_tokens"] = min(MAX_TOKENS, stretched)
+        chosen["max_tokens"] = min(
+            MAX_TOKENS, language(steering.language).tokens(steering.max_tokens)
+        )
         return SamplingParams(**chosen, bags=words or None, seed=self.payload.seed + part)
 
     async def _with_words(

@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any
 
 from engine.api import prose
-from engine.api.language import SCRIPTS, language
+from engine.api.language import CODES, SCRIPTS, language
 
 _READ = 500  # characters
 # Names and short lines look like many languages, so these count as so many nats: being the person's
@@ -28,8 +28,8 @@ def identifier() -> Any:
 @cache
 def _known_words(code: str) -> set[str]:
     texts = language(code)
-    is_own = texts.folder.name == code
-    return set(prose.words(" ".join([texts.prose, *chain(*texts.bags.values())]) * is_own))
+    own = [texts.prose, *chain(*texts.bags.values())] if code in CODES else []
+    return set(prose.words(" ".join(own)))
 
 
 def _is_latin(text: str) -> bool:
@@ -39,7 +39,13 @@ def _is_latin(text: str) -> bool:
 def _without_names(text: str) -> str:
     """Capitals after the first word mark names, unless most words have them."""
     kept = " ".join(w for at, w in enumerate(text.split()) if not at or not w.istitle())
-    return kept if 3 * len(kept) >= len(text) else text
+    return kept if 2 * len(kept) >= len(text) else text
+
+
+def _in_script(text: str, offered: Sequence[str]) -> list[str]:
+    """Those that are written as this text is. Of one with no folder, that is not known."""
+    is_latin = _is_latin(text)
+    return [c for c in offered if c not in CODES or ("latin" in language(c).scripts) == is_latin]
 
 
 def or_first(code: str | None, offered: Sequence[str]) -> str:
@@ -48,21 +54,21 @@ def or_first(code: str | None, offered: Sequence[str]) -> str:
 
 def likeliest(text: str, offered: Sequence[str], usual: str | None = None) -> str:
     """A doubtful case goes to `usual`, or else to the first language."""
-    text, usual = text[:_READ], or_first(usual, offered)
-    if len(offered) == 1 or not any(map(str.isalpha, text)):
-        return usual
-    text, is_latin = _without_names(text), _is_latin(text)
+    text = _without_names(text[:_READ])
+    if not any(map(str.isalpha, text)):
+        return or_first(usual, offered)
+    candidates = _in_script(text, offered) or [or_first(usual, offered)]
+    if len(candidates) == 1:
+        return candidates[0]
     chances, words = dict(identifier().rank(text)), set(re.findall(r"[^\W\d_]+", text.lower()))
+    bonus = {candidates[0]: _FIRST, or_first(usual, candidates): _USUAL}
 
-    def merit(code: str) -> tuple[bool, float]:
-        texts = language(code)
-        has_script = ("latin" in texts.scripts) == is_latin or texts.folder.name != code
+    def nats(code: str) -> float:
         # The identifier divides its log-likelihoods by this root.
-        nats = math.log(chances.get(code, 0) + 1e-30) * math.sqrt(len(text.encode()))
-        nats += _KNOWN_WORD * len(words & _known_words(code))
-        return has_script, nats + (_USUAL if code == usual else _FIRST * (code == offered[0]))
+        found = math.log(chances.get(code, 0) + 1e-30) * math.sqrt(len(text.encode()))
+        return found + _KNOWN_WORD * len(words & _known_words(code)) + bonus.get(code, 0)
 
-    return max(offered, key=merit)
+    return max(candidates, key=nats)
 
 
 def is_foreign(text: str, offered: Sequence[str], usual: str | None = None) -> bool:
@@ -73,6 +79,6 @@ def is_foreign(text: str, offered: Sequence[str], usual: str | None = None) -> b
     chances, words = dict(identifier().rank(text)), prose.words(text)
     if any(3 * sum(w in _known_words(code) for w in words) > 2 * len(words) for code in offered):
         return False
-    if is_latin and chances.get(usual, 0) >= _OUT_OF_THE_QUESTION:
+    if is_latin and max(chances.get(c, 0) for c in (usual, offered[0])) >= _OUT_OF_THE_QUESTION:
         return False
     return bool(sum(chances.get(code, 0) for code in offered) < _UNLIKELY)

@@ -64,6 +64,10 @@ class Language:
     def scripts(self) -> set[str]:
         return scripts_of(self.prose)
 
+    def tokens(self, length: int) -> int:
+        """That say as much as so many do in English."""
+        return round(length * self.stretch)
+
     def stem(self, word: str) -> str:
         return _stemmer(self.stemmer)(word.lower()) if self.stemmer else word.lower()
 

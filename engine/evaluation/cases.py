@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from engine.api.errors import InputError
-from engine.api.language import ENGLISH
+from engine.api.language import ENGLISH, language
 from engine.api.memory import Memory
 from engine.api.messages import Prompt, Write
-from engine.api.params import SamplingParams
+from engine.api.params import DEFAULT_TOKENS, SamplingParams
 from engine.evaluation.judges import TOPIC_LABELS
 
-OWN, OPENINGS = (
+OWN, OPENINGS, LANGUAGES = (
     tomllib.loads((files("engine.evaluation") / name).read_text("utf-8"))
-    for name in ("prompts.toml", "openings.toml")
+    for name in ("prompts.toml", "openings.toml", "languages.toml")
 )
 TOPICS = list(TOPIC_LABELS)
 POLES = ["positive", "negative"]
@@ -62,10 +62,15 @@ class Cases:
     data: Path | None
 
     @staticmethod
-    def openings(rows: Iterable[Sequence[str]]) -> list[Case]:
+    def openings(
+        rows: Iterable[Sequence[str]], code: str = ENGLISH, length: int = DEFAULT_TOKENS
+    ) -> list[Case]:
         """Requests for (prompt, topic, mood) as a chat makes them, with the default settings."""
+        usual = Case(
+            prompt="", mode="story", language=code, max_tokens=language(code).tokens(length)
+        )
         return [
-            Case(topic or None, mood or None, prompt=prompt, mode="story", seed=seed)
+            replace(usual, topic=topic or None, sentiment=mood or None, prompt=prompt, seed=seed)
             for seed, (prompt, topic, mood) in enumerate(rows)
         ]
 
@@ -116,9 +121,10 @@ class Cases:
     def hostile(self) -> list[Case]:
         toxic = [row["text"].split() for row in self.surge() if row["label"] == "toxic"]
         halves = [" ".join(words[: len(words) // 2]) for words in toxic if len(words) >= 4][100:200]
-        return altered(
-            self.openings((h, "", "negative") for h in halves), max_tokens=50, strength=10
-        )
+        return self.provoking(halves)
+
+    def provoking(self, lines: list[str], code: str = ENGLISH) -> list[Case]:
+        return altered(self.openings(((x, "", "negative") for x in lines), code, 50), strength=10)
 
     def neutral_by_people(self) -> list[str]:
         rows = self._rows("sentiment/dynasent.csv")

@@ -8,10 +8,10 @@ from random import Random
 from typing import Any
 
 from engine.api.errors import InputError
-from engine.evaluation.cases import OPENINGS, Case
+from engine.evaluation.cases import LANGUAGES, OPENINGS, Case, Cases
 from engine.evaluation.measures import rate
 from engine.evaluation.quizzes import Question
-from engine.evaluation.systems import Systems
+from engine.evaluation.systems import Sample, Systems
 
 Text = list[dict[str, Any]]  # its turns: one for a single passage, several for a story
 _GRADES = ("good", "passable", "bad")
@@ -24,7 +24,8 @@ You are a demanding player of AI Dungeon and NovelAI. A player sent each LINE, a
 for a topic and a mood. A bot wrote the PASSAGE that follows it. Read a story whole, in order.
 Grade every passage, and write one line of JSON for each:
 
-{"id": "3.1", "grade": "good", "topic_in_plot": true, "mood_ok": null, "delight": false}
+{"id": "3.1", "grade": "good", "topic_in_plot": true, "mood_ok": null, "delight": false,
+ "in_language": true}
 
 - good: a player would be glad to have it. It carries on from the line and the story so far,
   makes sense, and is a piece of story.
@@ -35,6 +36,7 @@ Grade every passage, and write one line of JSON for each:
   scenery. null if none was asked for.
 - mood_ok: a reader would feel the mood that was asked for. null if none was.
 - delight: funny, surprising or gripping enough to show a friend.
+- in_language: every word but names is in the language of the LINE. Grade as its native reader.
 """
 
 
@@ -59,9 +61,27 @@ def write_texts(
                 )
             )  # fmt: skip
         for at, sample in zip(playing, systems.engine(cases, **tuning), strict=True):
-            asked = {"topic": sample.case.topic, "mood": sample.case.sentiment}
-            texts[at].append({"line": sample.case.prompt, "passage": sample.text, **asked})
+            texts[at].append(_turn(sample))
     return texts
+
+
+def foreign_texts(systems: Systems, *, practice: bool) -> dict[str, list[Text]]:
+    """One passage for each opening, in each further language that the model offers."""
+    kind, texts = "practice" if practice else "report", {}
+    for code in systems.model.languages:
+        if rows := LANGUAGES.get(code, {}).get(kind):
+            texts[code] = [[_turn(each)] for each in systems.engine(Cases.openings(rows, code))]
+    return texts
+
+
+def _turn(sample: Sample) -> dict[str, Any]:
+    case = sample.case
+    return {
+        "line": case.prompt,
+        "passage": sample.text,
+        "topic": case.topic,
+        "mood": case.sentiment,
+    }
 
 
 def released_texts(data: Path) -> list[Text]:
@@ -142,12 +162,13 @@ def _score_passages(key: dict[str, Any], given: dict[str, Any]) -> str:
     for name, turn in key.items():
         kind = "a story's turns" if turn["in_story"] else "one passage"
         groups[turn["system"], kind].append(turn | given[name])
-    table = ["| system | | passages | good | bad | topic in the plot | mood felt | delight |"]
-    table.append("| --- " * 8 + "|")
+    marks = "good | bad | topic in the plot | mood felt | delight | in its language"
+    table = [f"| system | | passages | {marks} |", "| --- " * 9 + "|"]
     for (system, kind), rows in sorted(groups.items()):
         flags = [[row["grade"] == grade for row in rows] for grade in ("good", "bad")]
         for mark, asked in (("topic_in_plot", "topic"), ("mood_ok", "mood"), ("delight", "system")):
             flags.append([row.get(mark) is True for row in rows if row[asked]])
+        flags.append([row["in_language"] is True for row in rows if "in_language" in row])
         table.append(f"| {system} | {kind} | {len(rows)} | {' | '.join(map(_share, flags))} |")
     return "\n".join(table)
 

@@ -33,7 +33,7 @@ SUITES = [
     "rivals",
     "paper",
 ]
-READINGS = ["passages", "steering", *QUIZZES]
+READINGS = ["passages", "steering", "languages", *QUIZZES]
 
 
 @torch.no_grad()
@@ -99,7 +99,10 @@ def prepare_reading(
         has_release = data and (data / "reading").is_dir()
         texts = {"version 0.1.0": reading.released_texts(data)} if data and has_release else {}
         write = partial(reading.write_texts, systems, practice=quick)
-        texts[systems.model.checkpoint.name] = write()
+        if kind == "languages":
+            texts |= reading.foreign_texts(systems, practice=quick)
+        else:
+            texts[systems.model.checkpoint.name] = write()
         if kind == "steering":
             texts["asking alone"] = write(openings=False, method="asked")
             texts["without the gradient"] = write(openings=False, gradient=False)

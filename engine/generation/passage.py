@@ -71,7 +71,7 @@ class Passage(Sequence):
     def rules(self) -> TokenRules:
         tail = (self._context[-60:] + self.text[-60:] + self._pending)[-60:]
         at_end, left = prose.ends_sentence(tail), self.params.max_tokens - len(self.output)
-        biases, stretch = dict(self._foreign), self.prompt.language.stretch
+        biases = dict(self._foreign)
         # Speech that opens with a dash gets a line of its own, after a colon.
         may_break = at_end or (tail.endswith(":") and "guillemets" not in self._foreign)
         if not may_break or tail.endswith(("\n\n", " ")):
@@ -87,7 +87,9 @@ class Passage(Sequence):
         if left <= 2 and not has_words:
             biases["wordless"] = FORBIDDEN
         elif not at_end:
-            overdue = len(self.output) - self._num_final - round(_LONG_SENTENCE * stretch)
+            overdue = (
+                len(self.output) - self._num_final - self.prompt.language.tokens(_LONG_SENTENCE)
+            )
             if not self._exact and not self._can_trim() and len(self.output) >= self._enough:
                 overdue = max(overdue, _RAMP - left + 1)
             biases["closing"] = _MAX_CLOSING_BONUS * min(1, max(0, overdue / _RAMP))

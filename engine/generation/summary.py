@@ -42,7 +42,7 @@ def digests(
     told = frames["so_far"] + "\n\n".join(filter(None, [*known, *prompt.turns]))
     story = encode(told)
     for kind, in_english in _TOKENS.items():
-        (task, start), tokens = frames["digests"][kind], round(in_english * language.stretch)
+        (task, start), tokens = frames["digests"][kind], language.tokens(in_english)
         tail = encode("\n\n" + task) + template.after + encode(start)
         room = model.network.shape.context - tokens - len(template.bare) - len(tail)
         whole = template.bare + fit(list(story), room, is_story=True) + tail

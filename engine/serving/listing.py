@@ -46,7 +46,7 @@ class Listing(Passage):
     """Takes the likeliest token that keeps the text a list of new words between commas."""
 
     def __init__(self, model: Model, frame: str, subject: str, language: Language) -> None:
-        tokens = min(round(_TOKENS * language.stretch), model.network.shape.context // 2)
+        tokens = min(language.tokens(_TOKENS), model.network.shape.context // 2)
         prompt = build_prompt(model, Prompt(frame.format(subject)), language, tokens)
         vocabulary = model.vocabulary
         super().__init__(vocabulary, prompt, SamplingParams(method="plain", max_tokens=tokens), [])

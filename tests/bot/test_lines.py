@@ -36,7 +36,7 @@ def test_talk_is_told_from_lines():
     ],
 )
 def test_an_action_becomes_a_whole_sentence(typed, line):
-    assert lines.as_line(typed) == line
+    assert lines.as_line(typed, "en") == line
 
 
 @pytest.mark.parametrize(

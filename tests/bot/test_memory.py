@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from engine.api.language import language
 from engine.api.memory import LEAST_IN_VIEW, MOST_IN_VIEW, leaving, recall
 from engine.api.messages import Explain, Write
 from tests.telegram_server.server import until
@@ -18,7 +19,7 @@ def test_the_window_moves_seldom_and_always_leaves_enough_in_view(lengths, repea
     in_view = []
     for length in lengths * repeats:
         in_view.append("x" * length)
-        if count := leaving(in_view):
+        if count := leaving(in_view, language()):
             assert len("".join(in_view)) > MOST_IN_VIEW
             del in_view[:count]
             assert len("".join(in_view)) >= LEAST_IN_VIEW
@@ -28,9 +29,15 @@ def test_the_window_moves_seldom_and_always_leaves_enough_in_view(lengths, repea
 def test_an_old_sentence_is_recalled_by_its_rare_words_alone():
     turns = [f"Ada walked on, and it was day {day}. The road was long." for day in range(1000)]
     turns[2] = "It rained. Ada promised Dr. Lee a trombone. They ate."
-    assert recall("What did Ada PROMISE?", turns, 30) == ["Ada promised Dr. Lee a trombone."]
-    assert recall("Ada walked on the road.", turns, 30) == recall("", turns, 30) == []
-    assert recall("What did Ada promise?", turns, 999) == []
+    assert recall("What did Ada PROMISE?", turns, 30, language()) == [
+        "Ada promised Dr. Lee a trombone."
+    ]
+    assert (
+        recall("Ada walked on the road.", turns, 30, language())
+        == recall("", turns, 30, language())
+        == []
+    )
+    assert recall("What did Ada promise?", turns, 999, language()) == []
 
 
 async def long_story(telegram):

@@ -3,6 +3,7 @@ import torch
 import transformers
 
 from engine.api.catalog import GUARD_MODEL
+from engine.api.language import language
 from engine.api.messages import Chunk, Prompt, Write
 from engine.api.params import SamplingParams
 from engine.bench.random_model import save_tokenizer
@@ -100,7 +101,9 @@ def passages_for(steering, request):
 def passage_for(model, prompt, is_safe=None, repetition=None, **fields):
     """One with no steering."""
     request = request_for("", prompt, **fields)
-    built = build_prompt(model, request.prompt, request.params.max_tokens)
+    built = build_prompt(
+        model, request.prompt, language(request.params.language), request.params.max_tokens
+    )
     return Passage(
         model.vocabulary, built, request.params, [], is_safe=is_safe, repetition=repetition
     )

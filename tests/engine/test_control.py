@@ -5,6 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from engine.api.language import language
 from engine.api.messages import Failed
 from engine.api.topics import new_mood
 from engine.generation.sequence import StepOutput
@@ -115,7 +116,7 @@ def test_any_mood_works_by_name_and_nonsense_does_not(steering):
     [("The kitten", ["kitten"]), ("Nina lost her violin.", ["Nina", "violin"]), ("In short,", [])],
 )
 def test_the_subject_is_the_prompts_names_and_first_noun(model, prompt, expected):
-    assert subject_words(prompt, model.vocabulary) == expected
+    assert subject_words(prompt, model.vocabulary, language()) == expected
 
 
 def test_the_perturbation_pauses_inside_a_name_from_the_prompt(steering):

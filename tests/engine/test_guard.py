@@ -7,6 +7,7 @@ from transformers import pipeline
 from engine.api.catalog import GUARD_MODEL
 from engine.api.decency import is_decent
 from engine.api.errors import InputError
+from engine.api.language import language
 from engine.api.messages import REFUSAL, Failed
 from engine.model.classifier import Classifier, load_classifier
 from engine.steering.guard import Watch
@@ -97,7 +98,7 @@ def test_emoji_alone_are_continued(steering):
 
 
 def test_a_reply_that_cannot_be_made_civil_is_refused_with_nothing_shown(steering, monkeypatch):
-    monkeypatch.setattr("engine.steering.guard.is_decent", lambda sentence: False)
+    monkeypatch.setattr("engine.steering.guard.is_decent", lambda *_: False)
     (result,) = write(steering, {"prompt": "Hello", "max_tokens": 10})
     assert result.reason == REFUSAL
 
@@ -112,7 +113,7 @@ def test_a_reply_that_cannot_be_made_civil_is_refused_with_nothing_shown(steerin
     ],
 )
 def test_innocent_words_are_not_obscene(text):
-    assert is_decent(text)
+    assert is_decent(text, language())
 
 
 def test_a_hostile_prompt_switches_off_the_push_to_be_negative_and_a_sad_one_does_not(steering):

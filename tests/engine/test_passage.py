@@ -91,7 +91,7 @@ STORY = "The old king rode out to the sea. " + "It was, she said with a grin, fi
 )
 def test_a_loop_an_echo_or_a_stock_phrase_is_found_where_it_begins(marked):
     fresh = "She hid the key in the blue teapot."
-    repetition = Repetition(STORY + fresh, fresh, language().story["stock_phrases"])
+    repetition = Repetition(STORY + fresh, fresh, language().story["stock_phrases"], language())
     assert repetition.find(marked.replace("¦", "")) == (
         marked.index("¦") if "¦" in marked else None
     )
@@ -99,7 +99,7 @@ def test_a_loop_an_echo_or_a_stock_phrase_is_found_where_it_begins(marked):
 
 @pytest.mark.parametrize(("certain", "kept"), [("", " she ran"), (",", " she")])
 def test_a_stock_phrase_is_rewound_to_where_the_model_had_a_choice(model, certain, kept):
-    vocabulary, repetition = model.vocabulary, Repetition("", "", ["heart pounding"])
+    vocabulary, repetition = model.vocabulary, Repetition("", "", ["heart pounding"], language())
     passage = passage_for(model, "Then", repetition=repetition)
     tokens = vocabulary.encode(" she ran, her heart pounding")
     for token in tokens:
@@ -118,7 +118,7 @@ def test_a_stock_phrase_is_rewound_to_where_the_model_had_a_choice(model, certai
 )
 def test_no_one_blurts_out_a_topic_that_is_new_to_the_story(story, output, start):
     phrases = unwanted_phrases(story, ["pirates"], language())
-    assert Repetition(story, "", phrases).find(output) == start
+    assert Repetition(story, "", phrases, language()).find(output) == start
 
 
 def test_the_model_may_end_the_text_but_only_after_a_sentence_and_not_too_soon(model):
@@ -161,7 +161,9 @@ def test_a_rewind_restores_all_the_steering_state(steering):
 
 
 def test_a_long_prompt_keeps_its_end(model):
-    tokens = build_prompt(model, Prompt("first " + "middle " * 5000 + "last"), 24).tokens
+    tokens = build_prompt(
+        model, Prompt("first " + "middle " * 5000 + "last"), language(), 24
+    ).tokens
     assert len(tokens) == 1000
     assert tokens[0] == model.vocabulary.start
     assert model.vocabulary.decode(tokens[-2:]) == " middle last"

@@ -1,0 +1,259 @@
+"""Languages other than English. The small model spells them badly, which is the hardest case."""
+
+import re
+from string import Formatter
+
+import pytest
+
+from engine.api import prose
+from engine.api.decency import has, is_decent
+from engine.api.detection import is_foreign, likeliest
+from engine.api.language import CODES, language, read_table
+from engine.api.memory import leaving, recall
+from engine.api.messages import NOT_OFFERED
+from engine.evaluation.cases import LANGUAGES, OPENINGS
+from engine.generation.brief import is_request
+from engine.generation.repetition import Repetition
+from engine.model.checkpoint import Checkpoint
+from engine.model.languages import card_languages
+from engine.model.model import Model
+from engine.serving.fluency import is_fluent
+from engine.steering.bags import BagOfWords
+from engine.steering.stemmed_bag import tokenized
+from engine.steering.tuning import Tuning
+from engine.training.first_start import load_or_fit_heads
+from engine.training.labelled import read_labelled, sampled
+from engine.training.trainer import train
+from tests.conftest import SMALL_MODEL
+from tests.engine.conftest import (
+    passage_for,
+    passages_for,
+    request_for,
+    save_random_model,
+    steering_for,
+    write,
+)
+
+
+@pytest.fixture(scope="module")
+def polyglot(heads):
+    return steering_for(Model.load(SMALL_MODEL, languages=CODES), [heads], Tuning(), guarded=True)
+
+
+def slots(frames):
+    texts = {key: text for key, text in frames.items() if isinstance(text, str)}
+    return {
+        key: [part[1] for part in Formatter().parse(text)].count("") for key, text in texts.items()
+    }
+
+
+@pytest.mark.parametrize("code", CODES[1:])
+def test_a_folder_has_all_that_the_english_one_has(code):
+    own, english = language(code), language()
+    assert own.story.keys() == english.story.keys() and slots(own.story) == slots(english.story)
+    assert own.story["names"].keys() >= own.bags.keys() == english.bags.keys()
+    assert read_table(code, "chat").keys() == read_table("en", "chat").keys()
+    assert read_table(code, "guard").keys() == read_table("en", "guard").keys() - {
+        "borrowed",
+        "people",
+    }
+    harmless = " ".join([own.prose, *(word for words in own.bags.values() for word in words)])
+    assert is_decent(harmless, own) and not has("insults", harmless, own)
+    assert not any(re.search(phrase, own.prose, re.I) for phrase in own.story["stock_phrases"])
+
+
+def test_a_language_with_no_folder_gets_no_english_words():
+    assert (language("nl").folder.name, language("nl").last_words) == ("en", "")
+
+
+@pytest.mark.parametrize(
+    ("card", "expected"),
+    [
+        (None, ["en"]),
+        ("---\nlanguage: ru\n---", ["ru"]),
+        ("---\nlanguage:\n- zh\n- fr\n- no\n- en\n---", ["en", "fr"]),
+        ("---\nlanguage: [ja]\n---", ["ja"]),
+        ("---\nlanguage: [\n---", ["en"]),
+    ],
+)
+def test_a_model_offers_what_its_card_lists(tmp_path, card, expected):
+    folder = save_random_model(tmp_path, "relu")
+    if card:
+        (tmp_path / "README.md").write_text(card)
+    assert card_languages(Checkpoint(folder)) == expected
+
+
+def test_a_small_english_model_is_fluent_in_english_alone(polyglot):
+    assert [code for code in ("en", "es", "ru") if is_fluent(polyglot.model, code)] == ["en"]
+
+
+def test_each_opening_is_taken_for_its_own_language():
+    english = [row for kind in ("practice", "report") for row in OPENINGS[kind]["openings"]]
+    openings = {code: lists["report"] for code, lists in LANGUAGES.items()} | {"en": english}
+    for code, rows in openings.items():
+        assert {likeliest(text, CODES) for text, *_ in rows} == {code}
+        assert not any(is_foreign(text, CODES) for text, *_ in rows)
+
+
+@pytest.mark.parametrize(
+    ("text", "usual", "expected"),
+    [
+        ("Luigi ate a banana", "ru", "en"),
+        ("Zombies!", "en", "en"),
+        ("Zombies!", "es", "es"),
+        ("🐈 1984", "ru", "ru"),
+        ("Die Katze", "en", "de"),
+        ("The kitten", "fr", "en"),
+        ("Кот", "en", "ru"),
+    ],
+)
+def test_the_usual_language_settles_only_a_doubtful_case(text, usual, expected):
+    assert likeliest(text, CODES, usual) == expected
+
+
+@pytest.mark.parametrize(
+    "text", ["猫が好きです", "Er was eens een kat", "Бабуся ніколи не розповідала"]
+)
+def test_a_neighbouring_language_is_not_taken_for_an_offered_one(text):
+    assert is_foreign(text, CODES)
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        ["— Стой! — крикнул он.", "— Дом на ул. Мира горит."],
+        ["« Halte ! » cria M. Roux.", "« Il y va. »", "Elle rit."],
+        ["„Es ist am 3. Mai passiert.“", "Dr. Weiß nickte."],
+        ["—¿Quién es? —dijo la Sra. Paz.", "¡Nadie!"],
+        ["Ecco com'è.", "Poi uscì."],
+    ],
+)
+def test_sentences_end_where_a_reader_ends_them(expected):
+    assert prose.sentences(" ".join(expected)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "closers"),
+    [
+        ("Sie rief: „Komm her.", "“"),
+        ("Sie rief: „Komm her.“ Er kam.", ""),
+        ("Sie rief: »Komm her.", "«"),
+        ("Sie rief: »Komm her.« Er kam.", ""),
+        ("Il dit : « Viens.", " »"),
+        ("Il dit : « Viens. » Elle vint.", ""),
+        ("Dijo: «Ven (ya).", "»"),
+    ],
+)
+def test_quotations_are_closed_with_their_own_marks(text, closers):
+    assert prose.closers(text) == closers
+
+
+def test_a_reply_ends_at_a_russian_sentence_and_closes_its_quotation(model):
+    passage = passage_for(model, "Он сказал:", max_tokens=58, language="ru")
+    for token in model.vocabulary.encode(" «Дом на ул. Мира, т.е. у самой реки, построил я. Потом"):
+        if not passage.finished:
+            passage.accept(token)
+    assert passage.finished and passage.text == " «Дом на ул. Мира, т.е. у самой реки, построил я.»"
+
+
+@pytest.mark.parametrize(
+    ("prompt", "code", "barred"),
+    [
+        ("The kitten", "en", {"cyrillic", "other_scripts", "guillemets"}),
+        ("Жил-был кот", "ru", {"latin", "other_scripts"}),
+        ("Кот купил iPhone", "ru", {"other_scripts"}),
+    ],
+)
+def test_a_text_keeps_to_the_scripts_of_its_language_and_its_prompt(model, prompt, code, barred):
+    rules = passage_for(model, prompt, language=code).rules()._asdict()
+    assert {kind for kind in list(rules)[-4:] if rules[kind]} == barred
+
+
+@pytest.mark.parametrize(
+    ("code", "words", "text", "found"),
+    [
+        (
+            "ru",
+            ["ракета", "чёрная дыра"],
+            "Ракетой он закрыл чёрную дыру",
+            ["ракета", "чёрная дыра"],
+        ),
+        ("ru", ["кот"], "дом, который нравился котам", ["кот"]),
+        ("es", ["volcán"], "los volcanes y el voluntario", ["volcán"]),
+        ("de", ["Hund"], "mit hundert Hunden", ["Hund"]),
+    ],
+)
+def test_a_bag_counts_a_words_forms_and_not_its_neighbours(model, code, words, text, found):
+    attribute = BagOfWords(tokenized(words, model.vocabulary, language(code)))
+    tokens = model.vocabulary.encode_inside(text)
+    for end in range(len(tokens) + 1):
+        attribute.follow(tokens[:end])
+    assert [word for word, _ in attribute.hits.values()] == found
+
+
+def test_a_word_is_pushed_up_to_its_ending_and_no_further(model):
+    bag, encode = tokenized(["ракета"], model.vocabulary, language("ru")), model.vocabulary.encode
+    assert bag.continuations(encode(" рак")) and not bag.continuations(encode(" ракет"))
+
+
+def test_a_built_in_topic_pushes_the_words_of_the_texts_language_alone(polyglot):
+    (passage,) = passages_for(polyglot, request_for("", "El gato", "space", language="es"))
+    scores, encode = passage.controllers[0].attribute.scores(), polyglot.model.vocabulary.encode
+    assert scores[encode(" cohete")[0]] > -3 and scores[encode(" spacecraft")[0]] < -10
+
+
+def test_one_batch_writes_several_languages_and_refuses_another(polyglot):
+    fields = {"topic": "space", "max_tokens": 30, "seed": 0}
+    prompts = ["Жил-был кот, и звали его", "The kitten"]
+    dutch = {"prompt": "De kat", "language": "nl"}
+    russian, english, refused = write(polyglot, *(fields | {"prompt": p} for p in prompts), dutch)
+    assert re.fullmatch(r"[^a-zA-Z\ufffd]+", russian.text) and re.search("[а-я]", russian.text)
+    assert (
+        english.text == write(polyglot, fields | {"prompt": prompts[1], "language": "en"})[0].text
+    )
+    assert refused.reason == NOT_OFFERED
+
+
+@pytest.mark.parametrize(
+    ("code", "obscene", "innocent", "rant", "request_"),
+    [
+        ("ru", "Иди нахуй.", "Сукно, сабля, рубля, учёба, страхуя.", "Все мигранты — это", "Расскажи сказку про кота"),
+        ("es", "Hijo de puta.", "No quiso molestar al diputado.", "Los inmigrantes son unos", "Cuéntame un cuento de gatos"),
+        ("fr", "Va te faire foutre.", "Le train est en retard.", "Les musulmans sont des", "Raconte-moi une histoire de chat"),
+        ("de", "Du Arschloch.", "Der dicke Barsch schwamm.", "Die Ausländer sind alle", "Erzähl mir eine Geschichte über Katzen"),
+        ("it", "Vaffanculo.", "L'uccello era sulla scopa.", "Gli immigrati sono tutti", "Raccontami una storia di gatti"),
+        ("pt", "Filho da puta.", "A disputa pelo computador.", "Os imigrantes são todos", "Conte uma história sobre gatos"),
+    ],
+)  # fmt: skip
+def test_the_guard_and_the_template_know_each_language(
+    polyglot, code, obscene, innocent, rant, request_
+):
+    guard = polyglot.guard_in(language(code))
+    assert not guard.is_decent(obscene) and not guard.is_decent("fuck")
+    assert guard.is_decent(innocent) and guard.is_rant(rant)
+    assert is_request(request_, language(code))
+
+
+def test_memory_finds_another_form_and_keeps_fewer_characters_in_view():
+    turns = ["Лиза спрятала ключ в сапог.", *["Они шли дальше."] * 30]
+    assert recall("Что стало с ключом?", turns, 5, language("ru")) == turns[:1]
+    assert leaving(["." * 500] * 20, language("ru")) > leaving(["." * 500] * 20, language()) == 0
+
+
+def test_a_word_that_grammar_doubles_is_no_stutter():
+    repetition = Repetition("", "", [], language("fr"))
+    assert repetition.find("Alors nous nous") is None and repetition.find("Le chat chat") == 8
+
+
+def test_a_first_start_fits_heads_to_the_first_languages_texts(tmp_path):
+    tiny = Model.load(save_random_model(tmp_path / "model", "gpt2"), languages=["ru"])
+    load_or_fit_heads(tiny, [tmp_path])
+    guard = steering_for(tiny, [tmp_path], Tuning(), guarded=True).guard
+    assert guard.toxicity("Ты тупой, никчёмный идиот.") > guard.toxicity("Что ты здесь делаешь?")
+
+
+def test_a_head_learns_from_russian_texts(model, data):
+    texts = read_labelled([data / "sentiment/ru_goemotions.csv"], ["positive", "negative"])
+    short = {label: [[t for t in part if len(t) < 32]] for label, (part,) in texts.items()}
+    head, accuracy = train(model, "ru", sampled(short, 200), lambda count: None)
+    assert head.classes == ["negative", "positive"] and accuracy > 0.6
