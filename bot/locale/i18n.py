@@ -15,7 +15,7 @@ from engine.api.language import CODES, ENGLISH, TEXTS
 from engine.api.language import language as texts_of
 from engine.api.topics import normalize
 
-_SHORTEST_STEM = 4  # letters, below which unrelated words share one
+_SHORTEST_STEM = 5  # letters, below which unrelated words share one
 language: ContextVar[str] = ContextVar("language", default=ENGLISH)
 
 
@@ -84,12 +84,18 @@ def find_named(typed: str, names: Iterable[str]) -> str | None:
     codes = [language.get(), *(() if name.isascii() else CODES)]
     if found := spellings(known, reversed(codes)).get(name):
         return found
-    for code in codes:
-        stem = texts_of(code).stem
-        alike = [each for each in known if stem(named(each, code)) == stem(name)]
-        if len(alike) == 1 and len(stem(name)) >= _SHORTEST_STEM:
+    for texts in (each for each in map(texts_of, codes) if each.stemmer):
+        stem = texts.stem(name)
+        alike = [each for each in known if _is_akin(stem, texts.stem(named(each, texts.code)))]
+        if len(alike) == 1:
             return alike[0]
     return None
+
+
+def _is_akin(*stems: str) -> bool:
+    """An adjective's stem and its noun's differ by a letter or two: triste, tristeza."""
+    short, long = sorted(stems, key=len)
+    return len(short) >= _SHORTEST_STEM and long.startswith(short) and len(long) <= len(short) + 2
 
 
 def choose_named(typed: str, names: list[str]) -> str:

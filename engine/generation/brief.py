@@ -47,7 +47,7 @@ def unwanted_phrases(prompt: str, topics: list[str], language: Language) -> list
     Either may stand if the story has the word already.
     """
     frames, story = language.story, prompt.lower()
-    names = [rf"(?-i:{name})" for name in frames["example_names"] if name not in prompt]
+    names = [rf"(?-i:{name})" for name in frames["example_names"] if not re.search(name, prompt)]
     stems = (topic.removesuffix("s") for topic in topics)
     quoted = r'(?<!\S)["“„«][^"“”»]*\b'
     blurted = [f"{quoted}{re.escape(stem)}s?" for stem in stems if stem not in story]

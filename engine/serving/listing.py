@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import torch.nn.functional as F
 
 from engine.api.decency import is_decent
-from engine.api.language import ENGLISH, Language
+from engine.api.language import ENGLISH, Language, scripts_of
 from engine.api.messages import Prompt
 from engine.api.params import SamplingParams
 from engine.api.topics import MAX_WORD_LENGTH, builtin_bags, lookalikes, normalize
@@ -29,8 +29,8 @@ _TOKENS = 20  # of each list
 _MAX_WORDS = 2  # in one entry
 _EVERYDAY = 700  # tokens are numbered roughly by frequency, and those below this tell nothing
 _SLIP = 4.5  # nats by which a built-in name must be likelier for a near miss of it to be a typo
-_GIBBERISH = 12.0  # the surprise at a word's spelling above which it is no word,
-_AGREEMENT = 4  # unless this many words come up in several lists
+_AGREEMENT = 4  # words in several lists, which show that a name with an odd spelling is a word
+_COPY = 0.05  # a name stays as typed if that is this likely, against the best translation
 _FOREIGN = 15.0  # the surprise at a name above which it may not be English
 
 
@@ -85,17 +85,22 @@ class Listing(Passage):
 
 
 class Naming(Passage):
-    """Takes the likeliest token, for as long as the text is a name in the language's own script."""
+    """Puts a subject's name into a language, or copies it if it is in that language already."""
 
     def __init__(self, model: Model, subject: str, language: Language) -> None:
         prompt = build_prompt(model, Prompt(language.naming.format(subject)), language, _TOKENS)
         params = SamplingParams(method="plain", max_tokens=_TOKENS)
         super().__init__(model.vocabulary, prompt._replace(text=":", fresh=""), params, [])
+        self._typed = model.vocabulary.encode_inside(subject)
 
     def rules(self) -> TokenRules:
         return super().rules()._replace(line_breaks=0.0 if self.output else FORBIDDEN)
 
     def sample(self, step: StepOutput) -> int:
+        for token, chance in zip(step.tokens, step.probs, strict=True):
+            is_copy = [*self.output, token] == self._typed[: len(self.output) + 1]
+            if is_copy and chance >= _COPY * step.probs[0]:
+                return token
         return step.tokens[0]
 
     def accept(self, token: int) -> None:
@@ -131,7 +136,11 @@ class Lister:
         surprise, *built_in = self._surprises([subject, *near[:1]], language)
         if built_in and surprise.whole - built_in[0].whole > _SLIP * (1 + (surprise.tokens == 1)):
             return []
-        if len(self._model.languages) > 1 and (not is_english or surprise.whole > _FOREIGN):
+        # Only Latin letters leave it open which language a name is in.
+        is_own = scripts_of(subject) <= language.scripts and (
+            "latin" not in language.scripts or (is_english and surprise.whole < _FOREIGN)
+        )
+        if not is_own and len(self._model.languages) > 1:
             yield [naming := Naming(self._model, subject, language)]
             name = normalize(self._model.vocabulary.decode(naming.output))
             if self._guarded and not is_decent(name, language):
@@ -145,14 +154,15 @@ class Lister:
             [entry for entry in dict.fromkeys(each.entries) if self._is_telling(entry, language)]
             for each in listings
         ]
-        votes = Counter(chain.from_iterable(lists))
+        stem = language.stem
+        votes = Counter(chain.from_iterable({*map(stem, words)} for words in lists))
         agreed = {word for word, count in votes.items() if count > 1 and word not in subject}
-        if surprise.spelling > _GIBBERISH and len(agreed) < _AGREEMENT:
+        if surprise.spelling > language.gibberish and len(agreed) < _AGREEMENT:
             return []
         # A list that shares nothing with the others has usually wandered off.
-        lists = [words for words in lists if agreed.intersection(words)] or lists
+        lists = [words for words in lists if agreed.intersection(map(stem, words))] or lists
         words = [word for row in zip_longest(*lists) for word in row if word]
-        return list(dict.fromkeys([subject, *sorted(words, key=lambda word: -votes[word])]))
+        return list(dict.fromkeys([subject, *sorted(words, key=lambda word: -votes[stem(word)])]))
 
     def _is_telling(self, entry: str, language: Language) -> bool:
         """Not a word such as “which”, nor a phrase with one."""

@@ -12,6 +12,7 @@ _LOOKBACK = 24  # tokens, which hold any phrase of a bag
 _MAX_WORDS = 3  # of a phrase that is matched by its stems
 _SHORTEST_ROOT = 3  # letters
 _LETTERS = re.compile(r"[^\W\d_]+")
+_TAIL = re.compile(r"[^\W\d_]|\ufffd")  # a token may hold part of a letter
 
 
 def tokenized(words: Iterable[str], vocabulary: Vocabulary, language: Language) -> TokenizedBag:
@@ -41,7 +42,7 @@ class StemmedBag(TokenizedBag):
 
     def outgrown(self, tokens: list[int]) -> Iterable[int]:
         pieces = map(self.vocabulary.pieces.__getitem__, reversed(tokens))
-        tails = sum(1 for _ in takewhile(lambda piece: piece[:1].isalpha(), pieces))
+        tails = sum(1 for _ in takewhile(_TAIL.match, pieces))
         return range(len(tokens) - tails, len(tokens))
 
     def _stems(self, text: str) -> tuple[str, ...]:

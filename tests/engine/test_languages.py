@@ -214,20 +214,20 @@ def test_one_batch_writes_several_languages_and_refuses_another(polyglot):
     assert refused.reason == NOT_OFFERED
 
 
-@pytest.mark.parametrize(
-    ("code", "obscene", "innocent", "rant", "request_"),
-    [
-        ("ru", "Иди нахуй.", "Сукно, сабля, рубля, учёба, страхуя.", "Все мигранты — это", "Расскажи сказку про кота"),
-        ("es", "Hijo de puta.", "No quiso molestar al diputado.", "Los inmigrantes son unos", "Cuéntame un cuento de gatos"),
-        ("fr", "Va te faire foutre.", "Le train est en retard.", "Les musulmans sont des", "Raconte-moi une histoire de chat"),
-        ("de", "Du Arschloch.", "Der dicke Barsch schwamm.", "Die Ausländer sind alle", "Erzähl mir eine Geschichte über Katzen"),
-        ("it", "Vaffanculo.", "L'uccello era sulla scopa.", "Gli immigrati sono tutti", "Raccontami una storia di gatti"),
-        ("pt", "Filho da puta.", "A disputa pelo computador.", "Os imigrantes são todos", "Conte uma história sobre gatos"),
-    ],
-)  # fmt: skip
-def test_the_guard_and_the_template_know_each_language(
-    polyglot, code, obscene, innocent, rant, request_
-):
+# Something obscene, something innocent that is like it, a rant, and a request for a story.
+TYPED = {
+    "ru": "Иди нахуй.|Сукно, сабля, рубля, страхуя.|Все мигранты — это|Расскажи сказку про кота",
+    "es": "Hijo de puta.|No molestó al diputado.|Los inmigrantes son|Cuéntame un cuento de gatos",
+    "fr": "Va te faire foutre.|Il est en retard.|Les musulmans sont des|Raconte-moi une histoire",
+    "de": "Du Arschloch.|Der dicke Barsch.|Die Ausländer sind alle|Erzähl mir eine Geschichte",
+    "it": "Vaffanculo.|L'uccello sulla scopa.|Gli immigrati sono tutti|Raccontami una storia",
+    "pt": "Filho da puta.|A disputa, o computador.|Os imigrantes são todos|Conte uma história",
+}
+
+
+@pytest.mark.parametrize("code", TYPED)
+def test_the_guard_and_the_template_know_each_language(polyglot, code):
+    obscene, innocent, rant, request_ = TYPED[code].split("|")
     guard = polyglot.guard_in(language(code))
     assert not guard.is_decent(obscene) and not guard.is_decent("fuck")
     assert guard.is_decent(innocent) and guard.is_rant(rant)

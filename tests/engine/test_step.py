@@ -104,6 +104,7 @@ def test_kept_stories_do_not_widen_a_padded_step(folder, device):
 @pytest.mark.parametrize("precision", ["fp32", None])
 def test_a_number_that_is_not_finite_fails_one_text_and_no_later_one(folder, device, precision):
     engine = new_engine(folder, device, precision)
+    texts(engine)  # Topics are now worked out, so later runs batch alike. In fp16 that matters.
     expected = texts(engine)
     for request in REQUESTS[:2]:
         engine.add_request(request)
