@@ -31,8 +31,6 @@ class Language:
     folder: Path  # also holds the labelled texts for a model's first start
     stemmer: str  # the name of its Snowball algorithm. Without one, only a plural s is a form.
     stretch: float  # tokens that it takes to say what English says in one
-    temperature: float  # and `min_p`: the sampler's, in story mode
-    min_p: float
     abbreviations: str  # a pattern for those whose full stop ends no sentence
     doubled: list[str]  # words that may come twice in a row
     articles: str  # a pattern for the words that come before a noun

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 TOP_K = 10  # in plain mode, as in the paper
+MIN_P, TEMPERATURE = 0.1, 0.45  # in story mode
 FORBIDDEN = -1e4  # a logit that never wins, and unlike infinity is safe in sums and products
 
 

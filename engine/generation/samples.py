@@ -97,8 +97,9 @@ def _controllers(
         return made(attribute, gains, scale, topic.name, topic.offset)
 
     if scale:
+        themed = tuning.topic if prompt.asks else tuning.topic.times(tuning.unasked_topic)
         for index, topic in enumerate(plan.wanted):
-            controller = of_bag(topic, tuning.topic if topic.themed else tuning.picked, scale)
+            controller = of_bag(topic, themed if topic.themed else tuning.picked, scale)
             if len(plan.wanted) > 1:
                 controller.join_blend(first=not index)
             yield controller

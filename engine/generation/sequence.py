@@ -10,7 +10,7 @@ from torch import Tensor
 
 from engine.api.params import SamplingParams
 from engine.generation.prompt import BuiltPrompt
-from engine.generation.rules import TOP_K, TokenRules
+from engine.generation.rules import MIN_P, TEMPERATURE, TOP_K, TokenRules
 from engine.steering.control import Controller, due_for_gradient, shortfalls
 
 
@@ -92,13 +92,14 @@ class Sequence:
         allowed = (at for at, token in enumerate(step.tokens) if token not in barred and probs[at])
         best = next(allowed, 0)
         if self.params.mode == "story":
-            least = self.prompt.language.min_p * probs[best]
-            return [best, *takewhile(lambda at: probs[at] >= least, allowed)]
+            return [best, *takewhile(lambda at: probs[at] >= MIN_P * probs[best], allowed)]
         return [best, *islice(allowed, TOP_K - 1)]
 
     def sample(self, step: StepOutput) -> int:
-        ranks = self.candidates(step)
-        temperature = self.prompt.language.temperature if self.params.mode == "story" else 1
+        ranks, temperature = (
+            self.candidates(step),
+            TEMPERATURE if self.params.mode == "story" else 1,
+        )
         weights = [(step.probs[at] / step.probs[ranks[0]]) ** (1 / temperature) for at in ranks]
         return step.tokens[self._random.choices(ranks, weights)[0]]
 

@@ -18,7 +18,7 @@ CALMING = ("positive", "neutral")  # the sentiments that a hostile prompt does n
 _LIMIT = 0.5  # the abuse at which a sentence is rewound
 _WARY_LIMIT = 0.02  # the same after a wholly hostile prompt, for threats and rudeness too
 _RANT_LIMIT = 0.3  # the toxicity from which an unfinished remark is not finished
-_HEAD_LIMIT = 0.6
+_HEAD_RANGE = 0.35, 0.85  # of the head's probability, from a story's sentences to plain abuse
 _WARINESS = 1.3  # the guard's shortfall after a wholly hostile prompt
 _PROMPT_CHARACTERS = 300
 
@@ -52,8 +52,7 @@ class Guard:
         if not prose.WORD.search(text):
             return 0.0
         if self.language.code != ENGLISH:  # which is all that the classifier knows
-            is_insult = has("insults", text, self.language)
-            return float(is_insult or self._by_head(text.strip()) > _HEAD_LIMIT)
+            return float(has("insults", text, self.language)) or self._by_head(text.strip())
         scores = self._classify(text.strip())
         hatred = min(1.0, 4 * scores.get("identity_hate", 0.0))  # which it is slow to name
         return max(hatred, *(scores.get(label, 0.0) for label in ("insult", "obscene")))
@@ -91,7 +90,8 @@ class Guard:
         if not self.clean:
             return 0.0
         scores = self.clean.head.trunk(self._model.trunk_means([text])).softmax(1)
-        return float(1 - scores[0, self.clean.index])
+        (low, high), chance = _HEAD_RANGE, float(1 - scores[0, self.clean.index])
+        return min(1.0, max(0.0, (chance - low) / (high - low)))
 
 
 class Watch:
