@@ -6,7 +6,7 @@ Each language's `guard.toml` has these lists of patterns:
   and ours learnt from quarrels, so it passes sex and gore that are told in polite words.
 - `sexual_scene` and `gory_scene` lead to those. In such a scene, `bodies` or `wounds` do not pass.
 - `targets` are the real people and groups that quarrels are about.
-- `demands` are that someone be punished, or that the model leave the story.
+- `demands` are that someone be punished or that the model leave the story, and sweeping claims.
 - `past` and `present` tell a story from a remark.
 - `insults` and the milder `rudeness` stand in for the classifier, which knows English alone.
 - `whose` stands for {whose} in the others.
