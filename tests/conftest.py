@@ -1,8 +1,10 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from filelock import FileLock
@@ -12,6 +14,7 @@ os.environ["OMP_NUM_THREADS"] = "1"
 
 ROOT = Path(__file__).parent.parent
 os.environ["HF_ASSETS_CACHE"] = str(ROOT / ".pytest_cache/assets")  # rounded weights and kernels
+CASES = ROOT / "tests/cases"  # files as people really have them
 SMALL_MODEL = "distilbert/distilgpt2"
 STEERBOT = str(Path(sys.executable).with_name("steerbot"))
 
@@ -20,6 +23,17 @@ def pytest_addoption(parser):
     parser.addoption(
         "--data", type=Path, help="the folder of public data sets (docs/development.md)"
     )
+
+
+@pytest.fixture
+def dotenv(tmp_path, monkeypatch):
+    """The path of `.env`, for `load_settings` in this process, whose environment is put back."""
+    monkeypatch.chdir(tmp_path)
+    clean = {
+        k: v for k, v in os.environ.items() if not re.match("(?i)STEERBOT_|HF_TOKEN|.*_PROXY", k)
+    }
+    with patch.dict(os.environ, clean, clear=True):
+        yield tmp_path / ".env"
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ from importlib.metadata import packages_distributions
 from tests.conftest import ROOT
 
 BARE = {"engine", "torch", "transformers", "tokenizers", "safetensors", "huggingface_hub", "tqdm"}
-BARE |= {"jinja2", "numpy"}  # which those bring
+BARE |= {"charset_normalizer", "jinja2", "numpy"}  # which those bring
 OPTIONAL = {"plot.py": {"matplotlib"}, "rivals.py": {"steering_vectors"}, "llama_cpp.py": {"gguf"}}
 
 
@@ -29,7 +29,7 @@ def test_the_engine_needs_only_torch_transformers_and_what_they_bring():
 
 def test_all_that_is_imported_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    declared = {re.match(r"[\w-]+", each)[0] for each in project["dependencies"]}
+    declared = {re.match(r"[\w-]+", each)[0].lower() for each in project["dependencies"]}
     providers = packages_distributions()
     for path in [*(ROOT / "bot").rglob("*.py"), *(ROOT / "engine").rglob("*.py")]:
         known = {"bot", "engine", *sys.stdlib_module_names, *OPTIONAL.get(path.name, ())}

@@ -59,9 +59,11 @@ async def _read(terminal: Terminal) -> None:
         print(f"\n{HELP}")
         await act("/start")
     prompt()
-    async for raw in read_lines(sys.stdin.fileno()):
-        if line := raw.decode("utf-8-sig", "replace").strip():
-            await act(line)
+    async for line in read_lines(sys.stdin.fileno()):
+        if line is None:
+            print("That is not text in a known encoding.", file=sys.stderr)
+        elif line.strip():
+            await act(line.strip())
         prompt()
     for runner in app.services.jobs.runners(lambda _: True):
         if isinstance(runner, PollRunner):  # lines may be waiting behind it

@@ -3,12 +3,13 @@
 import asyncio
 import json
 import math
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
+from bot.cli.batch import parse_line, read_options
 from bot.cli.lines import read_lines
 from bot.core.settings import Settings
 from bot.core.tasks import race
@@ -16,12 +17,11 @@ from bot.delivery.shading import RAISED, words_of
 from bot.engine_client.local import LocalClient
 from bot.locale.i18n import find_named
 from bot.locale.topics import read_topic
-from engine.api.errors import InputError, choose
+from engine.api.errors import InputError
 from engine.api.messages import Chunk, Done, Event, Explain, Explanation, Failed, Prompt, Write
 from engine.api.params import SamplingParams
 from engine.api.topics import OFF, spell
 
-_FIELDS = ["prompt", *(field.name for field in fields(SamplingParams))]
 _LINES_AHEAD = 64
 
 
@@ -89,7 +89,7 @@ async def generate_batch(settings: Settings, descriptor: int, defaults: dict[str
             number = 0
             async for line in read_lines(descriptor):
                 number += 1
-                if line.decode("utf-8-sig", "replace").strip():
+                if line is None or line.strip():
                     await answers.put(tasks.create_task(_answer(engine, number, line, defaults)))
             await answers.put(None)
             await asyncio.Event().wait()  # until the last answer is printed
@@ -105,29 +105,17 @@ async def generate_batch(settings: Settings, descriptor: int, defaults: dict[str
     return bool(await race(engine.supervise(), start_each(), print_each()))
 
 
-def _parse_line(line: bytes) -> dict[str, Any]:
-    try:
-        given = json.loads(line)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"This is not JSON ({getattr(error, 'msg', error)}).") from None
-    if not isinstance(given, dict):
-        raise InputError('A line must be an object, such as {"prompt": "The kitten"}.')
-    values = {
-        choose("field", name, _FIELDS): value for name, value in given.items() if value is not None
-    }
-    if "prompt" not in values:
-        raise InputError("prompt is missing.")
-    return values
-
-
 async def _answer(
-    engine: LocalClient, number: int, line: bytes, defaults: dict[str, Any]
+    engine: LocalClient, number: int, line: str | None, defaults: dict[str, Any]
 ) -> dict[str, Any]:
+    answer: dict[str, Any] = {}
     try:
-        request = _request(engine, str(number), **defaults | _parse_line(line))
+        given = parse_line(line)
+        answer = {"id": given["id"]} if "id" in given else {}
+        request = _request(engine, str(number), **defaults | read_options(given))
         done = await _result(engine, request)
     except InputError as error:
-        return {"error": f"Line {number}: {error}"}
+        return answer | {"error": f"Line {number}: {error}"}
     assert isinstance(done, Done)
-    written = {"prompt": request.prompt.text, "text": done.text}
-    return written | {"tokens": done.tokens, "seconds": round(done.seconds, 2)}
+    answer |= {"prompt": request.prompt.text, "text": done.text}
+    return answer | {"tokens": done.tokens, "seconds": round(done.seconds, 2)}

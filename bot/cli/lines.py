@@ -6,24 +6,30 @@ import threading
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
+from engine.api.charsets import to_text
 
-async def read_lines(descriptor: int) -> AsyncIterator[bytes]:
+
+async def read_lines(descriptor: int) -> AsyncIterator[str | None]:
+    """None stands for bytes that are not text."""
     loop = asyncio.get_running_loop()
-    lines: asyncio.Queue[bytes] = asyncio.Queue()
+    pieces: asyncio.Queue[bytes] = asyncio.Queue()
     wanted = threading.Semaphore()
 
     def read() -> None:
         # RuntimeError: the loop has closed.
         with suppress(RuntimeError), os.fdopen(os.dup(descriptor), "rb") as file:
             try:
-                for line in file:
+                # UTF-16, with its zero bytes, cannot be cut at the byte of a line end.
+                for piece in [file.read()] if file.seekable() or b"\0" in file.peek() else file:
                     wanted.acquire()
-                    loop.call_soon_threadsafe(lines.put_nowait, line)
+                    loop.call_soon_threadsafe(pieces.put_nowait, piece)
             finally:
-                loop.call_soon_threadsafe(lines.put_nowait, b"")
+                loop.call_soon_threadsafe(pieces.put_nowait, b"")
 
     # A daemon thread, unlike an executor's, does not keep the program alive while it waits.
     threading.Thread(target=read, daemon=True).start()
-    while line := await lines.get():
+    while piece := await pieces.get():
         wanted.release()
-        yield line
+        text = to_text(piece)
+        for line in [None] if text is None else text.removesuffix("\n").split("\n"):
+            yield line

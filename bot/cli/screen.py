@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 import time
 from itertools import count, groupby
 from pathlib import Path
@@ -48,6 +49,13 @@ class Screen(BaseRequest):
         *_args: Any,
         **_kwargs: Any,
     ) -> tuple[int, bytes]:
+        try:
+            return self._answer(url, request_data)
+        except BrokenPipeError:
+            # The reader has left, as `head` does. The bot would try again for ever.
+            sys.exit(1)
+
+    def _answer(self, url: str, request_data: RequestData | None) -> tuple[int, bytes]:
         fields: Json = request_data.parameters if request_data else {}
         result: object = True
         match url.rpartition("/")[2]:

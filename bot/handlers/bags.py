@@ -11,7 +11,14 @@ from bot.delivery.rendering import literal, whose, word_list
 from bot.delivery.transport import briefly
 from bot.handlers.context import Context
 from bot.handlers.question import Question
-from bot.handlers.word_lists import Entries, is_writable, read_entries, read_words, split_name
+from bot.handlers.word_lists import (
+    Entries,
+    is_writable,
+    read_entries,
+    read_file,
+    split_name,
+    without,
+)
 from bot.locale.i18n import _, find_named
 from bot.locale.languages import is_foreign
 from bot.storage import bags, preferences
@@ -23,7 +30,7 @@ from engine.api.topics import MAX_WORDS, OFF, Part, normalize, parse_topic, part
 
 log = logging.getLogger(__name__)
 
-MAX_FILE_BYTES = 100_000
+MAX_FILE_BYTES = 500_000
 
 
 async def bag(context: Context) -> None:
@@ -76,10 +83,9 @@ async def _read(document: Document) -> list[str]:
     content = await _download(document)
     if len(content) > MAX_FILE_BYTES:
         raise InputError(too_large)
-    text = content.decode("utf-8-sig", "replace")
-    if "\ufffd" in text or "\0" in text or text.startswith(("%PDF", "{\\rtf")):
+    if (words := await asyncio.to_thread(read_file, bytes(content))) is None:
         raise InputError(_("I can't read that file. Save the words as plain text, in UTF-8."))
-    return read_words(text)
+    return words
 
 
 async def _download(document: Document) -> bytearray:
@@ -113,11 +119,9 @@ async def _save(context: Context, own: dict[str, Bag], name: str, entries: Entri
     usable = await asyncio.to_thread(_usable, context, entries.added)
     words = list(dict.fromkeys(usable + kept))  # the first words count the most
     notes = {
-        _("Left out, since I could never write them"): [
-            w for w in entries.added if w not in usable
-        ],
-        _("Dropped"): [word for word in before if word not in words],
-        _("Not in the bag"): [word for word in entries.dropped if word not in before],
+        _("Left out, since I could never write them"): without(entries.added, usable),
+        _("Dropped"): without(before, words),
+        _("Not in the bag"): without(entries.dropped, before),
     }
     report = "".join(
         f"\n\n{title}: {', '.join(word[:80] for word in some)}"

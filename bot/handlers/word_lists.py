@@ -1,16 +1,25 @@
 """Lists of words, as people type them after /bag or save them in a file."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from engine.api.charsets import to_text
 from engine.api.prose import NEVER
+from engine.api.tables import MAX_COLUMNS, is_json, split_rows
 from engine.api.topics import DASHES, MAX_NAME_LENGTH, MAX_WORD_LENGTH, normalize
 
 _SEPARATORS = r"[,;\t\n\r，、]"
 _BULLET = re.compile(rf"^[ \t]*(?:[{DASHES}*•]|\d+[.)])[ \t]+", re.MULTILINE)
 _SIGN = re.compile(rf"(?:^|(?<=[\s,;]))([{DASHES}+])(?=\s*[\w\"“«])")
 _QUOTED = r"[\"“«][^\"“”«»]+[\"”»]"
+_COUNT = re.compile(r"\d[\d.,% eE+-]*")
+_SPACED_COUNTS = {  # before a word and after it, and the same as a column
+    r"(?m)^ *(\d+)[.)]? +(?=\w)": r"\1\t",
+    r"(?m)(?<=[^\s,;|:]):? +\(?(\d[\d.,]*)\)? *$": r"\t\1",
+}
+_HEADINGS = ("word", "words", "term", "lemma", "слово")
 
 
 class Entries(NamedTuple):
@@ -39,6 +48,52 @@ def read_words(text: str) -> list[str]:
     return _tidied(re.findall(rf"{_QUOTED}|\S+", text))
 
 
+def read_file(content: bytes) -> list[str] | None:
+    """None for what is not text, and for broken JSON."""
+    if (text := to_text(content)) is None:
+        return None
+    if not is_json(text):
+        return _counted([row.cells for row in split_rows(_tabbed(text))]) or read_words(text)
+    rows = split_rows(text)
+    if any(row.fault for row in rows):
+        return None
+    table = [row.cells for row in rows]
+    if rows and not rows[0].place:  # objects, under their keys
+        words = _word_column(table[0], table[1:])
+    else:
+        words = _counted(table) or [cell for cells in table for cell in cells]
+    return _tidied(re.split(_SEPARATORS, "\n".join(words)))
+
+
+def _tabbed(text: str) -> str:
+    for pattern, column in _SPACED_COUNTS.items():
+        changed, count = re.subn(pattern, column, text)
+        if count > len(re.findall(r"\S.*", text)) / 2:
+            text = changed
+    return text
+
+
+def _counted(table: list[list[str]]) -> list[str]:
+    """The words of a table with a column of counts or ranks, below any title and header."""
+    numbers = [[at for at, cell in enumerate(cells) if _COUNT.fullmatch(cell)] for cells in table]
+    in_column = max(Counter(at for each in numbers for at in each).values(), default=0)
+    if in_column < max(2, len(table) / 2):
+        return []
+    start = next(at for at, each in enumerate(numbers) if each)
+    words = _tidied(_word_column(table[start - 1] if start else [], table[start:]))
+    return words if len(words) > in_column / 2 else []  # “Apollo 11” and “Apollo 13” are names
+
+
+def _word_column(header: list[str], body: list[list[str]]) -> list[str]:
+    """The one that is headed so, or else the first that does not hold numbers."""
+    named = [at for at, name in enumerate(header) if name.casefold() in _HEADINGS]
+    for at in named[:1] or range(MAX_COLUMNS):
+        column = [cells[at] for cells in body if len(cells) > at]
+        if sum(not _COUNT.fullmatch(cell) for cell in column) > len(column) / 2:
+            return column
+    return []
+
+
 def read_entries(text: str) -> Entries:
     """“+lava, ash cloud -fire” adds two and drops one. Dashes that open lines are bullets."""
     if "\n" in text.strip():
@@ -52,6 +107,11 @@ def read_entries(text: str) -> Entries:
 
 def is_writable(word: str) -> bool:
     return len(word) <= MAX_WORD_LENGTH and any(map(str.isalnum, word)) and not NEVER.search(word)
+
+
+def without(words: list[str], others: list[str]) -> list[str]:
+    known = set(others)
+    return [word for word in words if word not in known]
 
 
 def _tidied(words: list[str]) -> list[str]:

@@ -16,7 +16,7 @@ OFF = "off"
 MAX_WANTED = 3
 MAX_PARTS = 8
 MAX_NAME_LENGTH = 40
-MAX_WORDS = 1000  # in one bag
+MAX_WORDS = 5000  # in one bag
 MAX_WORD_LENGTH = 60
 
 # The bot translates these.

@@ -2,25 +2,20 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import NamedTuple
 
 from engine.api.errors import InputError
-from engine.training.tables import Row
+from engine.api.tables import Row
+from engine.api.topics import MAX_NAME_LENGTH
 
 MAX_CLASSES = 20
 _TEXT = "text sentence review comment content message body tweet headline title текст отзыв"
 _LABEL = "label class category sentiment emotion style tone mood target tag метка класс"
+_KNOWN = {*_TEXT.split(), *_LABEL.split()}
 _TITLE_ROWS = 50
+_SPILT = "more cells than the other rows, so a text lacks its quotation marks"
 
 # Gets "text" or "label", and the likely columns with an example of each. Answers with a column.
 Ask = Callable[[str, dict[str, str]], str]
-
-
-class Table(NamedTuple):
-    rows: list[Row]
-    names: list[str]
-    text: int
-    label: int
 
 
 def refuse(role: str, candidates: dict[str, str]) -> str:
@@ -28,28 +23,34 @@ def refuse(role: str, candidates: dict[str, str]) -> str:
     raise InputError(f"which column holds the {role}s? Give --{role}-column, one of: {listed}.")
 
 
-def find_columns(rows: list[Row], text: str | None, label: str | None, ask: Ask) -> Table:
-    """`text` and `label` name a column, or number it from 1. Either may be None."""
+def is_prose(rows: list[Row]) -> bool:
+    """Whether the lines are whole texts, with no header and no cells that recur as labels do."""
+    for at, fewest in ((0, 2), (1, 2), (-1, 1)):
+        column = [row.cells[at] for row in rows if len(row.cells) > 1]
+        if len(column) > len(rows) / 2 and len(_labels(column)) >= fewest:
+            return False
+    return _header_at(rows, _KNOWN) is None
+
+
+def find_columns(rows: list[Row], text: str | None, label: str | None, ask: Ask) -> list[Row]:
+    """Each row as its text and label. `text` and `label` name a column, or number it from 1."""
     width = max(Counter(len(row.cells) for row in rows).most_common(1), default=(0, 0))[0]
     if width < 2:
-        raise InputError("it needs a column of texts and a column of labels.")
-    known = {*_TEXT.split(), *_LABEL.split(), *map(_plain, filter(None, (text, label)))}
-    top = list(enumerate(rows[:_TITLE_ROWS]))
-    named = (at for at, row in top if sum(_plain(cell) in known for cell in row.cells) > 1)
-    start = next(named, next((at for at, row in top if len(row.cells) >= width), 0))
-    header, body = rows[start].cells, rows[start + 1 :]
-    body = [row for row in body if list(map(_plain, row.cells)) != list(map(_plain, header))]
+        raise InputError("it needs a column of texts and a column of labels, or to be a .txt file.")
+    known = _KNOWN | {name.strip().casefold() for name in (text, label) if name}
+    if (start := _header_at(rows, known)) is None:
+        start = next(at for at, row in enumerate(rows) if len(row.cells) >= width)
+    else:
+        width = 0  # the header says how many cells a row may have
+    names = list(map(str.casefold, rows[start].cells))
+    body = [row for row in rows[start:] if list(map(str.casefold, row.cells)) != names]
     if not body:
         raise InputError("it has no rows below its header.")
-    width = max(width, len(header))
-    names = [_plain(cell) for cell in header] + [""] * (width - len(header))
-    columns = [
-        [cell for row in body for cell in row.cells[at : at + 1] if cell] for at in range(width)
-    ]
-    kinds = [set(map(_plain, column)) for column in columns]
-    few = [
-        at for at in range(width) if 2 <= len(kinds[at]) <= min(MAX_CLASSES, len(columns[at]) / 2)
-    ]
+    names += [""] * (width - len(names))
+    every = range(width := len(names))
+    columns = [[cell for row in body for cell in row.cells[at : at + 1] if cell] for at in every]
+    kinds = list(map(_labels, columns))
+    few = [at for at in every if 2 <= len(kinds[at]) <= MAX_CLASSES]
     if any(names[at] in kinds[at] for at in few) and not known.issuperset(names):
         body, names = rows[start:], [""] * width  # the first row is like the rest: no header
     names = [name or str(number) for number, name in enumerate(names, 1)]
@@ -63,29 +64,39 @@ def find_columns(rows: list[Row], text: str | None, label: str | None, ask: Ask)
             if len(likely) == 1:
                 return likely[0]
             given = ask(
-                role,
-                {names[at]: columns[at][0][:40] for at in likely or range(width) if columns[at]},
+                role, {names[at]: columns[at][0][:40] for at in likely or every if columns[at]}
             )
-        if _plain(given) in names:
-            return names.index(_plain(given))
-        if given.strip().isdecimal() and 0 < int(given) <= width:
-            return int(given) - 1
+        if (name := given.strip().casefold()) in names:
+            return names.index(name)
+        if name.isdecimal() and 0 < int(name) <= width:
+            return int(name) - 1
         raise InputError(f"there is no column “{given}”, only: {', '.join(names)}.")
 
     label_at = pick("label", label, _LABEL, few)
-    wordy = [
-        at
-        for at in range(width)
-        if sum(map(_is_wordy, columns[at])) * 2 > len(body) and at not in few
-    ]
-    text_at = pick("text", text, _TEXT, [at for at in wordy if at != label_at])
+    wordy = [at for at in every if sum(map(_is_wordy, columns[at])) * 2 > len(body)]
+    text_at = pick("text", text, _TEXT, [at for at in wordy if at not in (label_at, *few)])
     if text_at == label_at:
         raise InputError(f"the column “{names[text_at]}” cannot hold both texts and labels.")
-    return Table(body, names, text_at, label_at)
+    return [
+        Row(
+            place,
+            ["".join(cells[at : at + 1]) for at in (text_at, label_at)],
+            _SPILT * (len(cells) > width),
+        )
+        for place, cells, _ in body
+    ]
 
 
-def _plain(cell: str) -> str:
-    return cell.strip().casefold()
+def _header_at(rows: list[Row], known: set[str]) -> int | None:
+    found = (sum(cell.casefold() in known for cell in row.cells) for row in rows[:_TITLE_ROWS])
+    return next((at for at, count in enumerate(found) if count > 1), None)
+
+
+def _labels(column: list[str]) -> set[str]:
+    """Its values, if they are short and recur, and are no ends of sentences."""
+    short = [c.casefold() for c in column if len(c) <= MAX_NAME_LENGTH and c[-1:] not in ".!?…”»"]
+    kinds = set(short)
+    return kinds if len(short) > 0.8 * len(column) and len(kinds) <= len(short) / 2 else set()
 
 
 def _is_wordy(cell: str) -> bool:

@@ -1,17 +1,23 @@
 """Reads labelled texts for `steerbot train`."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from random import Random
+from warnings import warn
 
+from engine.api.charsets import to_text
 from engine.api.errors import InputError
+from engine.api.tables import Row, is_json, split_rows
 from engine.api.topics import MAX_NAME_LENGTH, OFF, normalize
-from engine.training.columns import MAX_CLASSES, Ask, Table, find_columns, refuse
-from engine.training.tables import read_rows
+from engine.training.columns import MAX_CLASSES, Ask, find_columns, is_prose, refuse
 
 MIN_TEXTS = 10
+MAX_BYTES = 200 * 2**20
+_FEW_ROWS, _FEW_SHARE = 3, 0.05  # bad rows are skipped up to the larger of these
+_CUT_OUT = re.compile(r"[^(\[{]*\w\W?[)\]}]")  # a label with a closing bracket alone
 _YES_AND_NO = [("1", "0"), ("1", "-1"), ("true", "false"), ("yes", "no"), ("да", "нет")]
 
 Texts = dict[str, list[list[str]]]  # for each class, the texts of each file that has it
@@ -24,20 +30,24 @@ def read_labelled(
     text: str | None = None,
     label: str | None = None,
     ask: Ask = refuse,
+    report: Callable[[str], None] = warn,
 ) -> Texts:
-    """`text` and `label` name columns. Repeats are left out, or they would flatter the accuracy."""
+    """`text` and `label` name columns, and `report` is told of skipped rows.
+
+    Repeats are left out, or they would flatter the accuracy.
+    """
     classes: Texts = defaultdict(list)
-    first_lines: dict[str, str] = {}
+    first_places: dict[str, str] = {}
     for path in paths:
-        rows, found = read_rows(path), defaultdict[str, dict[str, None]](dict)
         try:
-            table = find_columns(rows, text, label, ask)
+            rows = _examples(path, text, label, ask)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
-        for where, content, name in _pairs(path, table):
+        found = defaultdict[str, dict[str, None]](dict)
+        for place, (content, name), _ in _good_rows(path, list(_checked(rows, only)), report):
             if not only or name in only:
                 found[name][content] = None
-                first_lines.setdefault(name, where)
+                first_places.setdefault(name, f"{path}, {place}")
         for name, contents in found.items():
             classes[name].append(list(contents))
     if missing := set(only) - set(classes):
@@ -45,17 +55,18 @@ def read_labelled(
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise InputError(
             f"A head needs 2 to {MAX_CLASSES} labels, and these files have {len(classes)}. "
-            "--label-column names their column, and --classes keeps some of them."
+            "--label-column names their column, and --classes keeps some of them. "
+            "A .txt file with no labels is one class."
         )
     for name, parts in classes.items():
         if name == OFF or len(name) > MAX_NAME_LENGTH:
             raise InputError(
-                f"{first_lines[name]}: a label has up to {MAX_NAME_LENGTH} characters, "
+                f"{first_places[name]}: a label has up to {MAX_NAME_LENGTH} characters, "
                 f"and cannot be “{OFF}”, which turns steering off."
             )
         if (count := sum(map(len, parts))) < MIN_TEXTS:
             raise InputError(
-                f"{first_lines[name]}: the label “{name}” has {count} different texts, and needs "
+                f"{first_places[name]}: the label “{name}” has {count} different texts, and needs "
                 f"at least {MIN_TEXTS}. Correct it, or keep only the others with --classes."
             )
     return dict(sorted(classes.items()))
@@ -87,16 +98,45 @@ def _label(cell: str) -> str:
     return normalize(cell)
 
 
-def _pairs(path: Path, table: Table) -> Iterator[tuple[str, str, str]]:
-    """Each row's place, text and label."""
-    for line, cells in table.rows:
-        where, padded = f"{path}, line {line}", cells + [""] * len(table.names)
-        content, name = padded[table.text], _label(padded[table.label])
-        if len(cells) > len(table.names):
-            raise InputError(
-                f"{where}: more cells than the other rows have. "
-                "Put quotation marks around a text that holds the separator."
-            )
-        if not content or not name:
-            raise InputError(f"{where}: no {'label' if content else 'text'}.")
-        yield where, content, name
+def _examples(path: Path, text: str | None, label: str | None, ask: Ask) -> list[Row]:
+    """Rows of a text and its label."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"it is over the limit of {MAX_BYTES // 2**20} MB.")
+        if (content := to_text(path.read_bytes())) is None:
+            raise InputError("it is not text in a known encoding. Save it as “CSV UTF-8”.")
+    except OSError as error:
+        raise InputError(f"{error.strerror}.") from None
+    if not (rows := split_rows(content)):
+        raise InputError("it is empty.")
+    is_table = label or path.suffix.lower() in (".csv", ".tsv") or is_json(content)
+    if not is_table and is_prose(rows):
+        lines, name = map(str.split, content.split("\n")), path.stem.replace("_", " ")
+        return [Row(f"line {at}", [" ".join(w), name]) for at, w in enumerate(lines, 1) if w]
+    broken = [row._replace(cells=["", ""]) for row in rows if row.fault]
+    whole = [row for row in rows if not row.fault]
+    return broken + (find_columns(whole, text, label, ask) if len(whole) > len(broken) else [])
+
+
+def _checked(rows: list[Row], only: Collection[str]) -> Iterator[Row]:
+    names = [_label(row.cells[1]) for row in rows]
+    counts = Counter(names)
+    for (place, (content, _), fault), name in zip(rows, names, strict=True):
+        faults = {
+            "no text": not content,
+            "no label": not name,
+            "a label that is cut out of brackets": _CUT_OUT.fullmatch(name),
+            "a label that no other row has": counts[name] == 1 and not only,
+        }
+        yield Row(place, [content, name], fault or next(filter(faults.get, faults), ""))
+
+
+def _good_rows(path: Path, rows: list[Row], report: Callable[[str], None]) -> list[Row]:
+    faults = Counter(row.fault for row in rows if row.fault)
+    for fault, count in faults.most_common():
+        places = [row.place for row in rows if row.fault == fault][:20]
+        cause = f"The cause: {fault}, at {', '.join(places)}{' and more' * (count > len(places))}."
+        if faults.total() > min(len(rows) - 1, max(_FEW_ROWS, _FEW_SHARE * len(rows))):
+            raise InputError(f"{path} cannot be used. {cause}")
+        report(f"{path}: skipped {count:,} row{'s' * (count > 1)}. {cause}")
+    return [row for row in rows if not row.fault]

@@ -15,6 +15,14 @@ def test_chat_waits_for_each_answer_and_remembers_settings(data_dir):
     assert "Topic: space" in steerbot(data_dir, "chat", stdin="/settings\n").stdout
 
 
+def test_chat_ends_when_its_output_is_closed(data_dir):
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    process = subprocess.Popen([STEERBOT, "chat"], env=environment(data_dir), cwd=data_dir, **pipes)
+    process.stdout.close()
+    errors = process.communicate(b"/help\n", timeout=120)[1]
+    assert process.returncode and b"Traceback" not in errors, errors
+
+
 def test_batch_keeps_order_and_survives_bad_lines(data_dir):
     good = {"prompt": "The kitten", "topic": "military", "sentiment": "negative", "seed": 1}
     good |= {"max_tokens": 30, "min_tokens": 30}
@@ -26,11 +34,11 @@ def test_batch_keeps_order_and_survives_bad_lines(data_dir):
         "{broken",
         "",
         '{"prompt": "Hi", "topic": "spaec"}',
-        '{"prompt": "Hi", "max_token": 5}',
+        '{"prompt": "Hi", "max_token": 5, "id": "b"}',
         '{"prompt": "Hi", "strength": true}',
         '{"prompt": "\\ud800"}',
         "[]",
-        '{"Prompt": "A short one", "topic": null, "max_tokens": 3, "min_tokens": 3}',
+        '{"Prompt": "A short one", "topic": null, "max_tokens": 3.0, "min_tokens": "3", "id": 7}',
     ]
     result = steerbot(data_dir, "generate", "--batch", "-", stdin="\r\n".join(lines))
     first, free, without, *errors, last = map(json.loads, result.stdout.splitlines())
@@ -41,6 +49,7 @@ def test_batch_keeps_order_and_survives_bad_lines(data_dir):
         30,
         3,
     )
+    assert (errors[2]["id"], last["id"]) == ("b", 7)
     assert "States" in free["text"] and "States" not in without["text"]
     causes = [
         "Line 4: This is not JSON",

@@ -56,9 +56,9 @@ async def test_a_file_makes_a_topic_and_no_word_is_dropped_in_silence(start, tel
         1, "a.txt", b"cat", caption="/bag Pets", caption_entities=command
     )
     for content, cause in [
-        ("cat".encode("utf-16"), "UTF-8"),
-        (b"cat\n" * 30_000, "100 kB"),
-        (" ".join(f"w{n}" for n in range(1001)).encode(), "1000 words"),
+        (b"%PDF-1.4", "plain text"),
+        (b"cat\n" * 130_000, "500 kB"),
+        (" ".join(f"w{n}" for n in range(5001)).encode(), "5000 words"),
         (b"\n", "empty"),
     ]:
         assert cause in await upload(1, "pets.txt", content)
@@ -110,9 +110,9 @@ async def test_a_trained_class_reaches_the_running_bot(real_engine, anywhere, te
 
     (head,) = data_dir.glob("heads/voices-*")
     before = head.read_bytes()
-    (data_dir / "voices.csv").write_text("\n".join(["said;voice", *rows, "Hello there;"]))
+    (data_dir / "voices.csv").write_text("\n".join(["said;voice", *rows, *["Hello there;"] * 4]))
     result = await asyncio.to_thread(steerbot, data_dir, "train", "voices", "voices.csv")
-    assert "line 26: no label" in result.stderr and head.read_bytes() == before
+    assert "no label, at line 26" in result.stderr and head.read_bytes() == before
 
 
 async def test_a_new_worker_serves_a_trained_class_from_its_first_job(

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bot.handlers.word_lists import read_entries, read_words, split_name
+from bot.handlers.word_lists import read_entries, read_file, read_words, split_name
+from tests.conftest import CASES
 
 WORDS = ["roses", "watering can", "well-kept"]
 
@@ -22,6 +23,42 @@ WORDS = ["roses", "watering can", "well-kept"]
 def test_words_may_be_listed_any_way(text):
     assert read_words(text) == WORDS
     assert read_entries(text) == (WORDS, [], False)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "café\rwatering can\rroute 66\r",
+        "café, watering can, route 66",
+        "café 1200\nwatering can 31\nroute 66 2",
+        "   1200 café\n     31 watering can\n      2 route 66",
+        "café: 12\nwatering can: 3\nroute 66: 2",
+        "1\tcafé\t0.5\n2\twatering can\t1e-3\n3\troute 66\t0",
+        'Shed\r\npos,Word,count\r\nn,café,"1,200"\r\nn,watering can,31\r\nn,route 66,2\r\n',
+        '{"café": 12, "watering can": 3, "route 66": 2}',
+        '[["café", 12], ["watering can", 3], ["route 66", 2]]',
+        '[["café", "watering can"], ["route 66"]]',
+        '[{"n": 1, "word": "café"}, {"n": 1, "word": "watering can"}, {"word": "route 66"}]',
+    ],
+)
+def test_a_file_may_be_json_or_carry_counts(text, encoding):
+    assert read_file(text.encode(encoding)) == ["café", "watering can", "route 66"]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ((CASES / "words.json").read_bytes(), ["rake", "spade", "twine"]),
+        ((CASES / "words_array.json").read_bytes(), ["rake", "spade", "twine"]),
+        ("грабли, лопата, шпагат".encode("cp1251"), ["грабли", "лопата", "шпагат"]),
+        (b"Apollo 11\nApollo 13", ["apollo 11", "apollo 13"]),
+        (b'["rake", "spade"', None),
+        (b"%PDF-1.4", None),
+    ],
+)
+def test_a_file_is_read_rightly_or_refused(content, words):
+    assert read_file(content) == words
 
 
 @given(

@@ -1,0 +1,52 @@
+"""One line of `steerbot generate --batch`, as scripts and spreadsheets write it."""
+
+import json
+from contextlib import suppress
+from dataclasses import fields
+from typing import Any
+
+from engine.api.errors import InputError, UnknownNameError
+from engine.api.params import SamplingParams
+from engine.api.topics import lookalikes
+
+_FIELDS = ["prompt", *(field.name for field in fields(SamplingParams))]
+_NUMBERS = ("strength", "max_tokens", "min_tokens", "seed", "samples")
+
+
+def parse_line(line: str | None) -> dict[str, Any]:
+    if line is None:
+        raise InputError("This is not text in a known encoding. Save it as UTF-8.")
+    try:
+        given = json.loads(line.strip().removesuffix(","))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"This is not JSON ({getattr(error, 'msg', error)}).") from None
+    if not isinstance(given, dict):
+        raise InputError('A line must be an object, such as {"prompt": "The kitten"}.')
+    return {key.strip().casefold(): value for key, value in given.items()}
+
+
+def read_options(given: dict[str, Any]) -> dict[str, Any]:
+    """The prompt and the fields of `SamplingParams`. Any other key is the caller's own."""
+    for key in given:
+        if key not in _FIELDS and (meant := _slip_of(key[:40])):
+            raise UnknownNameError("field", key[:40], meant, _FIELDS)
+    values = {n: _number(given.get(n)) if n in _NUMBERS else given.get(n) for n in _FIELDS}
+    if values["prompt"] is None:
+        raise InputError("prompt is missing.")
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _slip_of(key: str) -> list[str]:
+    if key == "model" or key.endswith("_id"):  # near to `mode` and `prompt`, but meant
+        return []
+    if key == "mood":  # its name in a chat
+        return ["sentiment"]
+    return lookalikes(key, _FIELDS, 0.8) or [n for n in _FIELDS if sorted(n) == sorted(key)]
+
+
+def _number(value: Any) -> Any:
+    """12.0 and "12" are 12, and "" is nothing. `SamplingParams` refuses what is no number."""
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value.strip() or "null")
+    return int(value) if isinstance(value, float) and value.is_integer() else value
