@@ -1,12 +1,13 @@
-"""Real Redis and PostgreSQL servers on loopback, for as long as a test needs them."""
+"""Real Redis and PostgreSQL servers and a SOCKS proxy, on loopback, while a test needs them."""
 
+import asyncio
 import os
 import shutil
 import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 REDIS = shutil.which("redis-server") or shutil.which("valkey-server")
@@ -42,6 +43,32 @@ class Broker:
     def kill(self):
         self._process.kill()
         self._process.wait()
+
+
+@asynccontextmanager
+async def socks_proxy(password, port):
+    """SOCKS5 (RFC 1928 and 1929) that takes every request to one local port. Yields its own."""
+
+    async def pipe(reader, writer):
+        with suppress(ConnectionError):
+            while chunk := await reader.read(2**16):
+                writer.write(chunk)
+        writer.close()
+
+    async def serve(reader, writer):
+        await reader.read(512)
+        writer.write(b"\5\2")
+        if not (await reader.read(512)).endswith(bytes([len(password)]) + password.encode()):
+            writer.write(b"\1\1")
+            return writer.close()
+        writer.write(b"\1\0")
+        await reader.read(512)
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+        writer.write(b"\5\0\0\1" + bytes(6))
+        await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
+
+    async with await asyncio.start_server(serve, "127.0.0.1") as server:
+        yield server.sockets[0].getsockname()[1]
 
 
 @contextmanager

@@ -42,18 +42,19 @@ def reaching_telegram(settings: Settings) -> Iterator[None]:
     except InvalidToken:
         raise InputError(REVOKED) from None
     except TelegramError as error:
+        advice = "STEERBOT_PROXY" if settings.proxy else "the network, any proxy"
         raise InputError(
-            f"{settings.api_url} cannot be used ({error}). Check the network and STEERBOT_API_URL."
+            f"{settings.api_url} cannot be used ({error}). Check {advice} and STEERBOT_API_URL."
         ) from None
 
 
 async def run(settings: Settings) -> None:
     token, url = token_of(settings), settings.api_url
     bot_id = int(token.partition(":")[0])
+    transports = Transport(settings.proxy), Transport(settings.proxy)  # for calls, and for updates
     bot: ExtBot[Any] = ExtBot(
-        token, f"{url}/bot", f"{url}/file/bot", Transport(), Transport(),
-        rate_limiter=ChatRateLimiter(),
-    )  # fmt: skip
+        token, f"{url}/bot", f"{url}/file/bot", *transports, rate_limiter=ChatRateLimiter()
+    )
     async with create_app(settings, bot, bot_id) as app, locks.hold(settings, bot_id) as keep_lock:
         with reaching_telegram(settings):
             await briefly(bot.initialize)

@@ -10,10 +10,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from sqlalchemy import URL
-from sqlalchemy.exc import DBAPIError
 
 from bot.core.settings import Settings
 from bot.storage import locks
+from bot.storage.database import reaching_database
+from bot.storage.postgresql import for_libpq
 from engine.api.errors import InputError
 
 _OPEN_WORK = ("ballots", "proposals", "jobs", "updates")
@@ -27,15 +28,16 @@ def back_up(settings: Settings, target: Path) -> None:
     url = settings.database
     if target.exists():
         raise InputError(f"{target} exists already. Give a new file's name.")
+    with reaching_database(url):
+        left_out = _OPEN_WORK if asyncio.run(locks.is_held(settings)) else ()
     try:
         with TemporaryDirectory(dir=target.absolute().parent) as folder:
             partial = Path(folder) / "partial"
             partial.touch(0o600)
-            left_out = _OPEN_WORK if asyncio.run(locks.is_held(settings)) else ()
             (_sqlite if url.get_backend_name() == "sqlite" else _postgresql)(url, partial, left_out)
             partial.replace(target)
-    except (OSError, sqlite3.Error, DBAPIError) as error:
-        cause = getattr(error, "strerror", None) or getattr(error, "orig", error)
+    except (OSError, sqlite3.Error) as error:
+        cause = getattr(error, "strerror", None) or error
         raise InputError(f"{target} was not written: {cause}.") from None
 
 
@@ -52,9 +54,8 @@ def _postgresql(url: URL, target: Path, left_out: tuple[str, ...]) -> None:
     if not shutil.which("pg_dump"):
         raise InputError("pg_dump is not on the PATH. Install PostgreSQL's client programs.")
     # The password goes through the environment, where other users cannot see it.
-    address = url._replace(drivername="postgresql", password=None).render_as_string()
     password = {"PGPASSWORD": url.password} if url.password else {}
-    command = ["pg_dump", "--format=custom", f"--file={target}", f"--dbname={address}"]
+    command = ["pg_dump", "--format=custom", f"--file={target}", f"--dbname={for_libpq(url)}"]
     command += [f"--exclude-table-data={table}" for table in left_out]
     result = subprocess.run(command, env=os.environ | password, capture_output=True, text=True)
     if result.returncode:

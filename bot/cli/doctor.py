@@ -12,7 +12,7 @@ from bot.delivery.transport import Transport
 from bot.engine_client import streams
 from bot.engine_client.base import summary
 from bot.engine_client.local import LocalClient
-from bot.storage.database import open_database
+from bot.storage.database import open_database, shown
 from engine.api.errors import InputError
 from engine.api.messages import Done, Prompt, Write
 
@@ -21,6 +21,7 @@ async def examine(settings: Settings) -> bool:
     """Whether all is well."""
     checks: dict[str, Callable[[Settings], Awaitable[str]]] = {
         "token": _token,
+        "data folder": _data_folder,
         "database": _database,
         "queue": _queue,
         "model and device": _engine,
@@ -37,7 +38,11 @@ async def examine(settings: Settings) -> bool:
 
 async def _token(settings: Settings) -> str:
     with reaching_telegram(settings):
-        async with Bot(token_of(settings), f"{settings.api_url}/bot", request=Transport()) as bot:
+        url, transport = f"{settings.api_url}/bot", Transport(settings.proxy)
+        # Given no transport for updates, PTB would make one that knows no STEERBOT_PROXY.
+        async with Bot(
+            token_of(settings), url, request=transport, get_updates_request=transport
+        ) as bot:
             hint = (
                 ""
                 if bot.supports_inline_queries
@@ -46,10 +51,14 @@ async def _token(settings: Settings) -> str:
             return f"@{bot.username}{hint}"
 
 
-async def _database(settings: Settings) -> str:
+async def _data_folder(settings: Settings) -> str:
     settings.make_data_dir()
+    return str(settings.data_dir)
+
+
+async def _database(settings: Settings) -> str:
     async with open_database(settings.database):
-        return f"{settings.database}, up to date"
+        return f"{shown(settings.database)}, up to date"
 
 
 async def _queue(settings: Settings) -> str:

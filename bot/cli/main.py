@@ -3,7 +3,9 @@
 import asyncio
 import logging
 import os
+import platform
 import sys
+from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
@@ -24,6 +26,21 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"steerbot {version('steerbot')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, Option("--version", help="Show the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -87,7 +104,10 @@ def generate(
 @app.command()
 def train(
     name: Annotated[str, Argument(help="The head's name. It replaces a head of the same name.")],
-    files: Annotated[list[Path], Argument(help="CSV, TSV or JSON Lines, of texts and labels.")],
+    files: Annotated[
+        list[Path],
+        Argument(help="CSV, TSV or JSON, of texts and labels; or a .txt file for each class."),
+    ],
     per_class: Annotated[
         int, Option(min=10, help="The most texts a class takes from a file.")
     ] = 1500,
@@ -103,7 +123,9 @@ def train(
 
     only = [normalize(label) for label in classes.split(",") if label.strip()]
     settings = load_settings()
-    texts = read_labelled(files, only, text=text_column, label=label_column, ask=ask_column)
+    texts = read_labelled(
+        files, only, text=text_column, label=label_column, ask=ask_column, report=print
+    )
     train_head(settings, name, texts, per_class, out)
 
 
@@ -128,9 +150,9 @@ def evaluate(
     grades: Annotated[Path | None, Option(help="Score a reader's grades for it.")] = None,
 ) -> None:
     """Measure control and fluency, by classifiers or by a reader."""
+    settings = load_settings()  # first, since the hub's client reads HF_HOME as it is imported
     from engine.evaluation import reading, run
 
-    settings = load_settings()
     setup = (settings.model, settings.device, settings.heads_dir)
     if grades:
         print(reading.score(grades, out))
@@ -151,11 +173,11 @@ def bench(
     out: Annotated[Path | None, Option("--json", help="Also write the figures here.")] = None,
 ) -> None:
     """Measure speed and memory beside unsteered decoders, and what people wait for."""
+    settings = load_settings()  # first, as for `eval`
     from bot.cli.waits import print_waits
     from engine.bench.fitting import time_fitting
     from engine.bench.run import benchmark
 
-    settings = load_settings()
     if (waits or fitting) and (random or out):
         raise InputError("--waits and --fitting need the real model, and write no JSON.")
     if fitting:
@@ -179,7 +201,7 @@ def worker() -> None:
 
 @app.command()
 def doctor() -> None:
-    """Check the token, database, queue, model and device."""
+    """Check the token, data folder, database, queue, model and device."""
     from bot.cli.doctor import examine
 
     logs.configure(service=True)
@@ -198,9 +220,15 @@ def backup(target: Annotated[Path, Argument(help="A new file.")]) -> None:
 
 
 def main() -> None:
+    if platform.system() == "Windows":
+        sys.exit("steerbot does not run on Windows itself. Use WSL: `wsl --install` sets it up.")
     os.umask(0o077)  # what we write may hold people's text
     logs.configure()
     try:
         app()
     except InputError as error:
         sys.exit(str(error))
+    except OSError as error:
+        if error.filename is None:
+            raise
+        sys.exit(f"{error.filename}: {error.strerror}.")

@@ -34,6 +34,8 @@ def train_head(
         raise InputError("A head's name is up to 40 letters, digits, hyphens and underscores.")
     if name == GUARD_HEAD and CLEAN not in labelled:
         raise InputError(f"The head {GUARD_HEAD} is the guard's, and needs a label called {CLEAN}.")
+    if out is None:
+        settings.make_data_dir()
     labelled = with_telling_names(labelled, name)
     texts = sampled(labelled, per_class)
     counts = {label: sum(map(len, parts)) for label, parts in texts.items()}
@@ -54,7 +56,6 @@ def train_head(
     with Progress(console=Console(stderr=True), transient=True) as progress:
         task = progress.add_task("Reading", total=sum(counts.values()))
         head, accuracy = train(model, name, texts, lambda count: progress.advance(task, count))
-    settings.make_data_dir()
     path = head.save(out or settings.heads_dir)
     print(f"Held-out accuracy: {accuracy:.1%}, against {1 / len(texts):.0%} by chance")
     print(f"Saved {path}", flush=True)

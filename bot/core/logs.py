@@ -1,5 +1,5 @@
-"""Keeps people's text out of the log, and the token, which is in every Bot API address, out of
-all that is printed.
+"""Keeps people's text out of the log, and secrets out of all that is printed. The token is in
+every Bot API address.
 """
 
 import logging
@@ -10,6 +10,7 @@ from typing import Any, TextIO
 from engine.api.errors import without_message
 
 _TOKEN = re.compile(r"\d{5,}(?::|%3A|&#\w+;)[\w-]{10,}|(?<=/bot)\d+(?::|%3A)[\w-]+", re.IGNORECASE)
+_PASSWORD = re.compile(r"(://[^\s:/@]*:)[^\s/@]+@")
 _secrets: set[str] = set()
 
 
@@ -24,7 +25,7 @@ class _Redacting:
         self._stream = stream
 
     def write(self, text: str) -> int:
-        text = _TOKEN.sub("<token>", text)
+        text = _PASSWORD.sub(r"\1***@", _TOKEN.sub("<token>", text))
         for secret in _secrets:
             text = text.replace(secret, "<token>")
         return self._stream.write(text)

@@ -5,7 +5,8 @@ import re
 import stat
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from tempfile import TemporaryFile
+from typing import Annotated, NamedTuple
 
 from babel import localedata
 from platformdirs import user_data_path
@@ -15,10 +16,13 @@ from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
 from bot.core import logs
+from bot.core.environment import PREFIX, escaped, load_environment, proxy_url
+from engine.api.bits import asked_bits
 from engine.api.catalog import GUARD_MODEL
 from engine.api.errors import InputError
 
 _DRIVERS = {"sqlite": "sqlite+aiosqlite", "postgresql": "postgresql+asyncpg"}
+_HOST = r"(\S*@)?([\w.-]+|\[[\w:]+\])(:\d{1,5})?"  # with any credentials and port
 
 
 @dataclass(frozen=True)
@@ -34,22 +38,17 @@ class Address(NamedTuple):
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix="STEERBOT_",
-        env_file=".env",
-        env_file_encoding="utf-8-sig",
-        env_ignore_empty=True,
-        extra="ignore",
-        str_strip_whitespace=True,
+        env_prefix=PREFIX, env_ignore_empty=True, str_strip_whitespace=True, allow_inf_nan=False
     )
 
     token: SecretStr | None = None
     api_url: str = "https://api.telegram.org"
+    proxy: SecretStr | None = None
     data_dir: Path = Field(default_factory=lambda: user_data_path("steerbot"))
     database_url: SecretStr | None = None
     queue_url: SecretStr | None = None
     model: str | None = None  # the engine then takes the best that fits
     device: str = "auto"
-    bits: Literal["auto", "4", "8"] = "auto"
     allow: Annotated[AllowList, NoDecode] = AllowList()
     guard: bool = True
     guard_model: str = GUARD_MODEL
@@ -75,21 +74,25 @@ class Settings(BaseSettings):
     def make_data_dir(self) -> None:
         try:
             self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-            mode = self.data_dir.stat().st_mode
+            for folder in filter(Path.exists, (self.data_dir, self.heads_dir)):
+                TemporaryFile(dir=folder).close()
+            found = self.data_dir.stat()
             # A folder such as /tmp is meant to be shared. Our files in it are private by the umask.
             if (
-                mode & 0o077
-                and not mode & stat.S_ISVTX
-                and self.data_dir.stat().st_uid == os.getuid()
+                found.st_mode & 0o077
+                and not found.st_mode & stat.S_ISVTX
+                and found.st_uid == os.getuid()
             ):
                 self.data_dir.chmod(0o700)
         except OSError as error:
-            raise InputError(f"STEERBOT_DATA_DIR: {self.data_dir}: {error.strerror}.") from None
+            raise InputError(
+                f"STEERBOT_DATA_DIR: {self.data_dir} cannot be written: {error.strerror}."
+            ) from None
 
     @field_validator("token")
     @classmethod
     def _token(cls, token: SecretStr | None) -> SecretStr | None:
-        if token and not re.fullmatch(r"\d+:[\w-]+", token.get_secret_value()):
+        if token and not re.fullmatch(r"\d{1,18}:[\w-]+", token.get_secret_value(), re.ASCII):
             raise ValueError("a token is digits, a colon, then letters, as @BotFather gives it")
         return token
 
@@ -102,10 +105,25 @@ class Settings(BaseSettings):
             raise ValueError("must be an address that starts with http:// or https://")
         return url.rstrip("/")
 
+    @field_validator("proxy")
+    @classmethod
+    def _proxy(cls, url: SecretStr | None) -> SecretStr | None:
+        if url is None:
+            return None
+        address = proxy_url(url.get_secret_value())
+        if not re.fullmatch(rf"(https?|socks5h?)://{_HOST}/?", address, re.IGNORECASE):
+            raise ValueError("must be an address such as socks5://host:1080 or http://host:3128")
+        return SecretStr(address)
+
     @field_validator("data_dir")
     @classmethod
     def _data_dir(cls, path: Path) -> Path:
-        return path.expanduser().absolute()
+        if str(path).startswith(("'", '"')):
+            raise ValueError("its quotation mark is never closed")
+        try:
+            return path.expanduser().absolute()
+        except RuntimeError:
+            raise ValueError(f"{path} starts with the home folder of no known user") from None
 
     @field_validator("database_url")
     @classmethod
@@ -119,10 +137,8 @@ class Settings(BaseSettings):
     def _queue_url(cls, url: SecretStr | None) -> SecretStr | None:
         if url is None:
             return None
-        address = re.sub("^valkey", "redis", url.get_secret_value())
-        if not re.fullmatch(
-            r"rediss?://(\S*@)?([\w.-]+|\[[\w:]+\])(:\d+)?([/?]\S*)?|unix://\S+", address
-        ):
+        address = escaped(re.sub("^valkey", "redis", url.get_secret_value()))
+        if not re.fullmatch(rf"rediss?://{_HOST}(/\d*)?/?(\?\S*)?|unix://\S+", address):
             raise ValueError("must be an address such as redis://host:6379")
         return SecretStr(address)
 
@@ -174,15 +190,14 @@ class Settings(BaseSettings):
 
 
 def load_settings() -> Settings:
+    load_environment([*map(str.upper, Settings.model_fields), "BITS"])
+    asked_bits()
     try:
         settings = Settings()
-    except UnicodeDecodeError:
-        raise InputError(".env is not UTF-8. Save it again as UTF-8.") from None
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         cause = first["msg"].removeprefix("Value error, ")
         raise InputError(f"STEERBOT_{str(first['loc'][0]).upper()}: {cause}.") from None
-    os.environ["STEERBOT_BITS"] = settings.bits  # where every engine looks, as a library's does
     if settings.token:
         logs.conceal(settings.token.get_secret_value().partition(":")[2])
     return settings
@@ -190,7 +205,15 @@ def load_settings() -> Settings:
 
 def _async_url(secret: SecretStr) -> URL:
     try:
-        url = make_url(secret.get_secret_value().replace("postgres://", "postgresql://", 1))
-        return url.set(drivername=_DRIVERS[url.get_backend_name()])
+        url = make_url(escaped(re.sub("^postgres://", "postgresql://", secret.get_secret_value())))
+        url = url.set(drivername=_DRIVERS[url.get_backend_name()])
     except (ArgumentError, KeyError, ValueError):
         raise ValueError("must be a sqlite:/// or postgresql:// address") from None
+    if url.get_backend_name() == "sqlite" and (url.host or url.database in (None, "", ":memory:")):
+        raise ValueError("must name a file, as in sqlite:////var/lib/steerbot/steerbot.sqlite3")
+    options = {name: values[-1] for name, values in url.normalized_query.items()}
+    if ssl := options.get("ssl"):  # asyncpg's and JDBC's name for it
+        url = url.update_query_dict(
+            {"sslmode": {"true": "require", "false": "disable"}.get(ssl, ssl)}
+        )
+    return url.set(password=options.get("password")).difference_update_query(["ssl", "password"])

@@ -1,9 +1,12 @@
 """PTB's HTTP client, made to tell the Bot API's own answers from whatever else may come back."""
 
+import asyncio
 import json
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
+from httpx import InvalidURL
+from pydantic import SecretStr
 from telegram.error import (
     BadRequest,
     ChatMigrated,
@@ -13,14 +16,18 @@ from telegram.error import (
     NetworkError,
     RetryAfter,
     TelegramError,
+    TimedOut,
 )
 from telegram.request import HTTPXRequest
 
 from bot.core.retry import Backoff
+from engine.api.errors import InputError
 
 T = TypeVar("T")
 _KNOWN_STATUSES = (400, 401, 403, 404, 409, 429)  # for which PTB has errors of their own
 _BRIEF_TRIES = 3
+_READ_SECONDS = 20  # a send that times out may have arrived, so give it time
+_SPARE_SECONDS = 30  # to connect and to write
 
 # Telegram has understood the call and turned it down, so repeating it is of no use.
 REFUSALS = (BadRequest, Forbidden, ChatMigrated)
@@ -35,13 +42,29 @@ class HttpError(NetworkError):
 
 
 class Transport(HTTPXRequest):
-    def __init__(self) -> None:
-        super().__init__(read_timeout=20)  # a send that times out may have arrived, so give it time
+    def __init__(self, proxy: SecretStr | None) -> None:
+        """With no `proxy`, httpx follows HTTPS_PROXY, ALL_PROXY and NO_PROXY."""
+        try:
+            super().__init__(
+                read_timeout=_READ_SECONDS, proxy=proxy.get_secret_value() if proxy else None
+            )
+        except (ValueError, InvalidURL):
+            raise InputError(
+                "HTTPS_PROXY, HTTP_PROXY, ALL_PROXY or NO_PROXY cannot be read. A proxy's address "
+                "starts with http:// or socks5://. STEERBOT_PROXY overrides them."
+            ) from None
 
     async def do_request(
         self, url: str, method: str, *args: Any, **kwargs: Any
     ) -> tuple[int, bytes]:
-        status, body = await super().do_request(url, method, *args, **kwargs)
+        asked = kwargs.get("read_timeout")
+        seconds = asked if isinstance(asked, int | float) else _READ_SECONDS
+        try:
+            # httpx would wait for ever on a SOCKS proxy that never answers.
+            async with asyncio.timeout(seconds + _SPARE_SECONDS):
+                status, body = await super().do_request(url, method, *args, **kwargs)
+        except TimeoutError:
+            raise TimedOut from None
         if method == "GET" and status == 200:  # a file
             return status, body
         try:

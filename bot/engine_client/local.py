@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from signal import SIGKILL
 
 from bot.core import clock, metrics
 from bot.core.settings import Settings
@@ -40,9 +41,11 @@ class LocalClient(EngineClient):
             status, failed_start = await self._serve()
             failed_starts = failed_starts + 1 if failed_start else 0
             if failed_starts == _MAX_FAILED_STARTS:
+                # The system kills a process for which it has no memory.
+                advice = "Is there enough memory?" if status == -SIGKILL else "Its error is above."
                 raise InputError(
                     f"The engine keeps stopping (status {status}) while it loads "
-                    f"{self.settings.model or 'the model'}. Is there enough memory?"
+                    f"{self.settings.model or 'the model'}. {advice}"
                 )
             metrics.ERRORS.labels("engine").inc()
             log.warning("The engine stopped with status %s. Starting it again.", status)

@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-from redis.asyncio import Redis
+from redis.asyncio import ConnectionPool, Redis
+from redis.asyncio.connection import parse_url
 from redis.exceptions import AuthenticationError, RedisError, ResponseError
 
 from bot.core import metrics
@@ -20,16 +21,27 @@ GROUP = "workers"
 EVENTS = "steerbot:events:{bot}"
 WORKER = "steerbot:worker:{name}"  # its Ready message, while it lives
 
+# These hold whatever the address asks for: the code reads RESP2's replies, and waits in reads.
+_OPTIONS: dict[str, Any] = {
+    "protocol": 2,
+    "decode_responses": False,
+    "socket_timeout": 10,
+    "max_connections": 2**16,
+}
+
 
 def connect(settings: Settings) -> Any:
     if settings.queue_url is None:
         raise InputError(
             "STEERBOT_QUEUE_URL is not set. Give the broker's address: redis://host:6379"
         )
-    url = settings.queue_url.get_secret_value()
-    return Redis.from_url(
-        url, protocol=2, socket_timeout=10, socket_connect_timeout=5, max_connections=2**16
-    )
+    try:
+        asked = parse_url(settings.queue_url.get_secret_value())
+        pool: Any = ConnectionPool(**{"socket_connect_timeout": 5, **asked, **_OPTIONS})
+        pool.make_connection()  # which checks the options, and does not connect yet
+    except (TypeError, ValueError, RedisError) as error:
+        raise InputError(f"STEERBOT_QUEUE_URL cannot be used: {error}") from None
+    return Redis.from_pool(pool)
 
 
 async def ensure_group(redis: Any) -> None:

@@ -1,15 +1,16 @@
 """Opens the database, and brings it up to date."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any
 
 from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
+from asyncpg import InterfaceError, PostgresError
 from sqlalchemy import URL, Connection, event
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.ext.asyncio import (
     AsyncEngine,
     AsyncSession,
@@ -17,6 +18,7 @@ from sqlalchemy.ext.asyncio import (
     create_async_engine,
 )
 
+from bot.storage.postgresql import for_asyncpg
 from engine.api.errors import InputError
 
 # The wheel puts the migrations beside this file. A checkout has them at its root.
@@ -28,28 +30,51 @@ Database = async_sessionmaker[AsyncSession]
 
 @asynccontextmanager
 async def open_database(url: URL) -> AsyncIterator[Database]:
-    engine = connect(url)
+    with reaching_database(url):
+        engine = connect(url)
     try:
-        try:
+        with reaching_database(url):
             async with engine.begin() as connection:
                 await connection.run_sync(
                     lambda sync: command.upgrade(alembic_config(sync), "head")
                 )
-        except CommandError as error:
-            raise InputError(f"The database is from a newer steerbot ({error}).") from None
-        except (DBAPIError, OSError) as error:
-            cause = getattr(error, "orig", error)
-            raise InputError(
-                f"The database at {url} cannot be opened: {cause}. Check STEERBOT_DATABASE_URL."
-            ) from None
         yield async_sessionmaker(engine, expire_on_commit=False)
     finally:
         await engine.dispose()
 
 
+def shown(url: URL) -> str:
+    """With no password, and no options, which may hold another."""
+    return str(url.set(query={}))
+
+
+@contextmanager
+def reaching_database(url: URL) -> Iterator[None]:
+    """Puts a failure to open the database in plain words."""
+    try:
+        yield
+    except CommandError as error:
+        raise InputError(f"The database is from a newer steerbot ({error}).") from None
+    except (
+        SQLAlchemyError,
+        PostgresError,
+        InterfaceError,
+        OSError,
+        ValueError,
+        OverflowError,
+    ) as error:
+        cause = str(getattr(error, "orig", error)).partition("\n")[0] or "it did not answer in time"
+        raise InputError(
+            f"The database at {shown(url)} cannot be opened: {cause}. Check STEERBOT_DATABASE_URL."
+        ) from None
+
+
 def connect(url: URL) -> AsyncEngine:
     if url.get_backend_name() != "sqlite":
-        return create_async_engine(url, hide_parameters=True, pool_pre_ping=True)
+        address, arguments = for_asyncpg(url)
+        return create_async_engine(
+            address, hide_parameters=True, pool_pre_ping=True, connect_args=arguments
+        )
     # One connection, whose transactions take the write lock at once: they queue here and never
     # fail half-way as "locked", and a migration is applied whole or not at all.
     engine = create_async_engine(

@@ -3,21 +3,30 @@
 import hashlib
 import json
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from errno import EACCES, ENOSPC, EROFS
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import snapshot_download
+from huggingface_hub import get_token, snapshot_download
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HfHubHTTPError,
+    HFValidationError,
+    LocalEntryNotFoundError,
+)
 from safetensors import safe_open
 from tokenizers import Tokenizer
 from torch import Tensor
 
 from engine.api.errors import InputError
 
-_WANTED = ["config.json", "model*.safetensors", "model.safetensors.index.json"]
+_INDEX = "model.safetensors.index.json"
+_WANTED = ["config.json", "model*.safetensors", _INDEX]
 _TOKENIZERS = ["tokenizer.json", "vocab.json", "vocab.txt", "tokenizer.model", "spiece.model"]
 _WANTED += [*_TOKENIZERS, "merges.txt", "tokenizer_config.json", "chat_template.jinja"]
 
@@ -28,11 +37,12 @@ class Checkpoint:
     def __init__(self, name: str, setting: str = "STEERBOT_MODEL") -> None:
         """`setting` is what names it, for the message if it cannot be had."""
         self.name, self.shapes = name, dict[str, list[int]]()
-        self.folder = _locate(name, setting)
-        self.config: dict[str, Any] = json.loads((self.folder / "config.json").read_bytes())
+        self.folder, self._setting = _locate(name, setting), setting
+        with _reading(path := self.folder / "config.json", setting):
+            self.config: dict[str, Any] = json.loads(path.read_bytes())
         self._files: dict[str, tuple[Path, str]] = {}
         for path in sorted(self.folder.glob("model*.safetensors")):
-            with safe_open(path, "pt") as file:
+            with _reading(path, setting), safe_open(path, "pt") as file:
                 for key in file.keys():  # noqa: SIM118 (not a dict)
                     short = key.removeprefix("transformer.").removeprefix("model.")
                     self._files[short] = (path, key)
@@ -66,7 +76,8 @@ class Checkpoint:
 
     def tokenizer(self) -> Tokenizer:
         if (path := self.folder / "tokenizer.json").exists():
-            return Tokenizer.from_file(str(path))
+            with _reading(path, self._setting):
+                return Tokenizer.from_file(str(path))
         from transformers import AutoTokenizer
 
         with self._refusing("a model whose tokenizer can be read: save a tokenizer.json with it"):
@@ -79,8 +90,9 @@ class Checkpoint:
         try:
             yield
         except (ValueError, ImportError, AttributeError, OSError) as error:
-            cause = str(error).strip().splitlines()[0]
-            raise InputError(f"STEERBOT_MODEL: {self.name} is not {wanted} ({cause})") from None
+            raise InputError(
+                f"{self._setting}: {self.name} is not {wanted} ({_brief(error)})"
+            ) from None
 
     @cached_property
     def fingerprint(self) -> str:
@@ -96,8 +108,23 @@ class Checkpoint:
         return digest.hexdigest()[:16]
 
 
+def _brief(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+@contextmanager
+def _reading(path: Path, setting: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # tokenizers raises nothing narrower
+        raise InputError(
+            f"{setting}: {path.resolve()} cannot be read ({_brief(error)}). "
+            "If it is cut short or damaged, delete it and fetch it again."
+        ) from None
+
+
 def _missing(folder: Path) -> list[str]:
-    index = folder / "model.safetensors.index.json"
+    index = folder / _INDEX
     weights = {"model.safetensors"}
     if index.exists():
         weights = set(json.loads(index.read_bytes())["weight_map"].values())
@@ -107,10 +134,12 @@ def _missing(folder: Path) -> list[str]:
 
 
 def _locate(name: str, setting: str) -> Path:
-    folder = Path(name).expanduser()
+    folder = Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib's raises on an unknown user)
     if not folder.is_dir():
         folder = _cached(name) or _download(name, setting)
-    if missing := _missing(folder):
+    with _reading(folder / _INDEX, setting):
+        missing = _missing(folder)
+    if missing:
         hint = " Pickled weights are never loaded." if "model.safetensors" in missing else ""
         raise InputError(f"{setting}: {name} has no {' and no '.join(missing)}.{hint}")
     return folder
@@ -134,8 +163,31 @@ def _cached(name: str) -> Path | None:
 def _download(name: str, setting: str) -> Path:
     try:
         return Path(snapshot_download(name, allow_patterns=_WANTED))
-    except (OSError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0]
-        raise InputError(
-            f"{setting}: {name} is not a folder, and could not be downloaded ({cause})"
-        ) from error
+    except Exception as error:  # the hub's client, httpx and Xet each have their own
+        raise InputError(f"{setting}: {name} {_trouble(name, error)}") from None
+
+
+def _trouble(name: str, error: Exception) -> str:
+    """Why a download failed, and what to do."""
+    cause = error.__cause__ or error if isinstance(error, LocalEntryNotFoundError) else error
+    status = cause.response.status_code if isinstance(cause, HfHubHTTPError) else None
+    if isinstance(cause, HFValidationError):
+        return "is neither a folder nor a name such as HuggingFaceTB/SmolLM2-360M."
+    if isinstance(cause, GatedRepoError):
+        token = "with the account of your HF_TOKEN" if get_token() else "and set HF_TOKEN"
+        return f"is gated. Accept its terms at https://huggingface.co/{name}, {token}."
+    if status in (401, 403, 404):
+        if "/" not in name:
+            return f"is not a folder, and a name on the hub needs its owner, as in OWNER/{name}."
+        token = (
+            "that your HF_TOKEN is valid for it" if get_token() else "set HF_TOKEN if it is private"
+        )
+        return f"is not a folder, and the hub does not offer it. Check the name, and {token}."
+    if isinstance(cause, OSError) and cause.errno in (ENOSPC, EACCES, EROFS):
+        return f"cannot be saved: {cause.strerror}. HF_HOME names another folder for downloads."
+    if isinstance(error, LocalEntryNotFoundError | ValueError):
+        return (
+            f"is not downloaded, and the hub cannot be reached ({_brief(cause)}). "
+            "Check the network, or set HTTPS_PROXY."
+        )
+    return f"was not downloaded to the end ({_brief(cause)}). Start again to fetch the rest."

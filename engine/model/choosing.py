@@ -1,13 +1,12 @@
 """Picks the model when none is named, and the precision: the best that fit the machine."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
+from engine.api.bits import asked_bits
 from engine.api.catalog import GUARD_HEAD, SHIPPED, head_models
-from engine.api.errors import choose
 from engine.model.checkpoint import is_downloaded
 from engine.model.linear import Precision
 from engine.model.resources import memory_of
@@ -21,7 +20,7 @@ _FOUR_BITS_FROM = 2.5e9  # parameters. A smaller model loses too much, and is qu
 
 def choose_precision(device: torch.device, parameters: int) -> Precision:
     """On a GPU it is fp16, since bf16 has too few digits for the gradient."""
-    bits = choose("STEERBOT_BITS", os.environ.get("STEERBOT_BITS") or "auto", ["auto", "4", "8"])
+    bits = asked_bits()
     if device.type != "cpu":
         return "fp16"
     return "int4" if bits == "4" or (bits == "auto" and parameters >= _FOUR_BITS_FROM) else "int8"

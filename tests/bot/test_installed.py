@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sys
@@ -50,6 +51,7 @@ async def test_it_runs_outside_the_checkout(installed, data_dir, real_engine, pr
     assert {path.name for path in shipped} == {p.name for p in (ROOT / "engine/trained").iterdir()}
 
     program = installed / "bin/steerbot"
+    assert re.fullmatch(r"steerbot \d+\.\d+\.\d+\n", run(program, "--version"))
     lines = "/topic space\nThe kitten\n"
     said = run(program, "chat", input=lines, cwd=data_dir, env=environment(data_dir))
     assert said.startswith("Topic: space\n\nThe kitten")

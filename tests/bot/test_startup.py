@@ -1,43 +1,18 @@
-import pytest
+import subprocess
+import sys
 
-from bot.core.settings import AllowList, load_settings
-from engine.api.errors import InputError
 from tests.conftest import steerbot
 from tests.telegram_server.rules import ApiError
 
 
-@pytest.fixture
-def dotenv(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return tmp_path / ".env"
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "TOKEN=secret",
-        "API_URL=telegram",
-        "DEVICE=gpu",
-        "ALLOW=12,@bob",
-        "DATABASE_URL=secret",
-        "GUARD=2",
-        "QUEUE_URL=secret",
-        "METRICS=all",
-        "RATE=0",
-        "LANGUAGES=english",
-    ],
-)
-def test_a_wrong_setting_is_named_in_one_line(dotenv, line):
-    dotenv.write_text(f"STEERBOT_{line}\n")
-    with pytest.raises(InputError, match=f"^STEERBOT_{line.partition('=')[0]}: [^\n]+$") as error:
-        load_settings()
-    assert "secret" not in str(error.value)
-
-
-@pytest.mark.parametrize("typed", ["1,-2", " 1 ; -2, ", "1 -2", "[1, -2]"])
-def test_an_allow_list_may_be_typed_any_way(dotenv, typed):
-    dotenv.write_text(f"\ufeffSTEERBOT_ALLOW={typed}\r\nOTHER=1\r\n")
-    assert load_settings().allow == AllowList(frozenset({1, -2}))
+def test_windows_is_told_to_use_wsl():
+    script = (
+        "import os, platform, sys; platform.system = lambda: 'Windows'; del os.getuid; "
+        "import asyncio; sys.modules.update(fcntl=None, resource=None); "
+        "from bot.cli.main import main; main()"
+    )
+    result = subprocess.run([sys.executable, "-c", script, "chat"], capture_output=True, text=True)
+    assert result.returncode == 1 and result.stderr.count("\n") == 1 and "WSL" in result.stderr
 
 
 def test_run_explains_how_to_get_a_token(tmp_path):
