@@ -1,9 +1,11 @@
 # CPU:  docker build -t steerbot .
 # CUDA: docker build -t steerbot --build-arg TORCH=cu130 .   and run with --gpus all
-FROM python:3.11-slim
+FROM python:3.11-slim-trixie
 
-# Numba shares torch's threads only where this is installed.
-RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -r /var/lib/apt/lists
+# Numba shares torch's threads only through libgomp1. `steerbot backup` runs pg_dump, which in this
+# Debian release is version 17, as compose.yaml's server is.
+RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 postgresql-client \
+    && rm -r /var/lib/apt/lists
 
 ARG TORCH=cpu
 COPY constraints.txt /tmp/

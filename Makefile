@@ -1,4 +1,12 @@
+ifeq ($(OS),Windows_NT)
+$(error steerbot does not run on Windows itself. Use WSL: `wsl --install` sets it up)
+endif
+
 PYTHON ?= python3
+# PyPI's torch for Linux is the CUDA build. TORCH=pypi takes it even where no GPU is found.
+TORCH ?= $(shell [ "$$(uname)" = Linux ] && ! nvidia-smi -L >/dev/null 2>&1 && echo cpu || echo pypi)
+TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
+TORCH_PIN := $(shell grep ^torch== constraints.txt)
 BIN := .venv/bin
 TEXTS := engine/texts/en
 SHIPPED_MODELS := openai-community/gpt2-medium HuggingFaceTB/SmolLM2-360M \
@@ -13,7 +21,12 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(PIP) torch==2.13.0
+ifeq ($(TORCH),cpu)
+	@echo "Installing torch's CPU build."
+	@$(PIP) --no-deps $(TORCH_PIN)+cpu 2>/dev/null \
+	  || $(PIP) --no-deps --retries 1 --index-url $(TORCH_INDEX) $(TORCH_PIN)+cpu 2>/dev/null \
+	  || echo "Neither pip's index nor TORCH_INDEX offers it. Taking PyPI's, of several gigabytes."
+endif
 	$(PIP) --editable .
 	touch $@
 

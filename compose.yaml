@@ -1,5 +1,10 @@
 # The bot, PostgreSQL, Valkey and two workers. Put STEERBOT_TOKEN and POSTGRES_PASSWORD (letters and
-# digits) in .env, then: docker compose up -d && docker compose logs bot
+# digits) in .env, with any other settings. Then run this, and wait for the owner's link:
+#   docker compose up -d && docker compose logs --follow bot
+x-folders: &folders # in place of any that .env names on the host
+  STEERBOT_DATA_DIR: /data
+  HF_HOME: /data/models
+
 services:
   bot:
     build: .
@@ -9,9 +14,10 @@ services:
         condition: service_healthy
       broker:
         condition: service_started
+    env_file: .env
     environment:
+      <<: *folders
       STEERBOT_TOKEN: ${STEERBOT_TOKEN:?get one from @BotFather}
-      STEERBOT_ALLOW: ${STEERBOT_ALLOW:-}
       STEERBOT_DATABASE_URL: postgresql://steerbot:${POSTGRES_PASSWORD:?choose one}@database/steerbot
       STEERBOT_QUEUE_URL: redis://broker
     networks: [storage, queue]
@@ -27,7 +33,15 @@ services:
       resources:
         limits:
           cpus: "2"
+    env_file: .env
     environment:
+      <<: *folders
+      # A worker gets none of the bot's secrets.
+      POSTGRES_PASSWORD: ""
+      STEERBOT_DATABASE_URL: ""
+      STEERBOT_PROXY: ""
+      STEERBOT_TOKEN: ""
+      STEERBOT_WEBHOOK_SECRET: ""
       STEERBOT_QUEUE_URL: redis://broker
       # Each worker would otherwise choose as if it had the machine's memory to itself.
       STEERBOT_MODEL: ${STEERBOT_MODEL:-HuggingFaceTB/SmolLM2-1.7B-Instruct}
