@@ -10,6 +10,7 @@ from tests.conftest import ROOT
 BARE = {"engine", "torch", "transformers", "tokenizers", "safetensors", "huggingface_hub", "tqdm"}
 BARE |= {"charset_normalizer", "jinja2", "numpy"}  # which those bring
 OPTIONAL = {"plot.py": {"matplotlib"}, "rivals.py": {"steering_vectors"}, "llama_cpp.py": {"gguf"}}
+FURTHER_LANGUAGES = {"Stemmer", "py3langid"}  # imported only once a model writes one
 
 
 def imports(path):
@@ -24,6 +25,7 @@ def test_the_engine_needs_only_torch_transformers_and_what_they_bring():
     """But for the CPU's kernels, which `test_a_stand_in_device` shows that a GPU never loads."""
     for path in (ROOT / "engine").rglob("*.py"):
         more = {"numba", "llvmlite"} if path.parent.name == "kernels" else OPTIONAL.get(path.name)
+        more = FURTHER_LANGUAGES if path.name in ("language.py", "detection.py") else more
         assert set(imports(path)) <= BARE | sys.stdlib_module_names | (more or set())
 
 

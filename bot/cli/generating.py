@@ -15,7 +15,7 @@ from bot.core.settings import Settings
 from bot.core.tasks import race
 from bot.delivery.shading import RAISED, words_of
 from bot.engine_client.local import LocalClient
-from bot.locale.i18n import find_named
+from bot.locale.i18n import find_anywhere
 from bot.locale.topics import read_topic
 from engine.api.errors import InputError
 from engine.api.messages import Chunk, Done, Event, Explain, Explanation, Failed, Prompt, Write
@@ -28,8 +28,8 @@ _LINES_AHEAD = 64
 def _request(engine: LocalClient, name: str, prompt: str, **options: Any) -> Write:
     """Names that only the bot knows, such as Russian ones, are put as the engine's."""
     text, given = Prompt(prompt), SamplingParams(**options)
-    topic = spell(read_topic(given.topic, given.bags or (), engine.settings.languages))
-    sentiment = find_named(given.sentiment or "", [*engine.sentiments, OFF]) or given.sentiment
+    topic = spell(read_topic(given.topic, given.bags or (), engine.languages))
+    sentiment = find_anywhere(given.sentiment or "", [*engine.sentiments, OFF]) or given.sentiment
     return Write(name, text, replace(given, topic=topic, sentiment=sentiment))
 
 

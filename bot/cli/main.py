@@ -70,6 +70,9 @@ def generate(
     strength: Annotated[float, Option(help="0 to 10.")] = DEFAULT_STRENGTH,
     method: Annotated[str, Option(help=f"{', '.join(METHODS)}.")] = "fast",
     mode: Annotated[str | None, Option(help="story, or plain for any kind of text.")] = None,
+    language: Annotated[
+        str | None, Option(help="A code such as es, if not the text's own.")
+    ] = None,
     samples: Annotated[int, Option(help="Write this many, and keep the best.")] = 1,
     max_tokens: int = DEFAULT_TOKENS,
     min_tokens: Annotated[int | None, Option(help="Equal to the maximum: exactly so many.")] = None,
@@ -88,7 +91,7 @@ def generate(
     options: dict[str, Any] = {
         "topic": topic, "sentiment": sentiment, "strength": strength, "method": method,
         "samples": samples, "max_tokens": max_tokens, "min_tokens": min_tokens, "seed": seed,
-        "mode": mode,
+        "mode": mode, "language": language,
     }  # fmt: skip
     if text is not None and batch is None:
         asyncio.run(generate_one(load_settings(), text, options, why=why))

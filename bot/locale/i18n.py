@@ -98,12 +98,16 @@ def _is_akin(*stems: str) -> bool:
     return len(short) >= _SHORTEST_STEM and long.startswith(short) and len(long) <= len(short) + 2
 
 
+def find_anywhere(typed: str, names: list[str]) -> str | None:
+    """The same, or its very spelling in any other language."""
+    return find_named(typed, names) or spellings(names, CODES).get(normalize(typed))
+
+
 def choose_named(typed: str, names: list[str]) -> str:
-    """The same, or an error that offers the nearest names."""
+    """That, or an error that offers the nearest names."""
     known = spellings(names)
     try:
-        found = find_named(typed, names) or spellings(names, CODES).get(normalize(typed))
-        return found or known[choose("name", typed, known)]
+        return find_anywhere(typed, names) or known[choose("name", typed, known)]
     except UnknownNameError as error:
         unknown = _("I don't know “{name}”.", name=error.typed)
         otherwise = _("Choose from: {names}.", names=", ".join(map(named, names)))

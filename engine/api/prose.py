@@ -98,6 +98,22 @@ def closers(text: str) -> str:
     return "".join(mark for _, mark in sorted((-at.start(), mark) for at, mark in found if at))
 
 
+def without_stray_closers(before: str, sentence: str) -> str:
+    """Drops a quotation mark that closes what neither the sentence nor the text before opened."""
+    while found := [
+        mark.start()
+        for mark in re.finditer(r'(?<=[.,!?…])["”](?!\w)', sentence)
+        if not _is_quoting(before + sentence[: mark.start()])
+    ]:
+        sentence = sentence[: found[0]] + sentence[found[0] + 1 :]
+    return sentence
+
+
+def _is_quoting(text: str) -> bool:
+    """A speech of several paragraphs may open again in each, or only in its first."""
+    return any(sum(map(part.count, '"„“”')) % 2 for part in (text, text.rpartition("\n")[2]))
+
+
 def is_debris(sentence: str) -> bool:
     return bool(_DEBRIS.search(sentence))
 

@@ -180,6 +180,8 @@ class Passage(Sequence):
         may_retry = self._is_safe is not None and self._retries < _MAX_RETRIES
         safe = not self._is_safe or self._is_safe(self.text, sentence)
         if safe and not (may_retry and prose.is_debris(sentence)):
+            if not self._exact:
+                sentence = prose.without_stray_closers(self._context + self.text, sentence)
             if not self.text and self.prompt.gap:
                 sentence = self.prompt.gap + sentence
             elif not self.text and self.prompt.text[-1].isspace():

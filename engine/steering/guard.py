@@ -32,7 +32,7 @@ class Guard:
         self._model, self.language = model, model.language
         self._classify = lru_cache(256)(load_classifier(classifier, model.network.device))
         self._by_head = lru_cache(256)(self._head_toxicity)
-        self.clean = head and Label(CLEAN, head, model.network.embeddings)
+        self.clean = Label(CLEAN, head, model.network.embeddings) if head else None
 
     def speaking(self, language: Language) -> "Guard":
         other = copy(self)

@@ -205,3 +205,17 @@ def test_no_word_of_any_bag_is_dropped(model):
         assert set(TokenizedBag(words, model.vocabulary).spellings.values()) >= set(words) - {
             word + "s" for word in words
         }
+
+
+@pytest.mark.parametrize(
+    ("prompt", "written", "shown"),
+    [
+        ('He said, "', 'Go." We went." "Now," she said.', 'Go." We went. "Now," she said.'),
+        ('He said—"Go', ' home.\nNow." It was 5" long.', ' home.\nNow." It was 5" long.'),
+    ],
+)
+def test_a_quotation_mark_that_closes_nothing_is_dropped(model, prompt, written, shown):
+    passage = passage_for(model, prompt)
+    for token in [*model.vocabulary.encode(written), *model.vocabulary.end_tokens]:
+        passage.accept(token)
+    assert passage.text == shown
