@@ -37,6 +37,7 @@ def test_grades_go_back_to_the_system_that_wrote_each_passage(tmp_path, key):
     grades = {" sat 0.": "Good", " hid.": "passable"}
     rows = [
         {"id": name, "grade": grades.get(each["passage"], "bad"), "topic_in_plot": True}
+        | ({"in_language": each["passage"] != " sat 0."} if each["system"] == "elder" else {})
         for name, each in key.items()
     ]
     table = [
@@ -44,8 +45,8 @@ def test_grades_go_back_to_the_system_that_wrote_each_passage(tmp_path, key):
         for line in score(tmp_path, rows).splitlines()[2:]
     ]
     assert table == [
-        ["elder", "one passage", "4", "25%", "75%", "100%", "", "0%"],
-        ["younger", "a story's turns", "2", "0%", "50%", "", "0%", "0%"],
+        ["elder", "one passage", "4", "25%", "75%", "100%", "", "0%", "75%"],
+        ["younger", "a story's turns", "2", "0%", "50%", "", "0%", "0%", ""],
     ]
 
 
