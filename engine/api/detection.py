@@ -8,13 +8,13 @@ from itertools import chain
 from typing import Any
 
 from engine.api import prose
-from engine.api.language import CODES, SCRIPTS, language
+from engine.api.language import CODES, SCRIPTS, language, scripts_of
 
 _READ = 500  # characters
 # Names and short lines look like many languages, so these count as so many nats: being the person's
 # usual language, being the model's first, and each word that the language's own texts have.
 _USUAL, _FIRST, _KNOWN_WORD = 12.0, 6.0, 6.0
-_SHORTEST = 12  # Latin letters that a text needs before it can be called foreign
+_SHORTEST = 12  # letters of a known script that a text needs before it can be called foreign
 _UNLIKELY, _OUT_OF_THE_QUESTION = 0.02, 0.0005
 
 
@@ -74,7 +74,9 @@ def likeliest(text: str, offered: Sequence[str], usual: str | None = None) -> st
 def is_foreign(text: str, offered: Sequence[str], usual: str | None = None) -> bool:
     """Whether it is plainly in none of these languages. It errs towards letting text through."""
     text, usual = text[:_READ], or_first(usual, offered)
-    if (is_latin := _is_latin(text)) and sum(map(str.isalpha, text)) < _SHORTEST:
+    is_latin, scripts = _is_latin(text), scripts_of(text)
+    is_legible = is_latin or any(scripts <= language(code).scripts for code in offered)
+    if is_legible and sum(map(str.isalpha, text)) < _SHORTEST:
         return False
     chances, words = dict(identifier().rank(text)), prose.words(text)
     if any(3 * sum(w in _known_words(code) for w in words) > 2 * len(words) for code in offered):

@@ -31,6 +31,7 @@ _EVERYDAY = 700  # tokens are numbered roughly by frequency, and those below thi
 _SLIP = 4.5  # nats by which a built-in name must be likelier for a near miss of it to be a typo
 _AGREEMENT = 4  # words in several lists, which show that a name with an odd spelling is a word
 _COPY = 0.05  # a name stays as typed if that is this likely, against the best translation
+_NAME = re.compile(r"[\w '’\ufffd-]+")
 _FOREIGN = 15.0  # the surprise at a name above which it may not be English
 
 
@@ -98,15 +99,17 @@ class Naming(Passage):
 
     def sample(self, step: StepOutput) -> int:
         for token, chance in zip(step.tokens, step.probs, strict=True):
-            is_copy = [*self.output, token] == self._typed[: len(self.output) + 1]
-            if is_copy and chance >= _COPY * step.probs[0]:
+            if self._copies(token) and chance >= _COPY * step.probs[0]:
                 return token
         return step.tokens[0]
 
     def accept(self, token: int) -> None:
-        if _is_letters(re.sub("[ '’-]", "a", self.vocabulary.pieces[token])):
+        if self._copies(token) or _NAME.fullmatch(self.vocabulary.pieces[token]):
             return Sequence.accept(self, token)
         self.status = Status.FINISHED
+
+    def _copies(self, token: int) -> bool:
+        return [*self.output, token] == self._typed[: len(self.output) + 1]
 
 
 def _is_letters(piece: str) -> bool:
@@ -169,9 +172,8 @@ class Lister:
         words = map(self._model.vocabulary.encode_inside, entry.split())
         everyday = any(len(tokens) == 1 and tokens[0] < _EVERYDAY for tokens in words)
         scrap = (len(entry) < 3 and entry < SPACED_SCRIPTS) or entry in language.fillers
-        return not (everyday or scrap or len(entry) > MAX_WORD_LENGTH) and is_decent(
-            entry, language
-        )
+        is_unfit = len(entry) > MAX_WORD_LENGTH or not is_decent(entry, language)
+        return not (everyday or scrap or is_unfit)
 
     def _surprises(self, names: list[str], language: Language) -> list[_Surprise]:
         model = self._model

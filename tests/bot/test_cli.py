@@ -94,7 +94,7 @@ def test_chat_plays_a_group_story_in_several_voices(data_dir):
         :close the vote
         :as Cleo
         /length 20
-        :to A ship came | It sank.
+        :to — Bob: pirates | It sank.
         /end They all went home.
         :agree
         :as You

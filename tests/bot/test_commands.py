@@ -53,8 +53,8 @@ async def test_a_mistyped_value_gets_the_nearest_and_changes_nothing(real_engine
         ("/length lnog", "Did you mean long"),
         ("/length 3", "nearest is 10"),
         ("/topci space", "/topic"),
-        ("Жил-был кот, и звали его Васька", "I can write: English"),
-        ("Es war einmal ein alter König", "I can write: English"),
+        ("Жил-был кот, и звали его Васька", "one of these: English."),
+        ("Es war einmal ein alter König", "one of these: English."),
         ("/write", "/write The kitten"),
     ]:
         assert hint in await telegram.ask(1, line)
@@ -97,7 +97,7 @@ async def test_two_taps_from_start_to_a_steered_text(start, telegram, processes)
     assert (asked.params.topic, asked.params.sentiment) == ("cooking", "positive")
     assert "Topic: cooking\nSentiment: positive" in await telegram.ask(1, "/settings")
     menus = {(m["scope"]["type"], m.get("language_code")) for m in telegram.called("setMyCommands")}
-    assert len(menus) == 4
+    assert len(menus) == 14
 
 
 async def test_a_panel_edits_itself_and_only_for_its_owner(start, telegram):

@@ -93,6 +93,10 @@ async def test_doctor_says_what_is_wrong_and_how_to_fix_it(telegram, data_dir):
     )
 
 
+def test_doctor_names_a_language_that_the_model_cannot_write(data_dir):
+    assert "knows too little of ru to" in steerbot(data_dir, "doctor", languages="en,ru").stdout
+
+
 async def test_only_finished_jobs_and_handled_updates_are_pruned(database_url):
     old = time.time() - 3 * DAY
     job = {

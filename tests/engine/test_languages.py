@@ -14,10 +14,12 @@ from engine.api.messages import NOT_OFFERED
 from engine.evaluation.cases import LANGUAGES, OPENINGS
 from engine.generation.brief import is_request
 from engine.generation.repetition import Repetition
+from engine.generation.sequence import StepOutput
 from engine.model.checkpoint import Checkpoint
 from engine.model.languages import card_languages
 from engine.model.model import Model
 from engine.serving.fluency import is_fluent
+from engine.serving.listing import Naming
 from engine.steering.bags import BagOfWords
 from engine.steering.stemmed_bag import tokenized
 from engine.steering.tuning import Tuning
@@ -167,6 +169,23 @@ def test_a_reply_ends_at_a_russian_sentence_and_closes_its_quotation(model):
 def test_a_text_keeps_to_the_scripts_of_its_language_and_its_prompt(model, prompt, code, barred):
     rules = passage_for(model, prompt, language=code).rules()._asdict()
     assert {kind for kind in list(rules)[-4:] if rules[kind]} == barred
+
+
+@pytest.mark.parametrize(
+    ("typed", "likeliest", "chance", "name"),
+    [
+        ("cosy", " cozy\n", 0.5, "cosy"),
+        ("c++", " c\n", 0.5, "c++"),
+        ("gatos", " cats\n", 0.01, "cats"),
+    ],
+)
+def test_a_name_is_translated_only_if_copying_it_is_unlikely(model, typed, likeliest, chance, name):
+    naming, encode = Naming(model, typed, language()), model.vocabulary.encode
+    copy, other = encode(f" {typed}\n"), encode(likeliest) + encode("\n") * 3
+    while not naming.finished:
+        at = len(naming.output)
+        naming.advance(StepOutput([other[at], copy[min(at, len(copy) - 1)]], [1, chance]))
+    assert model.vocabulary.decode(naming.output) == f" {name}"
 
 
 @pytest.mark.parametrize(
