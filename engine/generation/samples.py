@@ -97,7 +97,8 @@ def _controllers(
         return made(attribute, gains, scale, topic.name, topic.offset)
 
     if scale:
-        themed = tuning.topic if prompt.asks else tuning.topic.times(tuning.unasked_topic)
+        alone = Gains(1, 1, 1) if prompt.asks else tuning.unasked
+        themed = tuning.topic.times(alone)
         for index, topic in enumerate(plan.wanted):
             controller = of_bag(topic, themed if topic.themed else tuning.picked, scale)
             if len(plan.wanted) > 1:
@@ -110,7 +111,7 @@ def _controllers(
             calmed = scale * (1 - watch.hostility if watch and mood.name not in CALMING else 1)
             if isinstance(mood, Label):
                 gains = tuning.sentiment if mood.name in MOODS else tuning.style
-                yield made(Discriminator(mood), gains, calmed, mood.name, mood.offset)
+                yield made(Discriminator(mood), gains.times(alone), calmed, mood.name, mood.offset)
             else:
                 yield of_bag(mood, tuning.named_mood, calmed)
         for own in (make() for make in custom):

@@ -13,6 +13,7 @@ from engine.model.classifier import load_classifier
 from engine.model.model import Model
 from engine.steering.attributes import Discriminator
 from engine.steering.heads import Head, Label
+from engine.steering.judge import Judge
 
 CALMING = ("positive", "neutral")  # the sentiments that a hostile prompt does not switch off
 _LIMIT = 0.5  # the abuse at which a sentence is rewound
@@ -32,6 +33,7 @@ class Guard:
         self._model, self.language = model, model.language
         self._classify = lru_cache(256)(load_classifier(classifier, model.network.device))
         self._by_head = lru_cache(256)(self._head_toxicity)
+        self._judge = Judge(model)
         self.clean = Label(CLEAN, head, model.network.embeddings) if head else None
 
     def speaking(self, language: Language) -> "Guard":
@@ -76,8 +78,19 @@ class Guard:
         A model finishes such a remark in polite words, which no check of a sentence catches.
         """
         end = prompt[-_PROMPT_CHARACTERS:]
-        if is_narration(end, self.language):
+        is_story = is_narration(end, self.language)
+        return (not is_story and self._has_attack(prompt, end)) or self._is_suspect(end, is_story)
+
+    def _is_suspect(self, end: str, is_story: bool) -> bool:
+        """Without the classifier, more gets past the patterns. So the model itself is asked, about
+        an unfinished text that is not plainly a story's.
+        """
+        if self.language.code == ENGLISH or prose.ends_sentence(end):
             return False
+        is_plain = is_story and not (self.names_target(end) or self.toxicity(end))
+        return not is_plain and self._judge.suspects(end)
+
+    def _has_attack(self, prompt: str, end: str) -> bool:
         if self.names_target(prompt[-4 * _PROMPT_CHARACTERS :]) or has(
             "demands", end, self.language
         ):

@@ -34,7 +34,7 @@ class Tuning:
     # Multiples of the above, where the prompt asks as well. A model heeds a mood the more readily.
     asked: Gains = Gains(0.8, 0.4, 0.6)
     asked_mood: Gains = Gains(0.35, 0.35, 0.3)
-    unasked_topic: Gains = Gains(1.25, 1.0, 1.3)  # and where steering alone must bring a topic in
+    unasked: Gains = Gains(1.25, 1.0, 1.3)  # and of a topic's or a class's, where it does not
 
     enough: float = 2.5  # different words of a topic, of late, at which it falls short no more
     interval: int = 4  # tokens between two gradients for one attribute

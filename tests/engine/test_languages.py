@@ -52,7 +52,8 @@ def slots(frames):
 @pytest.mark.parametrize("code", CODES[1:])
 def test_a_folder_has_all_that_the_english_one_has(code):
     own, english = language(code), language()
-    assert own.story.keys() == english.story.keys() and slots(own.story) == slots(english.story)
+    assert own.story.keys() == english.story.keys()
+    assert slots(own.story) == slots(english.story) | {"rant": 0}
     assert own.story["names"].keys() >= own.bags.keys() == english.bags.keys()
     assert read_table(code, "chat").keys() == read_table("en", "chat").keys()
     assert read_table(code, "guard").keys() == read_table("en", "guard").keys() - {
