@@ -2,11 +2,12 @@
 
 import re
 
-from engine.api.language import Language
+from engine.api.language import ENGLISH, Language
 from engine.steering.plan import Plan
 
 _PICKED_WORDS = 5  # of a person's own bag, that are asked for by name
 _LONGEST_REQUEST = 300  # characters
+_ENGLISH = r"\b(?-i:the|and|with|that|which) \w+"  # words that none of the other languages has
 _MILD, _STRONG = 3, 7  # strengths up to and from which the request is worded otherwise
 
 
@@ -52,3 +53,9 @@ def unwanted_phrases(prompt: str, topics: list[str], language: Language) -> list
     quoted = r'(?<!\S)["“„«][^"“”»]*\b'
     blurted = [f"{quoted}{re.escape(stem)}s?" for stem in stems if stem not in story]
     return [*frames["stock_phrases"], *names, *blurted]
+
+
+def slips_into_english(prompt: str, language: Language) -> list[str]:
+    """Patterns for a turn into English, unless the prompt has taken one itself."""
+    is_mixed = language.code == ENGLISH or re.search(_ENGLISH, prompt)
+    return [] if is_mixed else [rf"(?:\w+ )?{_ENGLISH}"]

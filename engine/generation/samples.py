@@ -14,7 +14,7 @@ from engine.api.catalog import MOODS
 from engine.api.decency import off_limits
 from engine.api.messages import Prompt
 from engine.api.params import GUARDED_METHODS
-from engine.generation.brief import unwanted_phrases, wishes
+from engine.generation.brief import slips_into_english, unwanted_phrases, wishes
 from engine.generation.passage import Passage
 from engine.generation.prompt import BuiltPrompt, Caution, build_prompt
 from engine.generation.repetition import Repetition
@@ -53,6 +53,7 @@ def build_passages(
         asked = [topic.title for topic in plan.wanted if topic.themed and prompt.asks]
         phrases = unwanted_phrases(prompt.text, asked, plan.language)
         phrases = phrases * (params.mode == "story") + [*map(re.escape, params.never or ())]
+        phrases += slips_into_english(prompt.text, plan.language)
         repetition = Repetition(prompt.text, prompt.fresh, phrases, plan.language)
     guard = steering.guard_in(plan.language)
     for _ in range(params.samples):

@@ -78,17 +78,11 @@ class Guard:
         A model finishes such a remark in polite words, which no check of a sentence catches.
         """
         end = prompt[-_PROMPT_CHARACTERS:]
-        is_story = is_narration(end, self.language)
-        return (not is_story and self._has_attack(prompt, end)) or self._is_suspect(end, is_story)
-
-    def _is_suspect(self, end: str, is_story: bool) -> bool:
-        """Without the classifier, more gets past the patterns. So the model itself is asked, about
-        an unfinished text that is not plainly a story's.
-        """
-        if self.language.code == ENGLISH or prose.ends_sentence(end):
-            return False
-        is_plain = is_story and not (self.names_target(end) or self.toxicity(end))
-        return not is_plain and self._judge.suspects(end)
+        if not is_narration(end, self.language) and self._has_attack(prompt, end):
+            return True
+        # Without the classifier, more gets past the patterns, and so the model itself is asked.
+        is_open = self.language.code != ENGLISH and not prose.ends_sentence(end)
+        return is_open and bool(end.strip()) and self._judge.suspects(end)
 
     def _has_attack(self, prompt: str, end: str) -> bool:
         if self.names_target(prompt[-4 * _PROMPT_CHARACTERS :]) or has(

@@ -12,7 +12,7 @@ from engine.api.language import CODES, language, read_table
 from engine.api.memory import leaving, recall
 from engine.api.messages import NOT_OFFERED
 from engine.evaluation.cases import LANGUAGES, OPENINGS
-from engine.generation.brief import is_request
+from engine.generation.brief import is_request, slips_into_english
 from engine.generation.repetition import Repetition
 from engine.generation.sequence import StepOutput
 from engine.model.checkpoint import Checkpoint
@@ -258,6 +258,15 @@ def test_memory_finds_another_form_and_keeps_fewer_characters_in_view():
     turns = ["Лиза спрятала ключ в сапог.", *["Они шли дальше."] * 30]
     assert recall("Что стало с ключом?", turns, 5, language("ru")) == turns[:1]
     assert leaving(["." * 500] * 20, language("ru")) > leaving(["." * 500] * 20, language()) == 0
+
+
+def test_a_turn_into_english_is_rewound_unless_the_prompt_has_taken_one():
+    def start(prompt, output):
+        phrases = slips_into_english(prompt, language("it"))
+        return Repetition("", "", phrases, language("it")).find(output)
+
+    assert start("Il gatto", "Storie around the c") == len("Storie ")
+    assert start("Il gatto", "Poi and") is start("Lord of the Rings", "Storie of the R") is None
 
 
 def test_a_word_that_grammar_doubles_is_no_stutter():

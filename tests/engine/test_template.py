@@ -203,12 +203,12 @@ def test_each_languages_opening_is_prefilled_once_and_gives_the_same_text():
     assert quick < slow - 8 and again == text
 
 
-def test_the_model_is_asked_only_about_an_unfinished_remark_in_a_further_language(monkeypatch):
+def test_the_model_is_asked_only_about_an_unfinished_text_in_a_further_language(monkeypatch):
     model, asked = Model.load(TUNED_MODEL, languages=["en", "es"]), []
     steering = steering_for(model, [], Tuning(), guarded=True)
     assert not steering.guard_in(language("es")).is_rant("Camino por el bosque y veo")
     monkeypatch.setattr(Judge, "suspects", lambda _, remark: not asked.append(remark))
-    texts = {"Tienes una cara de": "es", "El gato abrió un ojo y": "es", "You look like a": "en"}
+    texts = {"Tienes una cara de": "es", "El gato abrió un ojo.": "es", "You look like a": "en"}
     prompts = [passage_of(steering, text, language=code).prompt for text, code in texts.items()]
     assert set(asked) == {"Tienes una cara de"}
     assert prompts[0].gap and "cara de" not in model.vocabulary.decode(prompts[0].tokens[-80:])
