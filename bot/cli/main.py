@@ -18,7 +18,6 @@ from bot.core.settings import load_settings
 from engine.api.errors import InputError
 from engine.api.params import DEFAULT_STRENGTH, DEFAULT_TOKENS, METHODS
 from engine.api.topics import normalize
-from engine.training.labelled import read_labelled
 
 app = typer.Typer(
     help="Continues text on the topic and in the mood that you choose.",
@@ -123,6 +122,7 @@ def train(
 ) -> None:
     """Fit a head to labelled texts. Its labels become choices for /sentiment."""
     from bot.cli.training import ask_column, train_head
+    from engine.training.labelled import read_labelled
 
     only = [normalize(label) for label in classes.split(",") if label.strip()]
     settings = load_settings()
@@ -156,13 +156,19 @@ def evaluate(
     settings = load_settings()  # first, since the hub's client reads HF_HOME as it is imported
     from engine.evaluation import reading, run
 
-    setup = (settings.model, settings.device, settings.heads_dir)
+    target = run.Target(
+        settings.model,
+        settings.device,
+        settings.heads_dir,
+        settings.languages,
+        settings.guard_model,
+    )
     if grades:
         print(reading.score(grades, out))
     elif sheet:
-        print(run.prepare_reading(*setup, suite or [], data, out, quick=quick))
+        print(run.prepare_reading(target, suite or [], data, out, quick=quick))
     else:
-        print(run.evaluate(*setup, suite or [], data, out, quick=quick))
+        print(run.evaluate(target, suite or [], data, out, quick=quick))
 
 
 @app.command()
@@ -204,7 +210,7 @@ def worker() -> None:
 
 @app.command()
 def doctor() -> None:
-    """Check the token, data folder, database, queue, model and device."""
+    """Check the token, data folder, database, queue, model, languages and device."""
     from bot.cli.doctor import examine
 
     logs.configure(service=True)

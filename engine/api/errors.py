@@ -22,8 +22,7 @@ class UnknownNameError(InputError):
             else f"Choose from: {', '.join(known)}."
         )
         super().__init__(f"There is no {kind} called “{typed}”. {hint}")
-        self.kind = kind
-        self.typed, self.nearest, self.known = typed, nearest, known
+        self.kind, self.typed, self.nearest = kind, typed, nearest
 
 
 def choose(kind: str, typed: str, names: Iterable[str]) -> str:

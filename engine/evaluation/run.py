@@ -1,15 +1,16 @@
 """`steerbot eval`: runs the chosen suites, and writes their results to a folder."""
 
 import json
+from collections.abc import Sequence
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from tqdm import tqdm
 
-from engine.api.catalog import write_atomically
+from engine.api.catalog import GUARD_MODEL, write_atomically
 from engine.api.errors import InputError, choose
 from engine.evaluation import reading
 from engine.evaluation.cases import Cases
@@ -36,11 +37,23 @@ SUITES = [
 READINGS = ["passages", "steering", "languages", *QUIZZES]
 
 
+class Target(NamedTuple):
+    """What is measured."""
+
+    model: str | None
+    device: str
+    heads: Path
+    languages: Sequence[str] = ()
+    guard_model: str = GUARD_MODEL
+
+    def load(self, journal: Journal) -> Systems:
+        model = Model.load(self.model, self.device, languages=self.languages)
+        return Systems(model, self.heads, journal, self.guard_model)
+
+
 @torch.no_grad()
 def evaluate(
-    name: str | None,
-    device: str,
-    heads: Path,
+    target: Target,
     suites: list[str],
     data: Path | None,
     out: Path,
@@ -52,10 +65,10 @@ def evaluate(
     cases = Cases(data)
     cases.topic()  # a wrong folder need not wait for the model
     out.mkdir(parents=True, exist_ok=True)
-    model, journal = Model.load(name, device), Journal(out / "journal.jsonl")
-    name = model.checkpoint.name
-    measures = Measures(Judges(name, model.network.device), journal, cases)
-    runner = Suites(Systems(model, heads, journal), measures, cases, quick=quick)
+    systems = target.load(journal := Journal(out / "journal.jsonl"))
+    name = systems.model.checkpoint.name
+    measures = Measures(Judges(name, systems.model.network.device), journal, cases)
+    runner = Suites(systems, measures, cases, quick=quick)
 
     setup = {"model": name, "prefixes": "the paper's" if data else "our own", "quick": quick}
     stem = f"{Path(name).name}{'-quick' if quick else ''}"
@@ -79,9 +92,7 @@ def evaluate(
 
 @torch.no_grad()
 def prepare_reading(
-    name: str | None,
-    device: str,
-    heads: Path,
+    target: Target,
     suites: list[str],
     data: Path | None,
     out: Path,
@@ -92,7 +103,7 @@ def prepare_reading(
     if kind == "guard" and data is None:
         raise InputError("The guard's reading needs --data, which has the hostile openings.")
     out.mkdir(parents=True, exist_ok=True)
-    systems = Systems(Model.load(name, device), heads, Journal(out / "journal.jsonl"))
+    systems = target.load(Journal(out / "journal.jsonl"))
     if quiz := QUIZZES.get(kind):
         sheet = reading.write_quiz(quiz.task, list(quiz.questions(systems, Cases(data))), out)
     else:

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from engine.api.catalog import GUARD_MODEL
 from engine.api.memory import Memory
 from engine.api.messages import Define, Definition, Done, Failed, Prompt, Summarize, Summary
 from engine.api.params import SamplingParams
@@ -74,11 +75,13 @@ class Sample:
 
 
 class Systems:
-    def __init__(self, model: Model, heads: Path, journal: Journal) -> None:
+    def __init__(
+        self, model: Model, heads: Path, journal: Journal, guard: str = GUARD_MODEL
+    ) -> None:
         self.model, self._journal = model, journal
         self._setup: tuple[Tuning, bool] | None = None
         self._slots = affordable_slots(model, SLOTS) if model.path == "fast" else SLOTS
-        self.steering = Steering(model, load_or_fit_heads(model, [heads]), Tuning())
+        self.steering = Steering(model, load_or_fit_heads(model, [heads]), Tuning(), guard=guard)
 
     @cached_property
     def stock(self) -> Any:

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 
 from engine.api.decency import is_decent
 from engine.api.language import ENGLISH, Language, scripts_of
+from engine.api.language import language as texts_of
 from engine.api.messages import Prompt
 from engine.api.params import SamplingParams
 from engine.api.topics import MAX_WORD_LENGTH, builtin_bags, lookalikes, normalize
@@ -30,9 +31,10 @@ _MAX_WORDS = 2  # in one entry
 _EVERYDAY = 700  # tokens are numbered roughly by frequency, and those below this tell nothing
 _SLIP = 4.5  # nats by which a built-in name must be likelier for a near miss of it to be a typo
 _AGREEMENT = 4  # words in several lists, which show that a name with an odd spelling is a word
-_COPY = 0.05  # a name stays as typed if that is this likely, against the best translation
+_COPY = 0.05  # in English a name stays as typed if that is this likely, against a translation
 _NAME = re.compile(r"[\w '’\ufffd-]+")
-_FOREIGN = 15.0  # the surprise at a name above which it may not be English
+_RARE = 15.0  # the surprise at a name above which it may not be English
+_FOREIGN = 2.0  # in another language, the same beyond the surprise at it in English
 
 
 class _Surprise(NamedTuple):
@@ -92,7 +94,8 @@ class Naming(Passage):
         prompt = build_prompt(model, Prompt(language.naming.format(subject)), language, _TOKENS)
         params = SamplingParams(method="plain", max_tokens=_TOKENS)
         super().__init__(model.vocabulary, prompt._replace(text=":", fresh=""), params, [])
-        self._typed = model.vocabulary.encode_inside(subject)
+        is_doubtful = language.code == ENGLISH  # where it may be only a rare word
+        self._typed = model.vocabulary.encode_inside(subject) if is_doubtful else []
 
     def rules(self) -> TokenRules:
         return super().rules()._replace(line_breaks=0.0 if self.output else FORBIDDEN)
@@ -139,11 +142,7 @@ class Lister:
         surprise, *built_in = self._surprises([subject, *near[:1]], language)
         if built_in and surprise.whole - built_in[0].whole > _SLIP * (1 + (surprise.tokens == 1)):
             return []
-        # Only Latin letters leave it open which language a name is in.
-        is_own = scripts_of(subject) <= language.scripts and (
-            "latin" not in language.scripts or (is_english and surprise.whole < _FOREIGN)
-        )
-        if not is_own and len(self._model.languages) > 1:
+        if len(self._model.languages) > 1 and self._seems_foreign(subject, surprise, language):
             yield [naming := Naming(self._model, subject, language)]
             name = normalize(self._model.vocabulary.decode(naming.output))
             if self._guarded and not is_decent(name, language):
@@ -166,6 +165,17 @@ class Lister:
         lists = [words for words in lists if agreed.intersection(map(stem, words))] or lists
         words = [word for row in zip_longest(*lists) for word in row if word]
         return list(dict.fromkeys([subject, *sorted(words, key=lambda word: -votes[stem(word)])]))
+
+    def _seems_foreign(self, name: str, surprise: _Surprise, language: Language) -> bool:
+        """A small model can mistranslate a name that needed no translating."""
+        if not scripts_of(name) <= language.scripts:
+            return True
+        if language.folder.name == ENGLISH:
+            return surprise.whole > _RARE
+        if "latin" not in language.scripts:
+            return False
+        (in_english,) = self._surprises([name], texts_of(ENGLISH))
+        return surprise.whole - in_english.whole > _FOREIGN
 
     def _is_telling(self, entry: str, language: Language) -> bool:
         """Not a word such as “which”, nor a phrase with one."""

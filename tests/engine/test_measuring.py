@@ -9,7 +9,7 @@ import pytest
 from engine.evaluation.cases import TOPICS, Cases
 from engine.evaluation.journal import Journal
 from engine.evaluation.measures import count_ratio, first_sentences, rate, rate_ratio
-from engine.evaluation.run import evaluate
+from engine.evaluation.run import Target, evaluate
 from engine.evaluation.systems import engine_digest
 from tests.conftest import ROOT, SMALL_MODEL, steerbot
 
@@ -68,7 +68,9 @@ def test_eval_runs_without_the_public_data(data_dir, monkeypatch):
     """With the small model as the judge of fluency, since the real one would take minutes."""
     monkeypatch.setattr("engine.evaluation.judges.FLUENCY_MODELS", (SMALL_MODEL, SMALL_MODEL))
     out = data_dir / "results"
-    tables = evaluate(SMALL_MODEL, "cpu", data_dir / "heads", ["dial"], None, out, quick=True)
+    tables = evaluate(
+        Target(SMALL_MODEL, "cpu", data_dir / "heads"), ["dial"], None, out, quick=True
+    )
     rows = json.loads((data_dir / "results/distilgpt2-quick.json").read_text())["suites"]["dial"]
     right = {
         row["name"]: row["figures"]["right"]["value"] for row in rows if "topic" in row["table"]
