@@ -56,10 +56,8 @@ class MemoryRunner(Runner[MemoryPayload, Move]):
             return move
         if story and (draft := story.draft):
             sums = accumulate(sizes(texts[draft.end : story.window], language(story.language)))
-            count, known = (
-                max(1, sum(s <= MOST_IN_VIEW for s in sums)),
-                Memory(draft.summary, draft.cast),
-            )
+            count = max(1, sum(total <= MOST_IN_VIEW for total in sums))
+            known = Memory(draft.summary, draft.cast)
             move = await self._summarize(story, texts, draft.end, count, known)
             return move.model_copy(update={"drafted": True})
         return Move()

@@ -151,12 +151,11 @@ class Runner(Generic[P, O]):
         """`part` numbers the texts of a job that writes several, so that their seeds differ."""
         steering, words = await self._with_words(steering)
         first = self.context.engine.languages[0]
+        code = steering.language or first
         if words:
             async with self.context.database.begin() as session:
-                for name in await bags.foreign(
-                    session, steering.bags, steering.language or first, first
-                ):
-                    words.pop(name, None)
+                foreign = await bags.foreign(session, steering.bags, code, first)
+            words = {name: each for name, each in words.items() if name not in foreign}
         chosen = steering.model_dump(exclude={"bags", "fixed", "owner"})
         chosen["max_tokens"] = min(
             MAX_TOKENS, language(steering.language).tokens(steering.max_tokens)
