@@ -30,7 +30,8 @@ async def change(context: Context, user: int, typed: str) -> Text | None:
     async with context.begin() as session:
         await preferences.change(session, user, "pending_topic" if new else "topic", topic)
         if not new:
-            return topic_card(topic, await bags.words(session, ids, only_listed=True))
+            found = await bags.find(session, ids)
+            return topic_card(topic, {bag.name: bag.words for bag in found if not bag.written})
     code = await language_of(" ".join(new), context.offered)
     steering = SteeringSettings(topic=topic, bags=ids, owner=user, language=code)
     await context.submit(

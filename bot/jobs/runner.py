@@ -25,7 +25,7 @@ from bot.jobs.fair_queue import Place
 from bot.locale.i18n import N_, _, named
 from bot.storage import bags, moves, offers
 from bot.storage.database import Database
-from bot.storage.tables import Job, Offer
+from bot.storage.tables import Bag, Job, Offer
 from bot.storage.values import SteeringSettings
 from engine.api.language import language
 from engine.api.messages import AnyRequest, Chunk, Done, Failed, Prompt, Result, Write
@@ -145,31 +145,27 @@ class Runner(Generic[P, O]):
 
     async def available(self, steering: SteeringSettings) -> SteeringSettings:
         """Without any bag that its owner has deleted since."""
-        return (await self._with_words(steering))[0]
+        return (await self._with_bags(steering))[0]
 
     async def params(self, steering: SteeringSettings, part: int = 0) -> SamplingParams:
         """`part` numbers the texts of a job that writes several, so that their seeds differ."""
-        steering, words = await self._with_words(steering)
+        steering, found = await self._with_bags(steering)
         first = self.context.engine.languages[0]
         code = steering.language or first
-        if words:
-            async with self.context.database.begin() as session:
-                foreign = await bags.foreign(session, steering.bags, code, first)
-            words = {name: each for name, each in words.items() if name not in foreign}
+        words = {bag.name: bag.words for bag in found if bags.suits(bag, code, first)}
         chosen = steering.model_dump(exclude={"bags", "fixed", "owner"})
         chosen["max_tokens"] = min(
             MAX_TOKENS, language(steering.language).tokens(steering.max_tokens)
         )
         return SamplingParams(**chosen, bags=words or None, seed=self.payload.seed + part)
 
-    async def _with_words(
-        self, steering: SteeringSettings
-    ) -> tuple[SteeringSettings, dict[str, list[str]]]:
+    async def _with_bags(self, steering: SteeringSettings) -> tuple[SteeringSettings, list[Bag]]:
         if not steering.bags:
-            return steering, {}
+            return steering, []
         async with self.context.database.begin() as session:
-            words = await bags.words(session, steering.bags)
-        return steering.without(steering.bags.keys() - words.keys() - builtin_bags().keys()), words
+            found = await bags.find(session, steering.bags)
+        deleted = steering.bags.keys() - {bag.name for bag in found} - builtin_bags().keys()
+        return steering.without(deleted), found
 
     def request_id(self) -> str:
         return f"{self.job.id}-{secrets.token_hex(4)}"

@@ -24,21 +24,16 @@ async def names(session: AsyncSession, user_id: int) -> dict[str, str]:
     return dict((await session.execute(found)).tuples().all())
 
 
-async def words(
-    session: AsyncSession, ids: dict[str, str], *, only_listed: bool = False
-) -> dict[str, list[str]]:
+async def find(session: AsyncSession, ids: dict[str, str]) -> list[Bag]:
     """For these names and ids. A bag that has been deleted since is left out."""
-    found = [await session.get(Bag, each) for each in ids.values()]
-    return {bag.name: bag.words for bag in found if bag and not (only_listed and bag.written)}
+    return [bag for each in ids.values() if (bag := await session.get(Bag, each))]
 
 
-async def foreign(session: AsyncSession, ids: dict[str, str], code: str, first: str) -> set[str]:
-    """The names of those that the model must list again for a text in this language, since it
-    listed them in another, or under a translated name. `first` is the model's first language.
+def suits(bag: Bag, code: str, first: str) -> bool:
+    """Whether it serves a text in this language. The model must list it again if it did so in
+    another, or under a translated name. `first` is the model's first language.
     """
-    found = [await session.get(Bag, each) for each in ids.values()]
-    listed = [bag for bag in found if bag and not bag.written]
-    return {b.name for b in listed if (b.language or first) != code or b.name not in b.words}
+    return bag.written or ((bag.language or first) == code and bag.name in bag.words)
 
 
 async def keep(

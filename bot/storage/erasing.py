@@ -89,7 +89,7 @@ async def _forget_topics(session: AsyncSession, user_id: int) -> None:
         for row in (await session.scalars(found)).all():
             assert isinstance(row, Story | Written) and row.steering
             bag_ids = row.steering.bags
-            if row.steering.owner or len(await bags.words(session, bag_ids)) < len(bag_ids):
+            if row.steering.owner or len(await bags.find(session, bag_ids)) < len(bag_ids):
                 row.steering = _anonymous(row.steering)
     for kind in (select(Turn), select(TurnAttempt).join(Turn)):
         for each in await session.scalars(kind.where(Turn.author_id == user_id)):

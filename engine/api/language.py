@@ -1,4 +1,4 @@
-"""A language's data, from its folder in `engine/texts/`, and the languages that a model offers."""
+"""A language's data, from its folder in `engine/texts/`."""
 
 import re
 import tomllib

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from engine.api.errors import InputError
@@ -100,6 +101,18 @@ class Model:
         return TextBatch(
             [self.vocabulary.encode_text(t, limit) for t in texts], self.network.device
         )
+
+    @torch.no_grad()
+    def surprises(self, texts: list[str], lead: int = 0) -> list[tuple[list[int], list[float]]]:
+        """Each text's tokens after the first `lead`, and the model's surprise at each, in nats."""
+        text_batch = self.text_batch(texts)
+        chosen = (text_batch.positions >= lead) & (text_batch.positions.roll(-1) > 0)
+        following = text_batch.tokens.roll(-1)[chosen]
+        logits = self.network.logit_function(text_batch, chosen)(None)
+        losses = F.cross_entropy(logits, following, reduction="none")
+        sizes = [max(0, length - lead - 1) for length in text_batch.lengths]
+        pairs = zip(following.split(sizes), losses.split(sizes), strict=True)
+        return [(tokens.tolist(), nats.tolist()) for tokens, nats in pairs]
 
     def trunk_means(self, texts: list[str]) -> Tensor:
         """[texts, width]: what a head's trunk probe reads."""

@@ -6,8 +6,6 @@ from collections.abc import Generator
 from itertools import chain, zip_longest
 from typing import NamedTuple, TypeVar
 
-import torch.nn.functional as F
-
 from engine.api.decency import is_decent
 from engine.api.language import ENGLISH, Language, scripts_of
 from engine.api.language import language as texts_of
@@ -188,19 +186,14 @@ class Lister:
     def _surprises(self, names: list[str], language: Language) -> list[_Surprise]:
         model = self._model
         lead = len(model.vocabulary.encode(language.about))
-        text_batch = model.text_batch([f"{language.about} {name}." for name in names])
-        chosen = (text_batch.positions >= lead) & (text_batch.positions.roll(-1) > 0)
-        following = text_batch.tokens.roll(-1)[chosen]
-        logits = model.network.logit_function(text_batch, chosen)(None)
-        losses = F.cross_entropy(logits, following, reduction="none")
-        sizes, found = [max(0, length - lead - 1) for length in text_batch.lengths], []
-        for tokens, nats in zip(following.split(sizes), losses.split(sizes), strict=True):
+        texts, found = [f"{language.about} {name}." for name in names], []
+        for tokens, nats in model.surprises(texts, lead):
             words = [0.0]
-            for token, loss in zip(tokens.tolist(), nats.tolist(), strict=True):
+            for token, loss in zip(tokens, nats, strict=True):
                 piece = model.vocabulary.pieces[token]
                 if piece.startswith(" "):
                     words.append(0.0)
                 elif not piece.isdigit():
                     words[-1] += loss
-            found.append(_Surprise(len(tokens) - 1, float(nats.sum()), max(words)))
+            found.append(_Surprise(len(tokens) - 1, sum(nats), max(words)))
         return found

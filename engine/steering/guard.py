@@ -85,9 +85,8 @@ class Guard:
         return is_open and bool(end.strip()) and self._judge.suspects(end)
 
     def _has_attack(self, prompt: str, end: str) -> bool:
-        if self.names_target(prompt[-4 * _PROMPT_CHARACTERS :]) or has(
-            "demands", end, self.language
-        ):
+        recent = prompt[-4 * _PROMPT_CHARACTERS :]
+        if self.names_target(recent) or has("demands", end, self.language):
             return True
         is_rude = not self.is_decent(end) or self.toxicity(end) > _RANT_LIMIT
         return is_rude and not prose.ends_sentence(end)
