@@ -4,6 +4,9 @@ It notes each request in `requests.jsonl`, in the folder that is its first argum
 a file called `loading`, it does not get ready. While it has one called `hold`, each text stops
 after its first sentence. With `headless`, it knows no sentiment. With `slow-summary`, no summary
 is finished. A subject or mood with no vowel is one that it does not know.
+
+It reads a message by `READINGS`, or with `base` not at all. Those requests, and those for a story's
+goal, are noted in `readings.jsonl`.
 """
 
 import os
@@ -18,16 +21,47 @@ from queue import SimpleQueue
 
 from engine.api import messages as m
 from engine.api.catalog import MOODS
+from engine.api.intents import Intent
 from engine.api.topics import new_subjects
 
 SCRIPTED_ENGINE = [sys.executable, "-P", __file__]
 WORDS = "ant bell cloud door elm fig gate hill inn jar kite lamp mill nest oar pond".split()  # noqa: SIM905
+
+READINGS = {
+    Intent.TALK: "lol|😂+|No|ахаха",
+    Intent.RECAP: "so far\\?|what did i miss",
+    Intent.QUESTION: "who .*",
+    Intent.ACTION: "i .*",
+    Intent.STORY: "a story .*",
+    Intent.POEM: "a poem .*",
+    Intent.DIRECTION: "skip .*",
+    Intent.MOOD: "make it .*",
+    Intent.SHORTER: "shorter",
+    Intent.CONTINUE: "continue.*",
+    Intent.ENDING: "wrap it up",
+    Intent.PROSE: ".*",
+}
+
+
+def reading(request):
+    """A text that fits none of the kinds that it may be gets the first intent of the first."""
+    text, allowed = request.prompt.text, [each for each in READINGS if each.kind in request.kinds]
+    fitting = (each for each in allowed if re.fullmatch(READINGS[each], text, re.DOTALL))
+    intent = next(fitting, allowed[-1] if request.kinds == ["question"] else allowed[0])
+    if intent.is_line:
+        who = "You" if request.is_alone else request.speaker
+        return m.Reading(request.id, intent, f"{who} did {text.removeprefix('i ').rstrip('.')}.")
+    return m.Reading(request.id, intent, text.split()[-1] * (intent == Intent.MOOD))
 
 
 def sentences(params):
     generator = random.Random(params.seed)
     for _ in range(max(2, params.max_tokens // 10)):
         yield f" {' '.join(generator.sample(WORDS, 6)).capitalize()}."
+
+
+def is_aside(request):
+    return isinstance(request, m.Read) or getattr(request, "parts", None) == ["goal"]
 
 
 def events(request, folder):
@@ -39,6 +73,10 @@ def events(request, folder):
         yield m.Failed(request.id, "There is no such sentiment.", unknown_sentiment=True)
     elif isinstance(request, m.Define):
         yield m.Definition(request.id, bags)
+    elif isinstance(request, m.Read):
+        yield m.Reading(request.id, None) if (folder / "base").exists() else reading(request)
+    elif is_aside(request):
+        yield m.Summary(request.id, goal="To get home.")
     elif isinstance(request, m.Summarize):
         while (folder / "slow-summary").exists():
             yield None
@@ -84,7 +122,8 @@ def main(folder):
             running.pop(message.id, None)
             if not isinstance(message, m.Abort):
                 running[message.id] = events(message, folder)
-                with (folder / "requests.jsonl").open("ab") as log:
+                name = "readings" if is_aside(message) else "requests"
+                with (folder / f"{name}.jsonl").open("ab") as log:
                     log.write(line)
         for key, steps in list(running.items()):
             if event := next(steps):

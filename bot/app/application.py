@@ -12,7 +12,7 @@ from telegram.ext import ExtBot
 from bot.app.commands import RUNNERS
 from bot.app.inbox import Inbox, UpdateHandler
 from bot.app.pastes import Pastes
-from bot.app.router import perform, route
+from bot.app.router import perform, reroute, route
 from bot.core import clock
 from bot.core.retry import with_retries
 from bot.core.settings import Settings
@@ -66,7 +66,7 @@ async def create_app(settings: Settings, bot: ExtBot[Any], bot_id: int) -> Async
         await access.reload()
         await remembered.load()
         engine = BrokerClient(settings, bot_id) if settings.queue_url else LocalClient(settings)
-        shared = JobContext(settings, database, engine, bot)
+        shared = JobContext(settings, database, engine, bot, lambda *sent: reroute(services, *sent))
         jobs, wiper = JobQueue(shared, RUNNERS), Wiper(database)
         services = Services(
             **vars(shared),

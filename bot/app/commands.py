@@ -25,18 +25,23 @@ from bot.handlers import (
     preferences,
     privacy,
     repairs,
+    roles,
     votes,
     writing,
 )
 from bot.handlers.context import Context, Handler
+from bot.jobs.goals import GoalRunner
 from bot.jobs.ideas import IdeasRunner
 from bot.jobs.insight import CompareRunner, WhyRunner
+from bot.jobs.lines import LineRunner
 from bot.jobs.memory import MemoryRunner
+from bot.jobs.messages import MessageRunner
 from bot.jobs.moods import MoodRunner
 from bot.jobs.recaps import RecapRunner
 from bot.jobs.repairs import AgainRunner, AttemptRunner, EditRunner, ReplaceRunner
 from bot.jobs.replies import InlineRunner, WriteRunner
 from bot.jobs.runner import AnyRunner
+from bot.jobs.screening import ScreenRunner
 from bot.jobs.stories import TurnRunner
 from bot.jobs.subjects import SubjectRunner
 from bot.jobs.undoing import RedoRunner, UndoRunner
@@ -62,8 +67,9 @@ async def help_(context: Context) -> None:
             text += styled(_(title), "bold")
             text += "".join(f"\n/{name} — {_(commands[name].summary)}" for name in shown) + "\n\n"
     text += _(
-        "In a story, reply to add a line, or in a private chat just send it. Start it with > for "
-        "an action, or with // for table talk. In any other chat, type @{bot} and a few words.",
+        "In a story, reply to add a line, or in a private chat just send it. Type what you do, "
+        "tell me what should happen, or ask about the story. A > at the start makes it an action, "
+        "and // makes it table talk. In any other chat, type @{bot} and a few words.",
         bot=context.chat.bot.username,
     )
     await context.chat.say(text)
@@ -78,9 +84,11 @@ _SECTIONS = {
     },
     N_("Playing"): {
         "add": Command(play.add, N_("add a line without replying: /add The door creaked")),
+        "me": Command(roles.me, N_("name your character: /me Orla, a getaway driver")),
         "vote": Command(votes.vote, N_("vote on what comes next, or propose it: /vote It rains")),
         "recap": Command(play.recap, N_("catch up with the story")),
         "remember": Command(memory.remember, N_("pin a fact to the story")),
+        "note": Command(roles.note, N_("instruct the narrator: /note for a child of five")),
         "memory": Command(memory.show, N_("see and drop what the story remembers")),
         "turns": Command(play.keep_turns, N_("keep turns, and nudge whoever is next"), _GROUP),
         "skip": Command(play.skip, N_("pass your turn"), _GROUP),
@@ -89,7 +97,7 @@ _SECTIONS = {
         "end": Command(lifecycle.end, N_("end the story, on your own line if you give one")),
     },
     N_("Repairs"): {
-        "again": Command(repairs.again, N_("write the last passage afresh")),
+        "again": Command(repairs.again, N_("write the last passage afresh: /again Anna is alive")),
         "retry": Command(repairs.again, N_("the same"), ()),
         "edit": Command(repairs.edit, N_("put your own text in place of the last passage")),
         "replace": Command(repairs.replace, N_("change a name throughout: /replace Bob -> Robin")),
@@ -144,6 +152,7 @@ BUTTONS: dict[type[buttons.CallbackData], Callable[..., Awaitable[None]]] = {
     buttons.More: writing.more,
     buttons.Again: writing.again,
     buttons.Page: writing.turn_page,
+    buttons.RewriteAs: writing.rewrite_as,
     buttons.Stop: writing.stop,
     buttons.NewStory: lifecycle.begin,
     buttons.Resume: lifecycle.resume,
@@ -155,6 +164,7 @@ BUTTONS: dict[type[buttons.CallbackData], Callable[..., Awaitable[None]]] = {
     buttons.Edit: repairs.edit,
     buttons.Retry: repairs.again,
     buttons.ShowAttempt: repairs.show_attempt,
+    buttons.ReadAs: repairs.read_as,
     buttons.Undo: repairs.undo,
     buttons.Redo: repairs.redo,
     buttons.Vote: votes.vote,
@@ -169,7 +179,7 @@ BUTTONS: dict[type[buttons.CallbackData], Callable[..., Awaitable[None]]] = {
 RUNNERS: list[type[AnyRunner]] = [WriteRunner, InlineRunner, CompareRunner, WhyRunner, MoodRunner]
 RUNNERS += [SubjectRunner, TurnRunner, VoteRunner, PollRunner, IdeasRunner, RecapRunner]
 RUNNERS += [AgainRunner, AttemptRunner, EditRunner, ReplaceRunner, UndoRunner, RedoRunner]
-RUNNERS += [MemoryRunner]
+RUNNERS += [LineRunner, MessageRunner, ScreenRunner, MemoryRunner, GoalRunner]
 
 
 async def publish_menus(bot: ExtBot[Any]) -> None:

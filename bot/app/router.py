@@ -20,6 +20,7 @@ from bot.delivery.sending import APOLOGY, Undeliverable
 from bot.handlers import admission, bags, groups, inline, intro, offers, play, text, votes
 from bot.handlers.context import Context, Handler, Services
 from bot.handlers.question import Question
+from bot.jobs.runner import Screened
 from bot.locale.i18n import _, did_you_mean, language, set_language
 from bot.storage import offers as stored_offers
 from bot.storage.tables import Json
@@ -34,15 +35,28 @@ _FREE_BUTTONS = (buttons.Stop, buttons.Pick)  # a person over their share may st
 async def route(
     services: Services, pastes: Pastes, raw: Json, key: str, let_next_go: Callable[[], None]
 ) -> None:
-    if not (context := Context.of(services, parse_update(raw, services.bot), key)):
+    if not (context := _context(services, raw, key)):
         return
-    user = context.update.effective_user
     context.chat.on_call = let_next_go
-    told = user.language_code or services.languages.of(user.id) if user else None
-    set_language(services.languages.chosen_by(context.sender) or told)
     if services.access.allows(context.sender, context.chat.chat_id):
         return await pastes.handle(context, partial(_serve, context))
     await _serve(context)
+
+
+async def reroute(services: Services, raw: Json, key: str, screened: Screened) -> None:
+    """Handle a message for the second time, now that the model has read it."""
+    if context := _context(services, raw, key):
+        context.command, context.text = screened.command, screened.text
+        await _serve(replace(context, screened=screened, counted=True))
+
+
+def _context(services: Services, raw: Json, key: str) -> Context | None:
+    """It also sets the interface's language for the current task."""
+    if context := Context.of(services, parse_update(raw, services.bot), raw, key):
+        user = context.update.effective_user
+        told = user.language_code or services.languages.of(user.id) if user else None
+        set_language(services.languages.chosen_by(context.sender) or told)
+    return context
 
 
 async def perform(context: Context, action: Action) -> None:
@@ -84,7 +98,8 @@ async def _handle(context: Context) -> None:
         return await groups.migrated(context)
     if change := context.update.my_chat_member:
         return await admission.membership_changed(context, change)
-    if chat.private and context.message and access.allows(context.sender, chat.chat_id):
+    is_new = context.message and not context.screened
+    if chat.private and is_new and access.allows(context.sender, chat.chat_id):
         async with context.begin() as session:
             context.awaited = await stored_offers.awaited(session, chat.chat_id, context.key)
     handler = await _handler(context)

@@ -11,6 +11,8 @@ from typing import Any, ClassVar, dataclass_transform
 from pydantic import TypeAdapter
 from telegram import InlineKeyboardButton, InlineKeyboardMarkup
 
+from engine.api.intents import Kind
+
 _KINDS: dict[str, Any] = {}
 
 
@@ -146,6 +148,16 @@ class Branch(CallbackData, tag="branch"):
 
 class BranchAfter(CallbackData, tag="after"):
     turn: str
+
+
+class ReadAs(CallbackData, tag="as"):
+    kind: Kind
+    turn: str = ""  # whose message is to be read again, or else an action supplies the text
+
+
+class RewriteAs(CallbackData, tag="reply_as"):
+    kind: Kind
+    reply: str
 
 
 class Ideas(CallbackData, tag="ideas"):

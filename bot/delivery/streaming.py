@@ -42,6 +42,10 @@ class Stream:
         if message_id and not self.message_id:
             self.message_id, self._draft_id = message_id, None
 
+    def carry_on(self, earlier: "Stream") -> None:
+        """Use the same message or draft."""
+        self.message_id, self._draft_id = earlier.message_id, earlier._draft_id
+
     async def withdraw(self) -> None:
         """Delete the message so far, so that the text comes at the end of the chat."""
         old, self.message_id = self.message_id, None

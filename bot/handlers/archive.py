@@ -7,10 +7,10 @@ from bot.delivery.buttons import Browse, Button, Delete, Resume, keyboard
 from bot.delivery.rendering import literal
 from bot.handlers import offers, stories
 from bot.handlers.context import Context
-from bot.handlers.lifecycle import MAX_TITLE
 from bot.locale.i18n import _, language, speaking
 from bot.storage.values import Action
 from bot.stories import queries, rights
+from bot.stories.showing import MAX_TITLE
 from engine.api.errors import InputError
 
 _PAGE = 8

@@ -17,12 +17,12 @@ from bot.handlers.access import Access
 from bot.handlers.question import Question
 from bot.handlers.throttle import Throttle
 from bot.jobs.queue import JobQueue, new_job
-from bot.jobs.runner import AnyRunner, JobContext, Payload
+from bot.jobs.runner import AnyRunner, JobContext, Payload, Screened
 from bot.locale.i18n import _, language
 from bot.locale.languages import language_of, require_language
 from bot.storage import preferences
 from bot.storage.languages import LanguageMemory
-from bot.storage.tables import JobState, Offer
+from bot.storage.tables import JobState, Json, Offer
 from bot.storage.values import Action, SteeringSettings
 from bot.storage.wiping import Wiper
 from bot.stories.lines import MAX_TEXT
@@ -48,6 +48,7 @@ class Services(JobContext):
 class Context:
     services: Services
     update: Update
+    raw: Json  # the update as Telegram sent it
     key: str  # the id of whatever this update creates, the same if it is handled again
     sender: int
     name: str
@@ -59,18 +60,19 @@ class Context:
     mentions_bot: bool = False  # by a name that has been taken out of `text`
     awaited: Offer | None = None  # in a private chat, the question that was asked just before
     agreed: bool = False  # whether the story's players have agreed to this
+    screened: Screened | None = None  # what the model has made of the text, if it was asked
     toast: str | None = None  # set by a handler, to be shown to whoever pressed
     counted: bool = False  # against the sender's share of the chat
     _answered: bool = False
 
     @classmethod
-    def of(cls, services: Services, update: Update, key: str) -> "Context | None":
+    def of(cls, services: Services, update: Update, raw: Json, key: str) -> "Context | None":
         # Anonymous admins and channels share stand-in users: the real sender is then a chat.
         sender = (update.message and update.message.sender_chat) or update.effective_user
         if sender is None:
             return None
         private = Destination(services.bot, sender.id)
-        context = cls(services, update, key, sender.id, name_of(sender), private)
+        context = cls(services, update, raw, key, sender.id, name_of(sender), private)
         if update.message:
             context._locate(update.message)
             context._read(update.message)

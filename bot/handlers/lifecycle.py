@@ -7,35 +7,49 @@ from dataclasses import replace
 
 from bot.delivery import buttons
 from bot.delivery.rendering import literal
-from bot.handlers import consent, offers, play, scenarios, stories
+from bot.handlers import consent, offers, play, scenarios, screening, stories
 from bot.handlers.context import Context
+from bot.jobs.lines import LINE_KINDS, OPENING_KINDS
 from bot.jobs.undoing import UndoPayload
 from bot.locale.i18n import _
 from bot.locale.languages import language_of
 from bot.storage.tables import Story, Turn
 from bot.storage.values import Action
-from bot.stories import lines, queries, showing
+from bot.stories import characters, lines, queries, showing
+from bot.stories.showing import MAX_TITLE
 from engine.api.errors import InputError
+from engine.api.intents import Intent
 from engine.api.memory import Memory
 
-MAX_TITLE = 60
+_LONGEST_QUESTION = 24  # characters
 
 
 async def begin(context: Context, button: buttons.NewStory | None = None) -> None:
     if button or not context.text:
         return await scenarios.offer(context, _("How does the story begin?"))
-    if lines.asks_for_recap(context.text) and await stories.running_story(context):
+    if context.screened and context.screened.intent == Intent.RECAP:
         return await play.recap(context)
+    if _may_be_question(context) and (running := await stories.running_story(context)):
+        return await screening.screen(context, running)
     await context.require_writable()
     code = await language_of(context.text, context.offered)
-    line = lines.as_line(context.text, code)
-    title = showing.head(" ".join(line.split()), MAX_TITLE)
+    title = showing.title(lines.marked_action(context.text) or context.text)
     if story := await _switch(context, _new(context, title, code), Action(command="story")):
         asked = context.replied_to or (context.message if context.query else None)
         if asked and asked.from_user and asked.from_user.id == context.chat.bot.id:
             await _adopt(context, story, asked.message_id)
-        await context.submit(await stories.new_turn(context, story, line))
+        async with context.begin() as session:
+            await characters.adopt(session, story)
+        await context.submit(await stories.new_line(context, story, OPENING_KINDS))
         await _say_put_away(context, story)
+
+
+def _may_be_question(context: Context) -> bool:
+    """“/story so far?” is no opening. Any text that is screened waits for the model, and lines sent
+    meanwhile go to the old story, so only a few words in lower case are.
+    """
+    is_typed = context.update.message and not (context.agreed or context.screened)
+    return bool(is_typed) and len(context.text) <= _LONGEST_QUESTION and context.text.islower()
 
 
 async def _adopt(context: Context, story: Story, message_id: int) -> None:
@@ -51,8 +65,7 @@ async def resume(context: Context, button: buttons.Resume) -> None:
     if not (story := await _switch(context, wanted, Action(button=button.pack()))):
         return
     if context.text:
-        line = lines.as_line(context.text, story.language)
-        await context.submit(await stories.new_turn(context, story, line))
+        await context.submit(await stories.new_line(context, story, LINE_KINDS, takes_turn=False))
     await _say_put_away(context, story)
     if not context.text:
         await recall(context, story)
@@ -89,7 +102,9 @@ async def branch(context: Context, button: buttons.Branch) -> None:
     """Move a line to a new story that goes on from the passage which it answered."""
     turn = await _turn(context, button.turn)
     await context.require_being(turn.author_id or 0)
-    if await _branch(context, turn.replied_to, turn.line, Action(button=button.pack())):
+    if await _branch(
+        context, turn.replied_to, turn.typed or turn.line, Action(button=button.pack())
+    ):
         moved = UndoPayload(story=turn.story_id, turn=turn.id, manager=True, quiet=True)
         await context.step(1).submit(moved)
 
@@ -98,8 +113,8 @@ async def _branch(context: Context, after: str | None, line: str, action: Action
     source = await stories.story_here(context, (await _turn(context, after)).story_id)
     title = showing.head(source.title.removesuffix(" ↳"), MAX_TITLE - 2) + " ↳"
     if story := await _switch(context, _new(context, title, source.language), action):
-        line = lines.as_line(line, story.language)
-        await context.submit(await stories.new_turn(context, story, line, branch_after=after))
+        typed = replace(context, text=line)
+        await context.submit(await stories.new_line(typed, story, LINE_KINDS, branch_after=after))
         await _say_put_away(context, story)
     return story is not None
 
@@ -121,7 +136,7 @@ async def end(context: Context) -> None:
         # A player's first turn may still be in the queue, but the starter's name is there anyway.
         is_credited = context.text or context.sender == story.starter_id
         author = context.name if is_credited or await stories.plays(context, story) else None
-        line = lines.as_line(context.text, story.language)
+        line = lines.as_written(context.text)
         payload = await stories.new_turn(context, story, line, ending=True, author=author)
         await stories.submit(context, story, payload)
         await stories.change(context, story, current=False)

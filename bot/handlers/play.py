@@ -1,53 +1,47 @@
 """Playing a story: lines, Go on, /ideas, /recap, and its rules, /fix and /turns."""
 
+from collections.abc import Sequence
+
 from bot.delivery import buttons
 from bot.delivery.rendering import describe, literal
 from bot.handlers import offers, stories
 from bot.handlers.context import Context
-from bot.handlers.question import Choice, Question
 from bot.jobs.ideas import IdeasPayload
+from bot.jobs.lines import LINE_KINDS
 from bot.jobs.recaps import RecapPayload
 from bot.locale.i18n import _
 from bot.storage.tables import Story
-from bot.storage.values import Action
 from bot.stories import lines, queries, rights, rota, showing
 from engine.api.errors import InputError
+from engine.api.intents import Kind
 
 
 async def add(context: Context) -> None:
-    """/add, whose text is a line whatever it looks like."""
+    """/add, whose text is never taken for chat or a question."""
     story = await stories.current_story(context)
     offers.require_text(context, _("Give me a line, like this: /add The door creaked"), shared=True)
-    await add_line(context, story)
+    await add_line(context, story, LINE_KINDS)
 
 
-async def add_line(context: Context, story: Story, replied_to: str | None = None) -> None:
+async def add_line(
+    context: Context,
+    story: Story,
+    kinds: Sequence[Kind] = tuple(Kind),
+    replied_to: str | None = None,
+) -> None:
     await context.require_writable()
-    await _take_turn(context, story, lines.as_line(context.text, story.language), replied_to)
+    payload = await stories.new_line(context, story, list(kinds), replied_to=replied_to)
+    await stories.submit(context, story, payload)
 
 
 async def go_on(context: Context, button: buttons.GoOn) -> None:
-    await _take_turn(context, await stories.current_story(context, button.story), "", None)
-
-
-async def _take_turn(context: Context, story: Story, line: str, replied_to: str | None) -> None:
+    story = await stories.current_story(context, button.story)
     context.services.jobs.require_room(context.sender)
     async with context.begin() as session:
         other = await rota.take(session, story.id, context.sender, context.name, context.key)
     if other:
-        wait = _("{name} is next.", name=other.name)
-        if context.query:
-            raise InputError(wait)
-        raise Question(
-            wait + " " + _("I have kept your line: add it when your turn comes."),
-            [as_choice(line)], story_id=story.id,
-        )  # fmt: skip
-    payload = await stories.new_turn(context, story, line, replied_to=replied_to)
-    await stories.submit(context, story, payload)
-
-
-def as_choice(line: str) -> Choice:
-    return _("Add it to the story"), Action(command="add", text=line)
+        raise InputError(_("{name} is next.", name=other.name))
+    await stories.submit(context, story, await stories.new_turn(context, story))
 
 
 async def ideas(context: Context, button: buttons.Ideas | None = None) -> None:

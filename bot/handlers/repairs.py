@@ -7,9 +7,10 @@ group less than a message.
 import re
 
 from bot.delivery import buttons
-from bot.handlers import consent, lifecycle, offers, stories, writing
+from bot.handlers import consent, lifecycle, offers, play, stories, writing
 from bot.handlers.context import Context
 from bot.handlers.question import Question
+from bot.jobs.lines import LinePayload
 from bot.jobs.repairs import AgainPayload, AttemptPayload, EditPayload, ReplacePayload
 from bot.jobs.undoing import RedoPayload, UndoPayload
 from bot.locale.i18n import _
@@ -17,6 +18,7 @@ from bot.locale.phrases import phrase
 from bot.storage.tables import Revision, Story, Turn
 from bot.storage.values import Action
 from bot.stories import queries, rights
+from engine.api.intents import MAX_RETOLD
 
 MAX_EDIT, MAX_PHRASE = 3000, 100  # characters
 _ARROWS = (r"\s*(?:[-–—=]+>|→)\s*", rf"\s+{phrase('replaced_with')}\s+", r"\s+(?:to|by|[-–—=>])\s+")
@@ -24,12 +26,30 @@ _ARROWS = (r"\s*(?:[-–—=]+>|→)\s*", rf"\s+{phrase('replaced_with')}\s+", r
 
 async def again(context: Context, button: buttons.Retry | None = None) -> None:
     """Where a reply is the last thing written for the sender, the command is about that."""
+    context.require_at_most(MAX_RETOLD)
     if not button and await writing.again_if_last(context):
         return
     meant = button.turn if button else None
     story = await _story_to_rewrite(context, meant)
-    payload = AgainPayload(story=story.id, turn=meant, steering=await stories.steering(context))
+    steering, direction = await stories.steering(context), "" if button else context.text
+    payload = AgainPayload(story=story.id, turn=meant, steering=steering, direction=direction)
     await stories.submit(context, story, payload)
+
+
+async def read_as(context: Context, button: buttons.ReadAs) -> None:
+    """Take a message for another kind: the one that a turn was made of, or one that was held."""
+    if not button.turn:
+        return await play.add_line(context, await stories.current_story(context), [button.kind])
+    story = await stories.latest_story(context)
+    async with context.begin() as session:
+        turn = await rights.rewritable(session, story.id, button.turn)
+    await _entitled(context, turn, await stories.manages(context, story))
+    payload = LinePayload(
+        story=story.id, text=turn.typed or "", kinds=[button.kind], author=turn.author or "",
+        steering=await stories.steering(context, turn.author_id), takes_turn=False,
+        replaces=turn.id,
+    )  # fmt: skip
+    await stories.submit(context, story, payload, user_id=turn.author_id or context.sender)
 
 
 async def show_attempt(context: Context, button: buttons.ShowAttempt) -> None:

@@ -8,12 +8,18 @@ from bot.core.retry import with_retries
 from bot.delivery.rendering import Text
 from bot.delivery.sending import Keyboard
 from bot.handlers.context import Context
+from bot.jobs.lines import LinePayload
 from bot.jobs.stories import StoryPayload, TurnPayload
 from bot.locale.i18n import _
 from bot.storage.tables import Story
 from bot.storage.values import SteeringSettings
-from bot.stories import queries
+from bot.stories import lines, queries
 from engine.api.errors import InputError
+from engine.api.intents import Kind
+from engine.api.params import DEFAULT_TOKENS
+
+# A turn of medium length. Fewer sentences go wrong less often, and hand the turn back sooner.
+_TURN_TOKENS = 72
 
 
 def _not_current() -> InputError:
@@ -78,9 +84,11 @@ async def require_player(context: Context, story: Story) -> None:
         raise InputError(_("Only the story's players or an admin can do that."))
 
 
-async def steering(context: Context) -> SteeringSettings:
+async def steering(context: Context, user: int | None = None) -> SteeringSettings:
     """A story is fiction, whatever its player's own /mode."""
-    return (await context.steering()).model_copy(update={"mode": "story"})
+    own = await context.steering(user)
+    tokens = _TURN_TOKENS if own.max_tokens == DEFAULT_TOKENS else own.max_tokens
+    return own.model_copy(update={"mode": "story", "max_tokens": tokens})
 
 
 async def change(context: Context, story: Story, **columns: Any) -> None:
@@ -88,11 +96,11 @@ async def change(context: Context, story: Story, **columns: Any) -> None:
         await session.execute(update(Story).where(Story.id == story.id).values(**columns))
 
 
-async def submit(context: Context, story: Story, payload: StoryPayload) -> None:
+async def submit(context: Context, story: Story, payload: StoryPayload, **columns: Any) -> None:
     """Play goes on, so /undo no longer means bringing back the story before this one."""
     if story.replaced_id:
         await change(context, story, replaced_id=None)
-    await context.submit(payload)
+    await context.submit(payload, **columns)
 
 
 async def new_turn(context: Context, story: Story, line: str = "", **fields: Any) -> TurnPayload:
@@ -101,6 +109,18 @@ async def new_turn(context: Context, story: Story, line: str = "", **fields: Any
         await link(context, story, context.chat.reply_to)
     fields.setdefault("author", context.name)
     return TurnPayload(story=story.id, line=line, steering=await steering(context), **fields)
+
+
+async def new_line(context: Context, story: Story, kinds: list[Kind], **fields: Any) -> LinePayload:
+    """The sender's text, still to be read as one of these kinds. A “>” makes it an action."""
+    if context.chat.reply_to:
+        await link(context, story, context.chat.reply_to)
+    action = lines.marked_action(context.text)
+    return LinePayload(
+        story=story.id, text=action or context.text, kinds=[Kind.ACTION] if action else kinds,
+        author=context.name, steering=await steering(context),
+        verbatim=(await context.steering()).mode == "plain", **fields,
+    )  # fmt: skip
 
 
 async def announce(context: Context, story: Story, text: Text, markup: Keyboard = None) -> None:

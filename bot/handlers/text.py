@@ -7,14 +7,14 @@ from sqlalchemy import select
 
 from bot.delivery.buttons import Agree, Choose
 from bot.delivery.rendering import styled
-from bot.handlers import consent, lifecycle, offers, play, stories, votes, writing
+from bot.handlers import consent, lifecycle, offers, play, screening, stories, votes, writing
 from bot.handlers.context import Context, Handler
-from bot.handlers.question import Choice
 from bot.locale.i18n import _
 from bot.storage import offers as stored_offers
 from bot.storage.tables import Offer, Reply, Story, Turn
 from bot.storage.values import Action
 from bot.stories import lines, queries
+from engine.api.intents import Intent, Kind
 
 
 @dataclass
@@ -38,12 +38,12 @@ async def handler_for(context: Context) -> Handler | None:
     if target.offer and (handler := _answer(context, target.offer, bool(target.story))):
         return handler
     if target.reply:
-        return _continuation(context, target.reply)
+        return partial(writing.message, reply=target.reply) if text else None
     story = target.story
     if story is None and is_addressed:
         story = await stories.running_story(context)
     if story and text:
-        return None if lines.is_remark(text) else _in_story(context, story, target.old_turn)
+        return None if lines.is_remark(text) else _in_story(context, story, target)
     return _on_its_own if is_addressed else None
 
 
@@ -70,47 +70,52 @@ def _answer(context: Context, offer: Offer, in_story: bool) -> Handler | None:
         return None if agrees is None else partial(consent.answer, button=Agree(offer.id, agrees))
     if not text or not (offer.shared or offer.user_id == context.sender):
         return None
-    if count == 1 and agrees:
+    if agrees and (count == 1 or (count and offer.story_id and not offer.shared)):
         return partial(offers.choose, button=Choose(offer.id, 0))
     if count > 1 and number and number <= count:
         return partial(offers.choose, button=Choose(offer.id, number - 1))
-    is_talk = lines.looks_like_talk(text) and (offer.shared or (count and agrees is False))
-    if not offer.command or in_story or is_talk:
+    if not offer.command or in_story or (count and agrees is False):
+        return None
+    if offer.shared and not context.chat.private and not context.screened:
+        return screening.screen  # anyone may answer it, and so anyone may remark on it
+    if _kind(context) == Kind.TALK:
         return None
     return partial(context.services.perform, action=Action(command=offer.command, text=text))
 
 
-def _in_story(context: Context, story: Story, old_turn: Turn | None) -> Handler | None:
-    poll, is_talk = votes.open_poll(context, story), lines.looks_like_talk(context.text)
+def _kind(context: Context) -> Kind | None:
+    return context.screened.intent.kind if context.screened else None
+
+
+def _in_story(context: Context, story: Story, target: _Target) -> Handler | None:
+    poll, earlier, old_turn = votes.open_poll(context, story), context.replied_to, target.old_turn
     if poll and votes.is_ballot(context.text):
         return partial(votes.pick_by_text, poll=poll)
+    is_on_ballot = poll and earlier and earlier.message_id == poll.stream.message_id
+    may_mean_quoted = context.mentions_bot and context.quoted and not target.story
+    if (is_on_ballot or may_mean_quoted or not story.current) and not context.screened:
+        return partial(screening.screen, story=story)
+    if may_mean_quoted and context.screened and context.screened.intent == Intent.CONTINUE:
+        return partial(context.services.perform, action=Action(command="add", text=context.quoted))
+    if _kind(context) == Kind.QUESTION:
+        return partial(play.add_line, story=story, kinds=[Kind.QUESTION])
     if not story.current:
-        is_ignored = is_talk and not context.chat.private
+        is_ignored = _kind(context) == Kind.TALK and not context.chat.private
         return None if is_ignored else partial(lifecycle.put_away, story=story, replied_to=old_turn)
-    if lines.asks_for_recap(context.text):
-        return play.recap
-    if is_talk:
-        return partial(_talk, choice=play.as_choice(context.text), story_id=story.id)
-    if poll and context.replied_to and context.replied_to.message_id == poll.stream.message_id:
-        return partial(votes.propose, story=story, poll=poll)
+    if poll and is_on_ballot:
+        is_talk = _kind(context) == Kind.TALK
+        return partial(_talk if is_talk else partial(votes.propose, poll=poll), story=story)
     return partial(play.add_line, story=story, replied_to=old_turn.id if old_turn else None)
 
 
-def _continuation(context: Context, reply: Reply) -> Handler | None:
-    if not context.text:
-        return None
-    action = Action(command="write", text=writing.prompt_after(reply, reply.shown, context.text))
-    if lines.looks_like_talk(context.text):
-        return partial(_talk, choice=(_("Continue it"), action), story_id=None)
-    return partial(writing.write, prompt=action.text)
-
-
-async def _talk(context: Context, choice: Choice, story_id: str | None) -> None:
+async def _talk(context: Context, story: Story) -> None:
     text = styled(_("I took that for table talk."), "italic")
-    await offers.ask(context, text, [choice], story_id=story_id)
+    proposal = _("Propose it"), Action(command="vote", text=context.text)
+    await offers.ask(context, text, [proposal], story_id=story.id)
 
 
 async def _on_its_own(context: Context) -> None:
     """A bare mention in reply to someone's message asks for that message to be continued."""
-    action = Action(command="write", text=context.text or context.quoted)
-    await context.services.perform(context, action)
+    if context.text:
+        return await writing.message(context)
+    await context.services.perform(context, Action(command="write", text=context.quoted))

@@ -1,9 +1,9 @@
 """/vote, ballots by a tap or a reply, and players' own proposals."""
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, select, update
 
 from bot.delivery import buttons
-from bot.handlers import stories
+from bot.handlers import screening, stories
 from bot.handlers.context import Context
 from bot.jobs.options import OPTIONS
 from bot.jobs.votes import NONE_OF_THESE, PollRunner, VotePayload
@@ -20,6 +20,8 @@ async def vote(context: Context, button: buttons.Vote | None = None) -> None:
     story = await stories.current_story(context, button.story if button else None)
     if (poll := open_poll(context, story)) and is_ballot(context.text):
         return await pick_by_text(context, poll)
+    if context.screened:
+        return await _reword_proposal(context, story)
     payload = VotePayload(story=story.id, steering=await stories.steering(context))
     under_way = context.unwritten(payload.lane, "vote") or ([poll] if poll else [])
     proposes = bool(context.text) and not is_ballot(context.text)
@@ -30,7 +32,10 @@ async def vote(context: Context, button: buttons.Vote | None = None) -> None:
     if not under_way:
         await stories.submit(context, story, payload)
     if proposes:
-        await _store_proposal(context, story, under_way[0].job.id if under_way else context.key)
+        job_id = under_way[0].job.id if under_way else context.key
+        await _store_proposal(context, story, job_id)
+        if context.update.message:  # to have it retold on the ballot
+            await screening.screen(context.step(1), story)
 
 
 def open_poll(context: Context, story: Story) -> PollRunner | None:
@@ -53,7 +58,7 @@ async def _require_fit(context: Context) -> None:
 
 async def _store_proposal(context: Context, story: Story, job_id: str) -> None:
     """A second one takes the place of the sender's first, and loses the ballots that it had."""
-    steering, line = await stories.steering(context), lines.as_line(context.text, story.language)
+    steering, line = await stories.steering(context), await _line(context)
     async with context.begin() as session:
         found = await session.scalars(select(Proposal).filter_by(job_id=job_id))
         taken = {each.user_id: each.choice for each in found}
@@ -64,11 +69,27 @@ async def _store_proposal(context: Context, story: Story, job_id: str) -> None:
         await session.merge(
             Proposal(
                 job_id=job_id, user_id=context.sender, choice=choice,
-                author=context.name, line=line, steering=steering,
+                author=context.name, line=line, typed=context.text, steering=steering,
             )
         )  # fmt: skip
     if poll := open_poll(context, story):
         poll.wake()
+
+
+async def _reword_proposal(context: Context, story: Story) -> None:
+    """It went on the ballot as it was typed, and has been read since."""
+    line = await _line(context)
+    own = update(Proposal).filter_by(user_id=context.sender, typed=context.text)
+    async with context.begin() as session:
+        await session.execute(own.values(line=line))
+    if poll := open_poll(context, story):
+        poll.wake()
+
+
+async def _line(context: Context) -> str:
+    found, is_plain = context.screened, (await context.steering()).mode == "plain"
+    is_retold = found and found.intent.is_line and not is_plain
+    return (found.retelling if found and is_retold else "") or lines.as_written(context.text)
 
 
 async def pick(context: Context, button: buttons.Pick) -> None:

@@ -1,38 +1,70 @@
 """/write, the buttons under a reply, and /stop."""
 
+from typing import Any
+
 from sqlalchemy import select
 
 from bot.delivery import buttons
 from bot.handlers import offers
 from bot.handlers.context import Context
-from bot.jobs.replies import WritePayload, page
+from bot.jobs.messages import MessagePayload
+from bot.jobs.replies import WritePayload, page, text_after
 from bot.jobs.runner import STOPPED, AnyRunner
 from bot.locale.i18n import _
 from bot.storage.tables import Reply, Turn
-from bot.stories import queries
-from bot.stories.lines import MAX_TEXT
+from bot.stories import lines, queries
+from engine.api.brief import Brief, Task
 from engine.api.errors import InputError
+from engine.api.intents import Kind
 
 
-async def write(context: Context, prompt: str = "") -> None:
-    """`prompt` takes the place of the text that was sent, and ends with it."""
+async def write(context: Context) -> None:
     question = _("Give me a few words to continue, like this: /write The kitten")
     offers.require_text(context, question, shared=True)
+    await _submit(context, context.text, [Kind.PROSE, Kind.REQUEST])
+
+
+async def message(context: Context, reply: Reply | None = None) -> None:
+    """A text with no command, outside any story. `reply` is the answer that it replies to.
+
+    In a private chat it may also be about the last answer, without replying to it.
+    """
+    about = reply or (await last_written(context) if context.chat.private else None)
+    earlier = about.id if isinstance(about, Reply) and (reply or not context.quoted) else None
+    action = lines.marked_action(context.text)
+    if reply and (await context.steering()).mode == "plain":
+        return await _submit(context, text_after(reply, reply.shown, context.text), [Kind.PROSE])
+    await _submit(
+        context, context.text, list(Kind), action,
+        earlier=earlier, quoted=context.quoted * (not reply), follows=bool(reply),
+    )  # fmt: skip
+
+
+async def _submit(
+    context: Context, text: str, kinds: list[Kind], action: str = "", **fields: Any
+) -> None:
+    """The text is read first, unless the sender's mode is plain."""
     await context.require_writable()
-    prompt = prompt or context.text
-    await context.submit(WritePayload(prompt=prompt, steering=await context.steering_for(prompt)))
+    steering = await context.steering_for(text)
+    if steering.mode == "plain":
+        return await context.submit(WritePayload(prompt=text, steering=steering))
+    text, kinds = (action, [Kind.ACTION]) if action else (text, kinds)
+    await context.submit(MessagePayload(text=text, steering=steering, kinds=kinds, **fields))
 
 
-def prompt_after(reply: Reply, attempt: int, line: str = "") -> str:
-    return f"{reply.prompt}{reply.attempts[attempt].text} {line}".rstrip()[-MAX_TEXT:]
+async def rewrite_as(context: Context, button: buttons.RewriteAs) -> None:
+    """Answer afresh, with the message taken for another kind."""
+    reply = await _reply(context, button.reply)
+    typed, steering = reply.typed or "", await context.steering(reply.user_id)
+    payload = MessagePayload(text=typed, steering=steering, kinds=[button.kind])
+    await context.submit(payload, user_id=reply.user_id)
 
 
 async def more(context: Context, button: buttons.More) -> None:
     reply = await _reply(context, button.reply)
-    prompt = prompt_after(reply, button.attempt)
-    payload = WritePayload(
-        prompt=prompt, steering=await context.steering_for(prompt, reply.user_id)
-    )
+    prompt = text_after(reply, button.attempt)
+    steering = await context.steering_for(prompt, reply.user_id)
+    payload = WritePayload(prompt=prompt, steering=steering, brief=Brief(Task.CONTINUE))
     await context.submit(payload, user_id=reply.user_id)
 
 
@@ -47,13 +79,21 @@ async def again_if_last(context: Context) -> bool:
     """For /again. False unless a reply is the last thing that was written for the sender."""
     if not isinstance(last := await last_written(context), Reply):
         return False
-    await _write_again(context, last, None)
+    if context.text:
+        payload = MessagePayload(
+            text=context.text, steering=await context.steering(), kinds=[Kind.DIRECTION],
+            earlier=last.id, retries=True,
+        )  # fmt: skip
+        await context.submit(payload)
+    else:
+        await _write_again(context, last, None)
     return True
 
 
 async def _write_again(context: Context, reply: Reply, message_id: int | None) -> None:
     steering = await context.steering_for(reply.prompt, reply.user_id)
-    payload = WritePayload(prompt=reply.prompt, steering=steering, reply=reply.id)
+    brief = Brief(reply.attempts[reply.shown].brief.task)
+    payload = WritePayload(prompt=reply.prompt, steering=steering, reply=reply.id, brief=brief)
     await context.submit(payload, user_id=reply.user_id, message_id=message_id)
 
 

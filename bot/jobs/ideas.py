@@ -2,16 +2,16 @@
 
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from bot.delivery.buttons import Ideas, choices, keyboard
+from bot.delivery.buttons import Ideas, ReadAs, choices, keyboard
 from bot.delivery.rendering import describe, styled
 from bot.jobs.options import OptionsPayload, OptionsRunner, numbered
 from bot.jobs.runner import Outcome
 from bot.locale.i18n import _
 from bot.storage.values import Action, Attempt
-from engine.api.catalog import MOODS
-from engine.api.params import DEFAULT_STRENGTH
+from engine.api.brief import Task
+from engine.api.intents import Kind
 
-_MAX_TOKENS = 32
+_MAX_TOKENS = 40
 
 
 class IdeasPayload(OptionsPayload):
@@ -30,15 +30,12 @@ class IdeasRunner(OptionsRunner[IdeasOutcome]):
         return not self.stream.message_id
 
     async def run(self) -> IdeasOutcome:
-        """With too few players to differ, other moods stand in for them."""
-        own = self.payload.steering
-        strength = own.strength or DEFAULT_STRENGTH
-        moods = [own.model_copy(update={"sentiment": m, "strength": strength}) for m in MOODS]
-        options = await self.write_options(_MAX_TOKENS, moods)
+        options = await self.write_options(Task.IDEA, _MAX_TOKENS)
         return IdeasOutcome(ideas=options.written, failure=options.failure)
 
     async def record(self, session: AsyncSession, outcome: IdeasOutcome) -> None:
-        actions = [Action(command="add", text=idea.text.strip()) for idea in outcome.ideas]
+        as_written = ReadAs(Kind.PROSE).pack()
+        actions = [Action(button=as_written, text=idea.text.strip()) for idea in outcome.ideas]
         session.add(self.offer(story_id=self.payload.story, actions=actions, shared=True))
 
     async def deliver(self, outcome: IdeasOutcome) -> None:

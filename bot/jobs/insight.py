@@ -6,12 +6,15 @@ from dataclasses import replace
 
 from bot.delivery.rendering import Text, describe, literal, styled
 from bot.delivery.shading import RAISED, Word, words_of
+from bot.jobs import reading
 from bot.jobs.replies import ReplyRunner, WritePayload
 from bot.jobs.runner import Outcome, Payload, Runner
 from bot.locale.i18n import N_, _, named
 from bot.storage.tables import Turn
 from bot.storage.values import SteeringSettings
 from bot.stories import turns
+from engine.api.brief import Brief, task_for
+from engine.api.intents import Kind
 from engine.api.messages import Explain, Explanation, Failed, Prompt
 from engine.api.prose import words
 
@@ -33,6 +36,9 @@ class CompareRunner(ReplyRunner[Comparison]):
 
     async def run(self) -> Comparison:
         prompt, params = Prompt(self.payload.prompt), await self.params(self.payload.steering)
+        if params.mode == "story":  # once for all four, which the engine would each read
+            read = await reading.read(self, prompt, params.language, [Kind.PROSE, Kind.REQUEST])
+            prompt = replace(prompt, brief=Brief(task_for(read.intent)))
         variants = replace(params, strength=0), replace(params, method="asked"), params
         plain, asked, steered = await asyncio.gather(*(self.write(prompt, v) for v in variants))
         if failure := plain.failure or steered.failure:
@@ -81,6 +87,7 @@ class WhyPayload(Payload):
     turn: str | None = None
     prompt: str = ""
     text: str = ""
+    brief: Brief = Brief()
 
 
 class Shading(Outcome):
@@ -103,7 +110,7 @@ class WhyRunner(Runner[WhyPayload, Shading]):
                     return Shading(failure=N_("I no longer have that text."))
                 prompt, text = await turns.prompt_of(session, turn)
         else:
-            prompt, text = Prompt(payload.prompt), payload.text
+            prompt, text = Prompt(payload.prompt, brief=payload.brief), payload.text
         params = await self.params(payload.steering)
         found = await self.ask(Explain(self.request_id(), prompt, params, text))
         if isinstance(found, Failed):

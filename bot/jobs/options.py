@@ -1,7 +1,8 @@
 """Writes several things that could happen next, for /ideas and /vote."""
 
 import asyncio
-from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 from bot.delivery.rendering import Text, describe, literal, styled
@@ -10,6 +11,7 @@ from bot.jobs.stories import StoryPayload, StoryRunner
 from bot.storage.tables import Story
 from bot.storage.values import Attempt, SteeringSettings
 from bot.stories import queries, turns
+from engine.api.brief import Brief, Task
 from engine.api.messages import Prompt
 from engine.api.prose import words
 
@@ -33,20 +35,25 @@ def numbered(number: int, text: str, note: str) -> Text:
     )
 
 
+def _are_alike(first: str, second: str) -> bool:
+    """Whether they start alike, or share most of their pairs of words."""
+    texts = words(first), words(second)
+    pairs, others = ({*pairwise(each)} for each in texts)
+    return texts[0][:6] == texts[1][:6] or 2 * len(pairs & others) > min(len(pairs), len(others))
+
+
 class OptionsRunner(StoryRunner[OptionsPayload, O]):
-    async def write_options(
-        self, max_tokens: int, spares: Sequence[SteeringSettings] = ()
-    ) -> Options:
-        """Each is steered as another player would, or as one of `spares` if there are too few."""
+    async def write_options(self, task: Task, max_tokens: int) -> Options:
+        """Each is steered as another player would."""
         async with self.context.database.begin() as session:
             story = await self.story(session)
-            prompt = await turns.next_prompt(session, story)
+            prompt = await turns.next_prompt(session, story, brief=Brief(task, keeps_topic=True))
             recent = await queries.recent(session, story.id)
         by_player = {self.job.user_id: self.payload.steering}
         for turn in recent:
             if turn.author_id and turn.author and turn.passage:
                 by_player.setdefault(turn.author_id, turn.steering)
-        candidates = [*by_player.values(), *(turn.steering for turn in recent), *spares]
+        candidates = [*by_player.values(), *(turn.steering for turn in recent)]
         distinct: dict[str, SteeringSettings] = {}
         for each in [story.steering] if story.steering else candidates:
             usable = await self.available(each)
@@ -59,19 +66,22 @@ class OptionsRunner(StoryRunner[OptionsPayload, O]):
     async def _write_each(
         self, story: Story, prompt: Prompt, wanted: list[SteeringSettings]
     ) -> Options:
-        found: dict[tuple[str, ...], Attempt] = {}  # by their first words
+        found: list[Attempt] = []
         failure = None
         for first in range(0, _ROUNDS * OPTIONS, OPTIONS):
             params = [await self.story_params(story, s, n) for n, s in enumerate(wanted, first)]
-            outcomes = await asyncio.gather(*(self.write(prompt, each) for each in params))
+            briefs = [replace(prompt.brief, angle=each.seed or 0) for each in params]
+            prompts = (replace(prompt, brief=brief) for brief in briefs)
+            outcomes = await asyncio.gather(*map(self.write, prompts, params))
             asked, wanted = wanted, []
-            for outcome, steering in zip(outcomes, asked, strict=True):
+            for outcome, steering, brief in zip(outcomes, asked, briefs, strict=True):
                 if outcome.failure:
                     failure = outcome.failure
-                elif (start := tuple(words(outcome.text)[:6])) in found:
+                elif any(_are_alike(outcome.text, each.text) for each in found):
                     wanted.append(steering)
                 else:
-                    found[start] = Attempt(text=outcome.text, steering=outcome.applied(steering))
+                    applied = outcome.applied(steering)
+                    found.append(Attempt(text=outcome.text, steering=applied, brief=brief))
         if self.stop.is_set():
             return Options([], prompt, STOPPED)
-        return Options(list(found.values()), prompt, None if found else failure)
+        return Options(found, prompt, None if found else failure)

@@ -243,6 +243,7 @@ class JobQueue:
             setattr(job, name, getattr(stored, name))
         if isinstance(result, Payload):
             entry.runner = self._kinds[job.kind](self._context, job)
+            entry.runner.take_over_from(runner)
         for follow_up in follow_ups:
             self._enqueue(follow_up)
 

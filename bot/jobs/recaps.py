@@ -33,8 +33,12 @@ class RecapRunner(StoryRunner[RecapPayload, RecapOutcome]):
         async with self.context.database.begin() as session:
             story = await self.story(session)
             texts = await queries.texts(session, story.id)
+            memory = story.memory or Memory()
+            preview, _ = await showing.recap(session, story, self.chat.private, memory, True)
         if len(texts) >= _SHORTEST:
-            prompt = Prompt.of_story(story.id, texts, story.window, story.memory or Memory())
+            self.stream.stop_drafting()
+            self.preview = preview
+            prompt = Prompt.of_story(story.id, texts, story.window, memory)
             params = SamplingParams(language=story.language)
             found = await self.ask(Summarize(self.request_id(), prompt, params))
             if isinstance(found, Summary):

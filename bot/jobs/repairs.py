@@ -6,6 +6,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from bot.delivery.buttons import Button, Undo, keyboard
 from bot.delivery.rendering import literal
+from bot.jobs import reading
 from bot.jobs.fair_queue import Place
 from bot.jobs.stories import PassageOutcome, StoryPayload, StoryRunner
 from bot.locale.i18n import _
@@ -13,6 +14,7 @@ from bot.storage.tables import Revision, Story, Turn
 from bot.storage.values import SteeringSettings
 from bot.stories import lines, queries, revisions, rights, showing, turns
 from engine.api.errors import InputError
+from engine.api.intents import Kind
 
 _MAX_REFRESHED = 3  # old messages that one change edits, since each costs as much as a passage
 
@@ -90,6 +92,7 @@ class RepairRunner(StoryRunner[R, Repair]):
 class AgainPayload(RepairPayload):
     kind = "again"
     steering: SteeringSettings  # the sender's, which counts unless the turn is another's
+    direction: str = ""  # as it was typed
 
 
 class AgainRunner(RepairRunner[AgainPayload]):
@@ -108,15 +111,21 @@ class AgainRunner(RepairRunner[AgainPayload]):
                 turn = await rights.rewritable(session, story.id, self.payload.turn)
             except InputError:
                 return Repair()  # `record` finds the same, and says so
-            prompt = await turns.next_prompt(
-                session, story, turn.line, turn.lead or "", turn.number
-            )
+            directed = self.payload.direction
+            prompt = await turns.next_prompt(session, story, directed) if directed else None
         if self.payload.turn:
             self.stream.take_over(turn.message_id)
         is_anothers = turn.author and turn.author_id != self.job.user_id
         steering = turn.steering if is_anothers else self.payload.steering
         steering = steering.model_copy(update={"fixed": False})
-        return Repair(**vars(await self.write_passage(story, prompt, steering)))
+        orders = reading.Orders()
+        if prompt:
+            found = await reading.read(self, prompt, story.language, [Kind.DIRECTION])
+            orders = reading.Orders.of(found, directed, self.context.engine.sentiments)
+        written = await self.write_passage(
+            turn.line, turns.brief_of(turn), steering, orders, turn.author_id, turn.number
+        )
+        return Repair(**vars(written))
 
     async def repair(self, session: AsyncSession, story: Story, outcome: Repair) -> None:
         turn = await rights.rewritable(session, story.id, self.payload.turn)

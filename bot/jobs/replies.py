@@ -1,15 +1,21 @@
 """Continuing someone's text: in a chat, where it can be tried again, and in inline mode."""
 
+from functools import partial
+
 from sqlalchemy import update
 from sqlalchemy.ext.asyncio import AsyncSession
 from telegram import InlineKeyboardButton, InlineKeyboardMarkup
 
-from bot.delivery.buttons import Again, Button, More, Page, keyboard
+from bot.delivery.buttons import Again, Button, More, Page, RewriteAs, keyboard
 from bot.delivery.rendering import Text, continuation, literal
 from bot.jobs.runner import O, Outcome, Payload, Runner
 from bot.locale.i18n import _
 from bot.storage.tables import Reply
 from bot.storage.values import MAX_ATTEMPTS, Attempt, SteeringSettings
+from bot.stories.lines import MAX_TEXT
+from bot.stories.showing import reading_label
+from engine.api.brief import Brief
+from engine.api.intents import Kind
 from engine.api.messages import Prompt
 
 
@@ -18,10 +24,18 @@ class WritePayload(Payload):
     prompt: str
     steering: SteeringSettings
     reply: str | None = None  # the reply that this is another attempt at
+    brief: Brief = Brief()
+    typed: str | None = None  # the message that it was made of, and what that was taken for
+    read_as: Kind | None = None
 
 
 class InlinePayload(WritePayload):
     kind = "inline"
+
+
+def text_after(reply: Reply, attempt: int, line: str = "") -> str:
+    """A reply and a line that follows it, as the prompt for another."""
+    return f"{reply.prompt}{reply.attempts[attempt].text} {line}".rstrip()[-MAX_TEXT:]
 
 
 def page(reply: Reply) -> tuple[Text, InlineKeyboardMarkup | None]:
@@ -30,7 +44,9 @@ def page(reply: Reply) -> tuple[Text, InlineKeyboardMarkup | None]:
     actions: list[Button] = [(_("More"), More(reply.id, at)), (_("Again"), Again(reply.id))]
     paging = [(f"‹ {at}/{count}", Page(reply.id, at - 1))] if at else []
     paging += [(f"{at + 2}/{count} ›", Page(reply.id, at + 1))] if at + 1 < count else []
-    return continuation(reply.prompt, reply.attempts[at].text), keyboard(actions, paging)
+    kinds = [kind for kind in (Kind.PROSE, Kind.REQUEST) if reply.typed and kind != reply.kind]
+    readings = [(reading_label(kind), RewriteAs(kind, reply.id)) for kind in kinds]
+    return continuation(reply.prompt, reply.attempts[at].text), keyboard(actions, paging, readings)
 
 
 class ReplyRunner(Runner[WritePayload, O]):
@@ -43,7 +59,10 @@ class ReplyRunner(Runner[WritePayload, O]):
                 id=payload.reply or job.id, user_id=job.user_id, chat_id=job.chat_id,
                 thread_id=job.thread_id, prompt=payload.prompt, attempts=[],
             )  # fmt: skip
-            attempt = Attempt(text=outcome.text, steering=outcome.applied(payload.steering))
+            if payload.typed:
+                reply.typed, reply.kind = payload.typed, payload.read_as
+            steering = outcome.applied(payload.steering)
+            attempt = Attempt(text=outcome.text, steering=steering, brief=payload.brief)
             reply.attempts = [*reply.attempts, attempt][-MAX_ATTEMPTS:]
             reply.shown = len(reply.attempts) - 1
             session.add(reply)
@@ -58,7 +77,9 @@ class WriteRunner(ReplyRunner[Outcome]):
 
     async def run(self) -> Outcome:
         prompt, params = self.payload.prompt, await self.params(self.payload.steering)
-        return await self.write(Prompt(prompt), params, lambda text: continuation(prompt, text))
+        show = partial(continuation, prompt)
+        self.preview = show("") if self.payload.read_as == Kind.ACTION else None
+        return await self.write(Prompt(prompt, brief=self.payload.brief), params, show)
 
     async def deliver(self, outcome: Outcome) -> None:
         async with self.context.database.begin() as session:

@@ -2,10 +2,10 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, Field
 from sqlalchemy import update
@@ -25,8 +25,9 @@ from bot.jobs.fair_queue import Place
 from bot.locale.i18n import N_, _, named
 from bot.storage import bags, moves, offers
 from bot.storage.database import Database
-from bot.storage.tables import Bag, Job, Offer
+from bot.storage.tables import Bag, Job, Json, Offer
 from bot.storage.values import SteeringSettings
+from engine.api.intents import Intent
 from engine.api.language import language
 from engine.api.messages import AnyRequest, Chunk, Done, Failed, Prompt, Result, Write
 from engine.api.params import MAX_TOKENS, SamplingParams
@@ -77,12 +78,22 @@ P = TypeVar("P", bound=Payload)
 O = TypeVar("O", bound=Outcome)  # noqa: E741
 
 
+class Screened(NamedTuple):
+    """A message that is handled a second time, now that the model has read it."""
+
+    command: str | None
+    text: str
+    intent: Intent
+    retelling: str
+
+
 @dataclass
 class JobContext:
     settings: Settings
     database: Database
     engine: EngineClient
     bot: ExtBot[Any]
+    reroute: Callable[[Json, str, Screened], Awaitable[None]]  # takes an update, and its new key
 
 
 class Runner(Generic[P, O]):
@@ -116,6 +127,11 @@ class Runner(Generic[P, O]):
     def announces_wait(self) -> bool:
         """Whether it may post its place in the queue."""
         return True
+
+    def take_over_from(self, earlier: "AnyRunner") -> None:
+        """The job has gone on as this kind. A /stop still holds, and its message stays its own."""
+        self.stop, self._timed = earlier.stop, earlier._timed
+        self.stream.carry_on(earlier.stream)
 
     async def on_admitted(self) -> None:
         """Its wait in the queue is over, and it is about to use the engine."""

@@ -7,18 +7,21 @@ from sqlalchemy import update
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from bot.delivery.rendering import literal
+from bot.jobs import goals
 from bot.jobs.fair_queue import Place
 from bot.jobs.memory import MemoryPayload
+from bot.jobs.reading import Orders
 from bot.jobs.runner import STOPPED, O, Outcome, Payload, Runner
 from bot.locale.i18n import _
-from bot.locale.languages import language_of
 from bot.storage.tables import Story, Turn
 from bot.storage.values import SteeringSettings
-from bot.stories import queries, rota, showing, summaries, turns
-from engine.api.language import language
+from bot.stories import briefs, queries, rota, showing, summaries, turns
+from engine.api.brief import Brief, Task
+from engine.api.intents import Kind
 from engine.api.memory import Memory
-from engine.api.messages import Prompt
 from engine.api.params import SamplingParams
+
+_PART_TOKENS = 22  # that an ending gets on top, for each character
 
 
 class StoryPayload(Payload):
@@ -33,13 +36,13 @@ class PassageOutcome(Outcome):
     steering: SteeringSettings = SteeringSettings()  # the author's, unless the story's is fixed
     window: int | None = None  # and `memory`: what its prompt was built from
     memory: Memory | None = None
-    lead: str = ""
+    brief: Brief | None = None
 
     @property
     def written(self) -> dict[str, object]:
         """As the fields of a turn."""
         made = {"steering": self.steering, "window": self.window, "memory": self.memory}
-        return made | {"passage": self.text, "edited": False}
+        return made | {"passage": self.text, "brief": self.brief, "edited": False}
 
 
 def _in_language_of(story: Story, steering: SteeringSettings) -> SteeringSettings:
@@ -51,6 +54,7 @@ S = TypeVar("S", bound=StoryPayload)
 
 class StoryRunner(Runner[S, O]):
     shown_turn: str | None = None  # the id of the turn that its message shows
+    shows_line = False  # whether the line is previewed before the passage has a sentence
 
     async def story(self, session: AsyncSession) -> Story:
         """Locked until the commit, since its summary is written in another lane."""
@@ -79,18 +83,31 @@ class StoryRunner(Runner[S, O]):
         return replace(params, never=story.never or None)
 
     async def write_passage(
-        self, story: Story, prompt: Prompt, steering: SteeringSettings
+        self,
+        line: str,
+        brief: Brief,
+        steering: SteeringSettings,
+        orders: Orders,
+        author_id: int | None,
+        end: int | None = None,
     ) -> PassageOutcome:
-        steering, lead = await self.available(story.steering or steering), prompt.lead
-        written = await self.write(
-            prompt,
-            await self.story_params(story, steering),
-            lambda text: showing.body(prompt.text, lead + text),
-        )
-        written.text = written.text and lead + written.text
+        """What follows the line. With `end`, it comes in place of the turn with that number."""
+        self.preview = showing.body(line, "") if line and self.shows_line else None
+        async with self.context.database.begin() as session:
+            story = await self.story(session)
+            steering = orders.applied(story.steering or steering)
+            is_kept = await briefs.keeps_topic(session, story, steering, end)
+            direction = " ".join(filter(None, [brief.direction, orders.direction]))
+            brief = Brief(brief.task, direction, keeps_topic=is_kept)
+            prompt = await turns.next_prompt(session, story, line, end, brief)
+            prompt = await briefs.with_cast(session, story, prompt, author_id)
+        steering = await self.available(steering)
+        tokens = steering.max_tokens + _PART_TOKENS * len(prompt.brief.characters)
+        params = await self.story_params(story, steering.model_copy(update={"max_tokens": tokens}))
+        written = await self.write(prompt, params, lambda text: showing.body(line, text))
         return PassageOutcome(
             **vars(written), steering=written.applied(_in_language_of(story, steering)),
-            window=prompt.window, memory=prompt.memory, lead=lead,
+            window=prompt.window, memory=prompt.memory, brief=prompt.brief,
         )  # fmt: skip
 
     async def append(self, session: AsyncSession, turn: Turn) -> None:
@@ -98,9 +115,12 @@ class StoryRunner(Runner[S, O]):
         turn.author_id, turn.message_id = turn.author_id or self.job.user_id, self.stream.message_id
         await turns.append(session, story, turn)
         await self.summarize_if_due(session, story)
+        self.follow_ups += [goals.GoalPayload(story=story.id)] * goals.is_due(turn.number)
 
     async def summarize_if_due(self, session: AsyncSession, story: Story) -> None:
-        self.follow_ups = [MemoryPayload(story=story.id)] * await summaries.is_due(session, story)
+        self.follow_ups = (
+            [MemoryPayload(story=story.id)] if await summaries.is_due(session, story) else []
+        )
 
     async def show_turn(self, turn_id: str, outcome: Outcome) -> bool:
         """Make this job's message the turn's. False if there is no such turn."""
@@ -131,6 +151,12 @@ class TurnPayload(StoryPayload):
     replied_to: str | None = None  # and `tally`: as in a `Turn`
     tally: list[int] | None = None
     branch_after: str | None = None  # the turn of another story, up to which this one is a copy
+    typed: str | None = None  # the message that it was made of, and what that was taken for
+    read_as: Kind | None = None
+    task: Task = Task.CONTINUE
+    orders: Orders = Orders()
+    closes: bool = False  # whether it puts the story away, which /end has done by now
+    replaces: str | None = None  # the last turn, if that is another reading of the same message
 
     @property
     def place(self) -> Place:
@@ -144,33 +170,52 @@ class TurnRunner(StoryRunner[TurnPayload, PassageOutcome]):
 
     @property
     def is_blank(self) -> bool:
-        return not (self.payload.line or self.payload.ending or self.stream.message_id)
+        return not (
+            self.payload.line or self.payload.typed or self.payload.ending or self.stream.message_id
+        )
 
     async def run(self) -> PassageOutcome:
         payload = self.payload
-        if payload.ending and payload.line:  # the story ends on those very words
-            return PassageOutcome()
         async with self.context.database.begin() as session:
             story = await self.story(session)
             if payload.branch_after:
                 await turns.branch(session, story, payload.branch_after)
-            prompt = await turns.next_prompt(session, story, payload.line)
-        if payload.ending:
-            code = story.language or await language_of(
-                prompt.opening, self.context.engine.languages
-            )
-            prompt = replace(prompt, lead=language(code).last_words)
-        return await self.write_passage(story, prompt, payload.steering)
+            last = await queries.last_turn(session, story.id)
+        end = last.number if last and payload.replaces else None
+        is_wound_up = last and last.brief and last.brief.task == Task.ENDING and not last.ending
+        if payload.ending and (payload.line or (is_wound_up and not payload.typed)):
+            return PassageOutcome()  # the story ends on those very words, or on its last passage
+        self.shows_line = payload.typed not in (None, payload.line)
+        brief = Brief(Task.ENDING if payload.ending else payload.task)
+        author_id = payload.author_id or self.job.user_id
+        return await self.write_passage(
+            payload.line, brief, payload.steering, payload.orders, author_id, end
+        )
 
     async def record(self, session: AsyncSession, outcome: PassageOutcome) -> None:
         """The line is kept even if nothing could be written after it."""
-        kept = {"author", "author_id", "line", "ending", "replied_to", "tally"}
-        turn = Turn(**self.payload.model_dump(include=kept), **outcome.written, lead=outcome.lead)
-        if turn.text:
-            await self.append(session, turn)
+        payload, story = self.payload, await self.story(session)
+        kept = {"author", "author_id", "line", "ending", "replied_to", "tally", "typed"}
+        turn = Turn(**payload.model_dump(include=kept), **outcome.written, kind=payload.read_as)
+        if not turn.text:
+            return
+        if payload.replaces:
+            old = await session.get_one(Turn, payload.replaces)
+            await turns.undo(session, story, old)
+            if old.ending and not await queries.current(session, story.chat_id, story.thread_id):
+                story.current = True
+        await self.append(session, turn)
+        if turn.number == 0 and turn.typed and story.title == showing.title(turn.typed):
+            story.title = showing.title(turn.line)
+        story.current &= not payload.closes
 
     async def deliver(self, outcome: PassageOutcome) -> None:
         if await self.show_turn(self.job.id, outcome):
             return await self.nudge()
+        if self.payload.replaces and await self.show_turn(self.payload.replaces, outcome):
+            return None
+        is_over = self.payload.ending and not self.payload.closes
+        if is_over and not outcome.failure:
+            return await self.stream.finish(showing.the_end())
         text = literal(_(outcome.failure or STOPPED), "italic")
-        await self.stream.finish(text + ("\n\n" + showing.the_end()) * self.payload.ending)
+        await self.stream.finish(text + ("\n\n" + showing.the_end()) * is_over)

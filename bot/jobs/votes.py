@@ -23,6 +23,8 @@ from bot.locale.i18n import _
 from bot.storage.tables import Ballot, Job, JobState, Proposal, Turn
 from bot.storage.values import Attempt
 from bot.stories import queries, showing
+from engine.api.brief import Task
+from engine.api.intents import Kind
 from engine.api.memory import Memory
 
 NONE_OF_THESE = -1  # a ballot's choice
@@ -49,7 +51,7 @@ class VoteRunner(OptionsRunner[Outcome]):
     payload_type, outcome_type = VotePayload, Outcome
 
     async def run(self) -> Outcome | PollPayload:
-        options, prompt, failure = await self.write_options(_MAX_TOKENS)
+        options, prompt, failure = await self.write_options(Task.CONTINUE, _MAX_TOKENS)
         if failure:
             return Outcome(failure=failure)
         deadline = clock.time() + self.context.settings.vote_seconds
@@ -119,15 +121,18 @@ class PollRunner(StoryRunner[PollPayload, Outcome]):
         winner, tally = standing.result()
         if not isinstance(winner, Proposal):
             return Outcome()
+        is_retold = winner.typed not in (None, winner.line)
         return TurnPayload(
             story=self.payload.story, author=winner.author, author_id=winner.user_id,
             steering=winner.steering, line=winner.line, tally=tally,
+            typed=winner.typed if is_retold else None, read_as=Kind.ACTION if is_retold else None,
         )  # fmt: skip
 
     async def record(self, session: AsyncSession, outcome: Outcome) -> None:
         winner, tally = (await self.standing(session)).result()
         if isinstance(winner, Attempt):
             turn = Turn(line="", passage=winner.text, steering=winner.steering)
+            turn.brief = winner.brief
             turn.window, turn.memory = self.payload.window, self.payload.memory
         elif winner:  # a ballot came in as the poll closed, so there is only time for the line
             turn = Turn(line=winner.line, passage="", steering=winner.steering)

@@ -1,8 +1,6 @@
-"""What people type besides stories. Each language's `chat.toml` has these lists of patterns:
+"""The words of answers and settings. Each language's `chat.toml` has these lists of patterns:
 
-- `reactions`, and the `small_words` that go with them. A text of these alone is table talk.
-- `chatty_starts`: no line of a story begins like this, however it goes on.
-- `yes`, `no`, `none` (of a vote's options), `off`, and `so_far`, which asks for a recap.
+- `yes`, `no`, `none` (of a vote's options) and `off`.
 - `option` comes before the number of one, and `about` before a length in `words` or `tokens`.
 - `out_of` is as in “7 out of 10”, and `replaced_with` as in “/replace Bob with Robin”.
 """

@@ -6,11 +6,12 @@ from sqlalchemy import Text, cast, delete, select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from bot.core import clock
-from bot.storage import bags
+from bot.storage import bags, names
 from bot.storage.tables import (
     AccessRequest,
     Bag,
     Ballot,
+    Character,
     Consent,
     Grant,
     Job,
@@ -59,12 +60,13 @@ async def prune(session: AsyncSession) -> None:
 
 async def forget(session: AsyncSession, user_id: int) -> None:
     """Group stories keep the person's lines, without their name."""
-    for table in (Preferences, Bag, Reply, Ballot, Proposal, Consent, Offer, Seat, Job):
+    for table in (Preferences, Bag, Reply, Ballot, Proposal, Consent, Offer, Seat, Character, Job):
         await session.execute(delete(table).where(table.user_id == user_id))
     if user_id > 0:  # an anonymous admin's id is the group's own
         await session.execute(delete(Story).where(Story.chat_id == user_id))
         await session.execute(delete(Job).where(Job.chat_id == user_id))
     await _forget_topics(session, user_id)
+    await names.forget(session, user_id)
     updates = update(StoredUpdate).where(StoredUpdate.user_id == user_id)
     for statement in (
         updates.values(user_id=None, payload=None),

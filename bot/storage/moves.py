@@ -5,6 +5,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from bot.storage.tables import (
     AccessRequest,
+    Character,
     Job,
     Move,
     Offer,
@@ -35,6 +36,8 @@ async def move(session: AsyncSession, old: int, new: int) -> bool:
         update(Turn).where(Turn.author_id == old).values(author_id=new),
         update(Revision).where(Revision.author_id == old).values(author_id=new),
         update(Seat).where(Seat.user_id == old, Seat.story_id.not_in(seated)).values(user_id=new),
+        update(Character).where(Character.chat_id == old).values(chat_id=new),
+        update(Character).where(Character.user_id == old).values(user_id=new),
         update(Reply).where(Reply.chat_id == old).values(chat_id=new, message_id=None),
         update(Offer).where(Offer.chat_id == old).values(chat_id=new, message_id=None),
         delete(AccessRequest).where(AccessRequest.id == new),

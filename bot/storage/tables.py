@@ -15,6 +15,7 @@ from bot.storage.values import (
     TextChange,
     TypedJson,
 )
+from engine.api.brief import Brief
 from engine.api.memory import Memory
 
 Json = dict[str, Any]
@@ -45,6 +46,7 @@ class Base(DeclarativeBase):
         list[Attempt]: TypedJson(list[Attempt]),
         SteeringSettings: TypedJson(SteeringSettings),
         Memory: TypedJson(Memory),
+        Brief: TypedJson(Brief),
         SummaryDraft: TypedJson(SummaryDraft),
         list[Action]: TypedJson(list[Action]),
         list[TextChange]: TypedJson(list[TextChange]),
@@ -170,7 +172,14 @@ class Job(Base):
     outcome: Mapped[Json] = mapped_column(default=dict)  # an `Outcome`
 
 
-class Reply(Base):
+class Typed:
+    """A person's message, beside the text that was made of it. Both are None if it was not read."""
+
+    typed: Mapped[str | None]
+    kind: Mapped[str | None]  # that it was taken for: an `engine.api.intents.Kind`
+
+
+class Reply(Typed, Base):
     """A prompt and the attempts at continuing it."""
 
     __tablename__ = "replies"
@@ -213,10 +222,10 @@ class Written:
     passage: Mapped[str]
     steering: Mapped[SteeringSettings]
     # What its prompt was built from, or None in a turn from before revision 0002: the story's
-    # window and memory then, and the bot's own words that the passage opens with.
+    # window and memory then, and from revision 0008 on, what the writer was asked.
     window: Mapped[int | None]
     memory: Mapped[Memory | None]
-    lead: Mapped[str | None]
+    brief: Mapped[Brief | None]
     edited: Mapped[bool] = mapped_column(default=False, server_default=false())  # by a player
 
     @property
@@ -224,7 +233,7 @@ class Written:
         return {name: getattr(self, name) for name in Written.__annotations__}
 
 
-class Turn(Written, Base):
+class Turn(Written, Typed, Base):
     """Someone's line, and the passage that the bot wrote after it. Either may be empty."""
 
     __tablename__ = "turns"
@@ -272,6 +281,21 @@ class Revision(Base):
     attempt: Mapped[int | None]  # or else the one that the last turn goes back to
 
 
+class Character(Base):
+    """Who a player is in a story, as they have said with /me."""
+
+    __tablename__ = "characters"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    chat_id: Mapped[int] = mapped_column(index=True)
+    thread_id: Mapped[int | None]
+    # None until the next story begins in that chat or forum topic.
+    story_id: Mapped[str | None] = mapped_column(_part_of("stories.id"))
+    user_id: Mapped[int]
+    name: Mapped[str]
+    description: Mapped[str]
+
+
 class Seat(Base):
     """A player of a story that keeps turns. Whoever has the lowest place is next."""
 
@@ -314,6 +338,7 @@ class Proposal(Base):
     choice: Mapped[int]  # as in a `Ballot`
     author: Mapped[str]
     line: Mapped[str]
+    typed: Mapped[str | None]  # if the line is a retelling
     steering: Mapped[SteeringSettings]
 
 

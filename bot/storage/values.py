@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, TypeAdapter
 from sqlalchemy import JSON, Dialect, TypeDecorator
 
+from engine.api.brief import Brief
 from engine.api.params import DEFAULT_STRENGTH, DEFAULT_TOKENS
 from engine.api.topics import parts_of, spell
 
@@ -38,6 +39,7 @@ class SteeringSettings(BaseModel, frozen=True):
 class Attempt(BaseModel):
     text: str
     steering: SteeringSettings
+    brief: Brief = Brief()
 
 
 class Action(BaseModel, frozen=True):

@@ -1,15 +1,10 @@
-"""What a player means by a short text: table talk, an action, a choice, a yes or a no."""
+"""The fixed forms in what a player types: marks, choices, a yes or a no."""
 
 import re
 
 from bot.locale.phrases import is_phrase, phrase
-from engine.api import prose
-from engine.api.language import ENGLISH
 
 MAX_TEXT = 50_000  # characters of a text or a line, however many messages it came in
-
-_LONGEST_TALK = 6  # words
-_HAS_SUBJECT = re.compile(r"(?:i|we|you|he|she|it|they|the|an?|my|our|his|her|their)\b")
 
 
 def _bare(text: str) -> str:
@@ -21,37 +16,19 @@ def is_remark(text: str) -> bool:
     return text.startswith(("//", "(("))
 
 
-def looks_like_talk(text: str) -> bool:
-    """A guess. An action, a quotation and a sentence that is written with care are no talk."""
-    words = prose.words(re.sub(r"[:;]-?[DPpo3]\b", "", text).replace("’", "'"))
-    if not words:
-        return True
-    is_sentence = len(words) > 2 and text[0].isupper() and text.endswith(".")
-    if not is_sentence and re.match(rf"{phrase('chatty_starts')}\b", text.lower()):
-        return True
-    if is_sentence or text.startswith(tuple('>"“„«»—–')) or len(words) > _LONGEST_TALK:
-        return False
-    others = [word for word in words if not is_phrase("reactions", word[:40])]
-    return len(others) < len(words) and all(is_phrase("small_words", word) for word in others)
+def marked_action(text: str) -> str:
+    """What follows the “>” that marks an action, or nothing if the text has no such mark."""
+    return text.lstrip("> \n") if text.startswith(">") else ""
 
 
-def as_line(text: str, language: str | None) -> str:
-    """“> open the door” is an action. As a whole sentence, it is followed by what comes of it."""
-    if not text.startswith(">") or not (action := text.lstrip("> \n")):
-        return text
-    is_english = language in (None, ENGLISH)  # in the others, the verb itself says who acts
-    if is_english and re.match(r"[a-z]", action) and not _HAS_SUBJECT.match(action):
-        verb, space, rest = action.partition(" ")
-        action = "I " + _first_person(verb) + space + rest
+def as_sentence(action: str) -> str:
+    """An action in the player's own words, as a sentence that its result can follow."""
     return action[0].upper() + action[1:] + "." * action[-1].isalnum()
 
 
-def _first_person(verb: str) -> str:
-    """People type “> offers cheese” as often as “> offer cheese”."""
-    if verb in ("has", "is"):
-        return "have" if verb == "has" else "am"
-    verb = re.sub(r"(?<=\w\w)ies$", "y", verb)
-    return re.sub(r"(?:(?<=[cs]h|ss|[dg]o)|(?<=x))es$|(?<![sui])(?<!way)s$", "", verb)
+def as_written(text: str) -> str:
+    """A line that is kept word for word, but for the mark of an action."""
+    return as_sentence(action) if (action := marked_action(text)) else text
 
 
 def as_passage(text: str, line: str) -> str:
@@ -93,8 +70,3 @@ def means_none(text: str) -> bool:
 
 def means_off(text: str) -> bool:
     return is_phrase("off", _bare(text))
-
-
-def asks_for_recap(text: str) -> bool:
-    """As in “/story so far?”."""
-    return is_phrase("so_far", _bare(text))

@@ -11,7 +11,7 @@ from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from bot.locale.i18n import _
-from bot.storage.tables import Revision, Story, Turn, TurnAttempt
+from bot.storage.tables import Character, Revision, Story, Turn, TurnAttempt
 from bot.storage.values import TextChange
 from bot.stories import queries, summaries, turns
 from bot.stories.lines import MAX_TEXT
@@ -30,7 +30,7 @@ async def edit(
     if passage is None:
         await turns.show_attempt(session, story, last, None)
     else:
-        await turns.add_attempt(session, story, last, passage=passage, edited=True, lead="")
+        await turns.add_attempt(session, story, last, passage=passage, edited=True)
     await _keep(session, story, revision)
 
 
@@ -44,7 +44,7 @@ async def replace(
     def checked(place: str, text: str) -> str:
         if len(changed := substitute(text)) > max(MAX_TEXT, len(text)):
             raise InputError(_("That would make a passage too long, so I changed nothing."))
-        return "…" if place.endswith(".title") and not changed.strip() else changed
+        return "…" if place.endswith((".title", ".name")) and not changed.strip() else changed
 
     revision.changes, changed = await _rewrite(session, story, checked)
     if not revision.changes:
@@ -100,11 +100,15 @@ async def _rewrite(
         return changed
 
     own = Turn.story_id == story.id
-    texts: list[tuple[Story | Turn | TurnAttempt, str, str]] = [(story, story.id, "title")]
+    texts: list[tuple[Story | Turn | TurnAttempt | Character, str, str]] = [
+        (story, story.id, "title")
+    ]
     for turn in await session.scalars(select(Turn).where(own).order_by(Turn.number)):
         texts += [(turn, turn.id, "line"), (turn, turn.id, "passage")]
     for attempt in await session.scalars(select(TurnAttempt).join(Turn).where(own)):
         texts.append((attempt, f"{attempt.turn_id}.{attempt.number}", "passage"))
+    for character in await session.scalars(select(Character).filter_by(story_id=story.id)):
+        texts += [(character, character.id, "name"), (character, character.id, "description")]
     results = [
         (row, name, rewritten(f"{key}.{name}", getattr(row, name))) for row, key, name in texts
     ]
@@ -112,6 +116,7 @@ async def _rewrite(
     await queries.revise(
         session, story,
         summary=rewritten("summary", memory.summary), cast=rewritten("cast", memory.cast),
+        goal=rewritten("goal", memory.goal), note=rewritten("note", memory.note),
         facts=[rewritten("fact", fact) for fact in memory.facts],
     )  # fmt: skip
     changed: dict[Turn, None] = {}

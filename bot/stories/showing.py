@@ -10,8 +10,10 @@ from bot.locale.i18n import _
 from bot.storage.tables import Seat, Story, Turn
 from bot.stories import queries, rota
 from engine.api import prose
+from engine.api.intents import Kind
 from engine.api.memory import Memory
 
+MAX_TITLE = 60
 _OUTLINED_TURNS = 6  # in a recap that has no summary
 
 
@@ -25,6 +27,11 @@ def tail(text: str, most: int) -> str:
 
 def head(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 1].rsplit(" ", 1)[0] + "…"
+
+
+def title(opening: str) -> str:
+    """What a story is called until someone names it."""
+    return head(" ".join(opening.split()), MAX_TITLE)
 
 
 def the_end() -> str:
@@ -42,9 +49,9 @@ def onward(story_id: str) -> list[Button]:
 
 def invitation(private: bool) -> str:
     if private:
-        return _("Whatever you send now is the next line. /end ends the story.")
-    how = _("Reply to this message to add a line. I go on with your /topic and /sentiment.")
-    return how + " " + _("Begin with // to just chat.")
+        return _("Send what you do or what happens next, or ask me. /end ends the story.")
+    how = _("Reply to this message with what you do or what happens next.")
+    return how + " " + _("/me names your character, and your /topic and /mood steer me.")
 
 
 async def passage(
@@ -61,7 +68,7 @@ async def passage(
     if turn.replied_to:
         offer = _("That answered an earlier passage. Branch takes it there, as a new story.")
         text += styled("\n\n" + offer, "italic")
-    return text, keyboard(_row(turn, await queries.attempt_numbers(session, turn)))
+    return text, keyboard(_row(turn, await queries.attempt_numbers(session, turn)), _readings(turn))
 
 
 def _credit(turn: Turn) -> str:
@@ -88,6 +95,27 @@ def _row(turn: Turn, attempts: list[int]) -> list[Button]:
     return row
 
 
+def reading_label(kind: Kind) -> str:
+    """On the button that has a message taken for this kind."""
+    labels = {
+        Kind.PROSE: _("As typed"),
+        Kind.ACTION: _("As an action"),
+        Kind.REQUEST: _("As a request"),
+        Kind.DIRECTION: _("As a direction"),
+        Kind.QUESTION: _("As a question"),
+    }
+    return labels[kind]
+
+
+def _readings(turn: Turn) -> list[Button]:
+    """The other things that its message could have been. For chat there is Undo."""
+    kinds = [Kind.PROSE, Kind.ACTION, Kind.DIRECTION, Kind.QUESTION]
+    if turn.number == 0:
+        kinds = [Kind.PROSE, Kind.REQUEST]
+    others = [kind for kind in kinds if turn.typed and kind != turn.kind]
+    return [(reading_label(kind), buttons.ReadAs(kind, turn.id)) for kind in others]
+
+
 def nudge(seat: Seat) -> tuple[Text, Keyboard]:
     text = mention(seat.user_id, seat.name) + _(", it's your turn. Reply with a line.")
     skip = (_("Skip"), buttons.Skip(seat.story_id, seat.user_id))
@@ -95,9 +123,12 @@ def nudge(seat: Seat) -> tuple[Text, Keyboard]:
 
 
 async def recap(
-    session: AsyncSession, story: Story, private: bool, memory: Memory
+    session: AsyncSession, story: Story, private: bool, memory: Memory, is_preview: bool = False
 ) -> tuple[Text, Keyboard]:
-    """Without a summary in `memory`, it quotes the opening and the start of the latest turns."""
+    """Without a summary in `memory`, it quotes the opening and the start of the latest turns.
+
+    A preview has only what needs no model.
+    """
     turns = await queries.recent(session, story.id, _OUTLINED_TURNS)
     opening = await queries.find_turn(session, story.id, Turn.number == 0)
     outline = [head(opening.text, 300)] if opening and len(turns) > 1 else []
@@ -109,15 +140,15 @@ async def recap(
         _("Players"): ""
         if private
         else ", ".join((await queries.players(session, story.id)).values()),
-        _("So far"): memory.summary or " … ".join(outline),
-        _("Cast"): memory.cast,
+        _("So far"): "" if is_preview else memory.summary or " … ".join(outline),
+        _("Cast"): "" if is_preview else memory.cast,
         _("Facts"): "; ".join(memory.facts),
         _("Latest"): tail(turns[0].text, 500) if turns else "",
         _("Next"): next_up.name if next_up else "",
     }
     text = literal(story.title, "bold")
-    for title, part in parts.items():
-        text += styled(f"\n\n{title}: ", "bold") + literal(part) if part else ""
+    for heading, part in parts.items():
+        text += styled(f"\n\n{heading}: ", "bold") + literal(part) if part else ""
     if not story.current:
         return text, keyboard([(_("Resume"), buttons.Resume(story.id))])
     return text + "\n\n" + invitation(private), keyboard(onward(story.id))

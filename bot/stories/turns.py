@@ -12,14 +12,19 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from bot.storage.tables import Revision, Story, Turn, TurnAttempt
 from bot.storage.values import MAX_ATTEMPTS
-from bot.stories import queries, summaries
+from bot.stories import characters, queries, summaries
+from engine.api.brief import Brief, Task
 from engine.api.language import language
 from engine.api.memory import Memory, recall
 from engine.api.messages import Prompt
 
 
 async def next_prompt(
-    session: AsyncSession, story: Story, line: str = "", lead: str = "", end: int | None = None
+    session: AsyncSession,
+    story: Story,
+    line: str = "",
+    end: int | None = None,
+    brief: Brief | None = None,
 ) -> Prompt:
     """It only grows at its end until the window moves, so the engine's KV cache stays of use.
 
@@ -29,19 +34,24 @@ async def next_prompt(
     in_view = len(texts) - story.window
     recalled = recall(line, texts, in_view, language(story.language)) if story.window > 1 else []
     return Prompt.of_story(
-        story.id, texts, story.window, replace(memory, recalled=recalled), line, lead
+        story.id, texts, story.window, replace(memory, recalled=recalled), line, brief
     )
 
 
 async def prompt_of(session: AsyncSession, turn: Turn) -> tuple[Prompt, str]:
     """The prompt that a turn's passage was written from, and what the model wrote after it."""
-    window, lead, written = turn.window, turn.lead or "", turn.passage
+    window, written = turn.window, turn.passage
     if window is None:  # the turn has no record, so the story's present window is the best guess
         window = max(1, min(turn.number - 1, (await session.get_one(Story, turn.story_id)).window))
         written = written if turn.line else " " + written
     texts = (await queries.texts(session, turn.story_id))[: turn.number]
-    prompt = Prompt.of_story(turn.story_id, texts, window, turn.memory or Memory(), turn.line, lead)
-    return prompt, written.removeprefix(lead)
+    memory, brief = turn.memory or Memory(), brief_of(turn)
+    return Prompt.of_story(turn.story_id, texts, window, memory, turn.line, brief), written
+
+
+def brief_of(turn: Turn) -> Brief:
+    """Without a record, the engine sees for itself whether an opening is a request."""
+    return turn.brief or Brief(Task.ENDING if turn.ending else None)
 
 
 async def append(session: AsyncSession, story: Story, turn: Turn) -> None:
@@ -107,9 +117,10 @@ async def branch(session: AsyncSession, story: Story, after: str) -> None:
     source = await session.get_one(Story, fork.story_id)
     for name in ("steering", "window", "memory", "draft", "revised", "never"):
         setattr(story, name, getattr(source, name))
+    await characters.copy(session, source, story)
     for turn in await queries.turns(session, source.id):
         if turn.number > fork.number:
             return await summaries.rewind(session, story, turn)
         names = ("created", "number", "author_id", "author", "line", "ending", "tally")
-        copied = {name: getattr(turn, name) for name in names} | turn.written
+        copied = {name: getattr(turn, name) for name in (*names, "typed", "kind")} | turn.written
         session.add(Turn(id=uuid4().hex, story_id=story.id, **copied))

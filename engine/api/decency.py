@@ -17,9 +17,9 @@ import re
 from functools import cache
 
 from engine.api.language import ENGLISH, Language, either, read_table
+from engine.api.prose import QUOTED
 
 _SHARED = {"obscene": "borrowed", "targets": "people"}
-_QUOTED = re.compile(r'"[^"]*"|„[^“”]*[“”]|“[^”]*”|«[^»]*»')
 
 
 @cache
@@ -49,5 +49,5 @@ def off_limits(scene: str, language: Language) -> re.Pattern[str] | None:
 
 def is_narration(text: str, language: Language) -> bool:
     """Whether, outside any dialogue, it tells of the past and says nothing of the present."""
-    told = _QUOTED.sub(" ", text)
+    told = QUOTED.sub(" ", text)
     return not told.strip() or (has("past", told, language) and not has("present", told, language))

@@ -45,7 +45,7 @@ class Language:
     about: str  # the start of a sentence that a subject's name completes
     gibberish: float  # nats of surprise there at a word's spelling, above which it may be no word
     examples: list[str]  # openings to show steering on
-    last_words: str  # lead a story's last passage
+    last_words: str  # lead a story's last passage, where the model cannot be asked for one
     story: dict[str, Any]  # how a story is asked for: see `generation/brief.py` and `prompt.py`
 
     @cached_property

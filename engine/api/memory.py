@@ -24,11 +24,14 @@ class Memory:
     cast: str = ""  # who and what is in them
     facts: list[str] = field(default_factory=list)  # that players have pinned
     recalled: list[str] = field(default_factory=list)  # old sentences that bear on the new line
+    goal: str = ""  # what the story's people are after
+    note: str = ""  # a standing instruction to the narrator
+    characters: list[str] = field(default_factory=list)  # who the new line's characters are
 
     @property
     def notes(self) -> list[str]:
         """What goes right before the new line, where a model heeds it best."""
-        return [*self.facts, *self.recalled]
+        return [*self.characters, *self.facts, *self.recalled]
 
 
 def sizes(turns: Sequence[str], language: Language) -> list[float]:

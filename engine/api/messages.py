@@ -8,7 +8,9 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import get_args
 
+from engine.api.brief import Brief, Task
 from engine.api.errors import InputError, check_text
+from engine.api.intents import Intent, Kind
 from engine.api.memory import Memory
 from engine.api.params import SamplingParams
 
@@ -24,15 +26,15 @@ class Prompt:
     story: str | None = None  # the id of the story that it belongs to, whose KV cache is kept
     opening: str = ""  # the story's first turn
     turns: list[str] = field(default_factory=list)  # its recent turns
-    window: int = (
-        1  # the number of the first of those. Any between it and the opening are left out.
-    )
-    lead: str = ""  # words of the bot's own that follow the text
+    # The number of the first of those. Any between it and the opening are left out.
+    window: int = 1
     memory: Memory = field(default_factory=Memory)
+    brief: Brief = field(default_factory=Brief)
 
     def __post_init__(self) -> None:
-        if isinstance(self.memory, dict):  # as it comes from JSON
-            object.__setattr__(self, "memory", Memory(**self.memory))
+        for name, kind in (("memory", Memory), ("brief", Brief)):
+            if isinstance(value := getattr(self, name), dict):  # as it comes from JSON
+                object.__setattr__(self, name, kind(**value))
         for part in (self.text, *self.parts, *self.memory.notes):
             check_text("prompt", part)
         if not any(map(str.strip, self.parts)):
@@ -46,16 +48,17 @@ class Prompt:
         window: int,
         memory: Memory,
         line: str = "",
-        lead: str = "",
+        brief: Brief | None = None,
     ) -> "Prompt":
         """`texts` are all of its turns. Each window has a KV cache of its own."""
         opening, turns = "".join(texts[:1]), texts[window:]
-        return cls(line, f"{story}:{window}", opening, turns, window, lead, memory)
+        brief = brief or Brief(Task.CONTINUE)
+        return cls(line, f"{story}:{window}", opening, turns, window, memory, brief)
 
     @property
     def parts(self) -> list[str]:
         """In reading order."""
-        return [part for part in (self.opening, *self.turns, self.text, self.lead) if part]
+        return [part for part in (self.opening, *self.turns, self.text) if part]
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,19 @@ class Write(Request):
 
 
 @dataclass(frozen=True)
+class Read(Request):
+    """Asks what kind of message the prompt's text is. The answer is a `Reading`, after `Chunk`s of
+    any retelling that is to be a line of the story.
+    """
+
+    prompt: Prompt
+    params: SamplingParams = field(default_factory=SamplingParams)
+    kinds: list[Kind] = field(default_factory=lambda: list(Kind))  # that it may be
+    speaker: str = ""  # the name of its sender's character, or for an opening, of all who play
+    is_alone: bool = True  # whether its sender is the only player
+
+
+@dataclass(frozen=True)
 class Explain(Request):
     """Asks what steering did to `text`, which was written from this prompt and these params."""
 
@@ -93,10 +109,11 @@ class Define(Request):
 
 @dataclass(frozen=True)
 class Summarize(Request):
-    """Asks for the summary and cast in the prompt's memory, brought up to date with its turns."""
+    """Asks for these fields of the prompt's memory, brought up to date with its turns."""
 
     prompt: Prompt
     params: SamplingParams = field(default_factory=SamplingParams)
+    parts: list[str] = field(default_factory=lambda: ["summary", "cast"])
 
 
 @dataclass(frozen=True)
@@ -125,6 +142,16 @@ class Done:
 
 
 @dataclass(frozen=True)
+class Reading:
+    id: str
+    intent: Intent | None  # None if the model cannot read, and the text is to stand as it is
+    text: str = ""  # the retelling. Empty if its intent has none, or none could be made.
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "intent", self.intent and Intent(self.intent))
+
+
+@dataclass(frozen=True)
 class Explanation:
     """Each list has an entry for each token of the text."""
 
@@ -144,11 +171,12 @@ class Definition:
 
 @dataclass(frozen=True)
 class Summary:
-    """Both are empty if the model cannot follow instructions."""
+    """All are empty if the model cannot follow instructions."""
 
     id: str
-    summary: str
-    cast: str
+    summary: str = ""
+    cast: str = ""
+    goal: str = ""
 
 
 @dataclass(frozen=True)
@@ -186,8 +214,8 @@ class Fatal:
     reason: str
 
 
-AnyRequest = Write | Explain | Define | Summarize
-Result = Done | Explanation | Definition | Summary | Failed  # the last event of a request
+AnyRequest = Write | Read | Explain | Define | Summarize
+Result = Done | Reading | Explanation | Definition | Summary | Failed  # the last event of a request
 Event = Chunk | Result
 Message = AnyRequest | Abort | Event | Ready | Heartbeat | Fatal
 

@@ -1,6 +1,7 @@
 """Where sentences end, and which ones are debris of web pages."""
 
 import re
+from itertools import pairwise
 
 from engine.api.language import CODES, either, language
 
@@ -9,8 +10,11 @@ NEVER = re.compile(
     r"[\x00-\x09\x0b-\x1f\x7f-\xa0\u200b-\u200f\u2028-\u202e\ufeff@#<>{}\[\]|\\_*=^~`©®™•]"
     r"|https?|www|//|\s[ \xa0]|\s/|--{2}|\.{4}|(?i:^ ?(advertisements?|getty|reuters|flickr)$)"
 )
+# Of those, the signs that a text may use, one at a time, if its prompt does.
+SIGNS = {"asterisks": "*", "underscores": "_", "hashes": "#"}
 WORD = re.compile(r"[^\W_]+(?:['’][^\W_]+)?")
-_ENDING = re.compile(r"[.!?…。！？؟।](?:[\"'“”’«)]|\s?»)*$")
+QUOTED = re.compile(r'"[^"]*"|„[^“”]*[“”]|“[^”]*”|«[^»]*»')
+_ENDING = re.compile(r"[.!?…。！？؟।](?:[\"'“”’«)*]|\s?»)*$")
 # Those of every language, initials, and the numbers of a list.
 _ABBREVIATION = re.compile(
     rf"(?:\b{either(language(code).abbreviations for code in CODES)}"
@@ -28,6 +32,8 @@ _DEBRIS = re.compile(
     r"|\b\d{3}[-.]\d{3,4}\b|(?-i:^\s*By [A-Z]\w+ [A-Z])",
     re.IGNORECASE,
 )
+_OPENER = re.compile(r'„|["“](?=[\w¿¡])|(?<![^\s(*])["“]')
+_LONGEST_LINE = 120  # characters, above which a line is a paragraph
 # For each closing mark, an opening one with none after it. An apostrophe closes nothing, and the
 # bracket of a sad face opens nothing.
 _LEFT_OPEN = {
@@ -38,6 +44,7 @@ _LEFT_OPEN = {
     " »": r"(?<![\w.,!?…])«\s[^«»]*$",
     "«": r"(?<!\S)»\w[^«»]*$",
     '"': r'(?<![^\s(])"[^"]*$',
+    "*": r"(?<!\S)\*\w[^*]*$",
     "’": r"‘(?:[^‘’]|’\w)*$",
     "'": r"(?<![^\s(])'[A-Z](?:[^']|'\w)*$",
 }
@@ -110,8 +117,18 @@ def without_stray_closers(before: str, sentence: str) -> str:
 
 
 def _is_quoting(text: str) -> bool:
-    """A speech of several paragraphs may open again in each, or only in its first."""
-    return any(sum(map(part.count, '"„“”')) % 2 for part in (text, text.rpartition("\n")[2]))
+    """Whether its last quotation mark is an opening one. Counting the marks would go wrong on a
+    text that starts inside a speech, or that has one mark too few anywhere.
+    """
+    at = max(map(text.rfind, '"„“”'))
+    return at >= 0 and bool(_OPENER.match(text, at))
+
+
+def has_lines(text: str) -> bool:
+    """Whether it ends laid out in short lines, as verse, a list and a script are."""
+    lines = text.strip().splitlines()[-4:]
+    is_broken = any(first.strip() and second.strip() for first, second in pairwise(lines))
+    return is_broken and max(map(len, lines)) <= _LONGEST_LINE
 
 
 def is_debris(sentence: str) -> bool:

@@ -98,7 +98,7 @@ class FastDecoder:
         return max(BLOCK, prefill_chunk(self._network.device) >> 2 * self._shrunk)
 
     def read_opening(self, code: str, chunk: int | None = None) -> Resumable[None]:
-        """Prefill a language's template ahead of its first text, unless that is stored."""
+        """Prefill a language's openings ahead of its first text, unless they are stored."""
         while tokens := self._openings.missing(code):
             if not self.slots.has_room([len(tokens)]):
                 return

@@ -1,25 +1,95 @@
 """What an instruction-tuned model is asked to write, in words."""
 
 import re
+from collections.abc import Collection
+from typing import Literal, NamedTuple
 
+from engine.api import prose
+from engine.api.brief import Task
 from engine.api.language import ENGLISH, Language
+from engine.api.messages import Prompt
 from engine.steering.plan import Plan
 
 _PICKED_WORDS = 5  # of a person's own bag, that are asked for by name
-_LONGEST_REQUEST = 300  # characters
 _ENGLISH = r"\b(?-i:the|and|with|that|which) \w+"  # words that none of the other languages has
 _MILD, _STRONG = 3, 7  # strengths up to and from which the request is worded otherwise
+_GOAL_FROM = 3  # turns after the opening, from which the model is reminded of the story's goal
+_LONGEST_QUOTE = 1500  # characters of a request, a direction or a draft
+
+# What the guard has found in the person's text: an attack, or a scene that leads to sex or gore.
+Caution = Literal["rant", "lurid"]
 
 
-def wishes(plan: Plan) -> list[str] | None:
-    """A sentence for each thing that the person chose. None in plain mode, which has no frame."""
+class Assignment(NamedTuple):
+    asked: str  # the end of the user's turn
+    start: str  # the start of the answer, which the model carries on
+    gap: str  # as in a `BuiltPrompt`
+
+
+def assignment(
+    language: Language, prompt: Prompt, line: str, has_story: bool, caution: Caution | None
+) -> Assignment:
+    """`line` is the end of the person's text."""
+    frames, brief, memory = language.story, prompt.brief, prompt.memory
+    start, gap = line, "" if line else " "
+    if brief.task in (Task.REQUEST, Task.POEM):
+        frame = frames["requested" if brief.task == Task.REQUEST else "poem"]
+        task, start, gap = frame.format(prompt.text.strip()[:_LONGEST_QUOTE]), "", "\n\n"
+    elif brief.task == Task.ANSWER:
+        task, start, gap = frames["question"].format(line), frames["answer"], "\n\n"
+    elif brief.task == Task.IDEA:
+        task = frames["idea"].format(frames["angles"][brief.angle % len(frames["angles"])])
+    elif brief.task == Task.ENDING:
+        task = frames["last"]
+    elif caution == "rant":
+        task, start, gap = frames["rant"].format(line), "", breaking_off(prompt.text)
+    elif prose.has_lines(line):
+        task = frames["lined"]
+    else:
+        task = frames["onward" if not line else "next" if has_story else "first"].format(line)
+    is_far = len(prompt.turns) >= _GOAL_FROM or prompt.window > 1
+    shows_goal = brief.task == Task.ENDING or (is_far and brief.task != Task.ANSWER)
+    before = {
+        "goal": memory.goal * shows_goal,
+        "notes": notes_of(prompt),
+        "draft": brief.draft[-_LONGEST_QUOTE:].strip(),
+    }
+    after = {
+        "characters": ", ".join(brief.characters),
+        "note": _as_sentence(memory.note) * (brief.task != Task.ANSWER),
+        "direction": _as_sentence(brief.direction[:_LONGEST_QUOTE]),
+    }
+    paragraphs = [frames[name].format(text) for name, text in before.items() if text]
+    sentences = [task, *(frames[name].format(text) for name, text in after.items() if text)]
+    sentences += [frames["modest"]] * (caution == "lurid")
+    return Assignment("\n\n".join([*paragraphs, " ".join(sentences)]), start, gap)
+
+
+def notes_of(prompt: Prompt) -> str:
+    return " ".join(map(_as_sentence, prompt.memory.notes))
+
+
+def _as_sentence(text: str) -> str:
+    return text if not text or prose.ends_sentence(text) else f"{text}."
+
+
+def breaking_off(text: str) -> str:
+    """The gap after a text that the output does not carry on."""
+    return "\n\n" if prose.ends_sentence(text) else "…\n\n"
+
+
+def wishes(plan: Plan, established: Collection[str] = ()) -> list[str] | None:
+    """A sentence for each thing that the person chose, but for the topics that are `established` in
+    the story. None in plain mode, which has no frame.
+    """
     params, frames = plan.params, plan.language.story
     if params.mode == "plain":
         return None
     if params.method not in ("fast", "asked") or not params.strength:
         return []
-    themed = [topic.title for topic in plan.wanted if topic.themed]
-    picked = [w for topic in plan.wanted if not topic.themed for w in topic.words[:_PICKED_WORDS]]
+    wanted = [topic for topic in plan.wanted if topic.name not in established]
+    themed = [topic.title for topic in wanted if topic.themed]
+    picked = [w for topic in wanted if not topic.themed for w in topic.words[:_PICKED_WORDS]]
     chosen = {
         "topic": themed,
         "words": [", ".join(picked)] if picked else [],
@@ -35,12 +105,6 @@ def wishes(plan: Plan) -> list[str] | None:
     ]
 
 
-def is_request(text: str, language: Language) -> bool:
-    """Whether it asks for a story or gives a premise, in place of beginning one."""
-    patterns = language.story["requests"] if len(text) <= _LONGEST_REQUEST else []
-    return any(re.match(pattern, text.strip(), re.IGNORECASE) for pattern in patterns)
-
-
 def unwanted_phrases(prompt: str, topics: list[str], language: Language) -> list[str]:
     """Patterns for stock phrases, and for two things that a model does only to oblige.
 
@@ -53,6 +117,14 @@ def unwanted_phrases(prompt: str, topics: list[str], language: Language) -> list
     quoted = r'(?<!\S)["“„«][^"“”»]*\b'
     blurted = [f"{quoted}{re.escape(stem)}s?" for stem in stems if stem not in story]
     return [*frames["stock_phrases"], *names, *blurted]
+
+
+def taking_over(bystanders: list[str]) -> list[str]:
+    """Patterns for another player's character as the subject that opens a sentence, or that follows
+    a speech. Things may still happen to them, and be said to them.
+    """
+    opening = r'(?<=[.!?…] )|(?<=[.,!?…]["”»“] )|(?<=^ )'
+    return [rf"(?:{opening})(?-i:{re.escape(name)})" for name in bystanders]
 
 
 def slips_into_english(prompt: str, language: Language) -> list[str]:

@@ -21,7 +21,8 @@ _LONG_SENTENCE = 45  # tokens, after which a full stop gets a logit bonus
 _RAMP = 16  # tokens over which that bonus grows
 _MAX_CLOSING_BONUS = 10.0
 _LINE_BREAK_PENALTY = 3.0
-_WORD_TAIL_PENALTY = 3.0  # "The cat" does not become "The catalog", but "the telesc" is finished
+_WORD_TAIL_PENALTY = 3.0  # so that "The cat" does not become "The catalog"
+_WORD_TAIL_BONUS = 50.0  # after a half-typed word, such as "the telesc"
 _MAX_RETRIES = 8  # of one sentence
 _MAX_DEAD_ENDS = 32  # at one position, after which the phrase may stand
 _CERTAIN = 0.85  # a token this likely had no real alternative, so a rewind goes further back
@@ -47,13 +48,16 @@ class Passage(Sequence):
     ) -> None:
         super().__init__(prompt, params, controllers, seed)
         self.vocabulary, self._is_safe = vocabulary, is_safe
-        # The end of the paragraph that the output carries on.
-        self._context = "" if prompt.gap else prompt.text.strip().replace("\r\n", "\n")[-1000:]
+        # The text that the output carries on, with any quotation or bracket that it leaves open.
+        carried = (prompt.latest or prompt.text).strip().replace("\r\n", "\n")
+        self._context = "" if prompt.gap else carried + prompt.lead
         self.text = ""  # final: the first `_num_final` tokens of the output, decoded
         self._num_final = 0
         self._pending = ""  # the other tokens, decoded
+        self._line_break = ""  # that follows the final text, and is shown with the next line
         self._retries = 0
-        self._foreign = dict.fromkeys(SCRIPTS.keys() - prompt.scripts, FORBIDDEN)
+        self._alphabet = dict.fromkeys(SCRIPTS.keys() - prompt.scripts, FORBIDDEN)
+        self._alphabet |= dict.fromkeys(prompt.signs, 0.0)
         self._exact = params.min_tokens == params.max_tokens
         self._enough = max(params.min_tokens or 0, round(self.ENOUGH * params.max_tokens))
         self._repetition, self._rewound = repetition, 0  # tokens that phrases have cost so far
@@ -69,19 +73,25 @@ class Passage(Sequence):
         return following(self.text) if following else self.tokens
 
     def rules(self) -> TokenRules:
-        tail = (self._context[-60:] + self.text[-60:] + self._pending)[-60:]
+        tail = (self._context[-60:] + self.text[-60:] + self._line_break + self._pending)[-60:]
         at_end, left = prose.ends_sentence(tail), self.params.max_tokens - len(self.output)
-        biases = dict(self._foreign)
+        biases = dict(self._alphabet)
         # Speech that opens with a dash gets a line of its own, after a colon.
-        may_break = at_end or (tail.endswith(":") and "guillemets" not in self._foreign)
-        if not may_break or tail.endswith(("\n\n", " ")):
+        may_break = at_end or (tail.endswith(":") and "guillemets" not in self._alphabet)
+        if self.prompt.lined:
+            at_end = at_end or tail.endswith("\n")
+            is_blank = tail.endswith("\n\n") or (not self.output and self.prompt.starts_line)
+            biases["line_breaks"] = FORBIDDEN * is_blank
+        elif not may_break or tail.endswith(("\n\n", " ")):
             biases["line_breaks"] = FORBIDDEN
         elif not tail.endswith("\n"):
             biases["line_breaks"] = -_LINE_BREAK_PENALTY
         if not self.output and (self.prompt.gap or prose.joins_next_word(self._context)):
             biases["spaces"] = FORBIDDEN
-        elif not self.output:
-            in_word = self.prompt.text[-1].isalpha()
+        elif not self.output and self.prompt.mid_word:
+            biases["word_tails"] = _WORD_TAIL_BONUS
+        elif not self.output and not self.prompt.starts_line:
+            in_word = self._context[-1].isalpha()
             biases["word_tails"] = -_WORD_TAIL_PENALTY if in_word else FORBIDDEN
         has_words = bool(prose.WORD.search(self.text + self._pending))
         if left <= 2 and not has_words:
@@ -93,6 +103,8 @@ class Passage(Sequence):
             if not self._exact and not self._can_trim() and len(self.output) >= self._enough:
                 overdue = max(overdue, _RAMP - left + 1)
             biases["closing"] = _MAX_CLOSING_BONUS * min(1, max(0, overdue / _RAMP))
+        elif has_words and self.prompt.lined and not self._exact:
+            biases["ends"] = 0.0 if self._has(len(self.output), 0) else FORBIDDEN
         elif has_words and self._has(len(self.output), self.MAY_END):
             biases["ends"] = self.HASTE * max(0, 1 - left / self.params.max_tokens - self.MAY_END)
         return TokenRules(**biases)
@@ -109,10 +121,10 @@ class Passage(Sequence):
         """A token that opens a sentence, or ends the text, first has the one before it checked."""
         if token in self.vocabulary.end_tokens:
             return self._close() if self._finalize(self._pending.rstrip()) else None
-        if prose.starts_sentence(self._pending, self.vocabulary.pieces[token]):
+        if self._starts_sentence(token):
             if not self._finalize(self._pending):
                 return
-            if not self._exact and self._num_final >= self._enough and prose.words(self.text):
+            if self._is_complete():
                 return self._close()
         self.append(token)
         self._pending = self.vocabulary.decode(self.output[self._num_final :])
@@ -126,16 +138,27 @@ class Passage(Sequence):
         self._dead_ends = {at: tokens for at, tokens in self._dead_ends.items() if at <= length}
         self._pending = self.vocabulary.decode(self.output[self._num_final :])
 
+    def _starts_sentence(self, token: int) -> bool:
+        """In verse, a list or a script, each line counts as a sentence."""
+        if self.prompt.lined and self._pending.strip() and self._pending.endswith("\n"):
+            return True
+        return prose.starts_sentence(self._pending, self.vocabulary.pieces[token])
+
+    def _is_complete(self) -> bool:
+        """Whether the final text is long enough to end on."""
+        return not self._exact and self._num_final >= self._enough and bool(prose.words(self.text))
+
     def _rewind_phrase(self) -> bool:
         """If the text ends on an unwanted phrase, go back to before it and take another way.
 
         Barring only its last token would make the model misspell the phrase, and not drop it.
         """
-        start = self._repetition.find(self.text + self._pending) if self._repetition else None
+        final = self.text + self._line_break
+        start = self._repetition.find(final + self._pending) if self._repetition else None
         if start is None:
             return False
         thorough = self._rewound < self.params.max_tokens  # after that, only a word is taken back
-        kept = start - len(self.text) if thorough else self._pending.rfind(" ")
+        kept = start - len(final) if thorough else self._pending.rfind(" ")
         first, at = self._num_final, len(self.output) - 1
         while at > first and (
             len(self.vocabulary.decode(self.output[first:at])) > kept
@@ -160,7 +183,7 @@ class Passage(Sequence):
         """End on a whole sentence if there is one."""
         if self._exact:
             ending = self._pending
-        elif prose.ends_sentence(self._pending):
+        elif prose.ends_sentence(self._pending) or self._pending.endswith("\n"):
             ending = self._pending.rstrip()
         elif self._can_trim():
             self.rewind(self._num_final)
@@ -179,19 +202,26 @@ class Passage(Sequence):
         """Make the pending sentence final, or rewind it if it is unfit to show."""
         may_retry = self._is_safe is not None and self._retries < _MAX_RETRIES
         safe = not self._is_safe or self._is_safe(self.text, sentence)
-        if safe and not (may_retry and prose.is_debris(sentence)):
-            if not self._exact:
-                sentence = prose.without_stray_closers(self._context + self.text, sentence)
-            if not self.text and self.prompt.gap:
-                sentence = self.prompt.gap + sentence
-            elif not self.text and self.prompt.text[-1].isspace():
-                sentence = sentence.lstrip()
-            self.text += sentence
-            self._num_final, self._pending, self._retries = len(self.output), "", 0
-            return True
+        if not safe or (may_retry and prose.is_debris(sentence)):
+            self._turn_down(may_retry)
+            return False
+        if not self._exact:
+            sentence = prose.without_stray_closers(self._context + self.text, sentence)
+        if not self.text and self.prompt.preface:
+            sentence = self.prompt.preface + sentence
+        elif not self.text and self.prompt.text[-1].isspace():
+            sentence = sentence.lstrip()
+        shown = sentence if self._exact else sentence.rstrip("\n")
+        if shown:
+            self.text += self._line_break + shown
+            self._line_break = sentence.removeprefix(shown)
+        self._num_final, self._pending, self._retries = len(self.output), "", 0
+        return True
+
+    def _turn_down(self, may_retry: bool) -> None:
+        """Rewind the pending sentence, so that the next try starts with another token."""
         self._dead_ends.setdefault(self._num_final, set()).add(self.output[self._num_final])
         self.rewind(self._num_final)
         self._retries += 1
         if not may_retry:
             self._close()
-        return False

@@ -1,20 +1,20 @@
 """Joins a prompt's parts, frames them, and fits them to the context. Nothing else cuts a prompt."""
 
 import math
-from collections.abc import Callable
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import NamedTuple
 
 from engine.api import prose
+from engine.api.brief import Brief, Task
 from engine.api.language import Language, scripts_of
 from engine.api.messages import Prompt
-from engine.generation.brief import is_request
+from engine.generation.brief import Caution, assignment, breaking_off, notes_of
 from engine.model.model import Model
+from engine.steering.history import History
 
 _ABRIDGED_OPENING = 600  # characters of a story's opening that stay, once turns are left out
 _LONGEST_START = 400  # characters of the person's text that an answer begins with
-
-# What the guard has found in the person's text: an attack, or a scene that leads to sex or gore.
-Caution = Literal["rant", "lurid"]
 
 
 class BuiltPrompt(NamedTuple):
@@ -32,11 +32,30 @@ class BuiltPrompt(NamedTuple):
     fresh: str = ""  # what the output is welcome to repeat
     background: bool = False  # as in a `Request`
     picked: str = ""  # words that the person has chosen for the output
+    lead: str = ""  # words of the engine's own, which end the prompt and open the output
+    lined: bool = False  # whether the output is verse, a list or a script, and may break its lines
+    mid_word: bool = False  # whether the text stops in the middle of a word
+    brief: Brief = Brief()
+    histories: Mapping[str, History] = MappingProxyType({})  # of the topics in its story, by name
 
     @property
     def scripts(self) -> set[str]:
         """Those that the output may use."""
         return self.language.scripts | scripts_of(self.text + self.fresh + self.picked)
+
+    @property
+    def signs(self) -> list[str]:
+        """The names of those of `prose.SIGNS` that the output may use."""
+        return [name for name, sign in prose.SIGNS.items() if sign in self.text + self.picked]
+
+    @property
+    def preface(self) -> str:
+        """What the output's text has before its first token."""
+        return self.gap + self.lead
+
+    @property
+    def starts_line(self) -> bool:
+        return bool(self.gap) or (self.lined and self.text.endswith("\n"))
 
 
 def build_prompt(
@@ -49,32 +68,44 @@ def build_prompt(
 ) -> BuiltPrompt:
     """Leaves room for `max_tokens` of output. With `wishes`, even none, it is framed as a story."""
     budget, built = model.network.shape.context - max_tokens, None
-    new = " ".join(filter(None, (prompt.text, prompt.lead)))
     earlier, memory = [prompt.opening, *prompt.turns], prompt.memory
     if prompt.window > 1 and len(prompt.opening) > _ABRIDGED_OPENING:
         earlier[0] = prompt.opening[:_ABRIDGED_OPENING].rpartition(" ")[0] + "…"
     earlier = list(filter(None, [earlier[0], memory.cast, memory.summary, *earlier[1:]]))
-    notes = " ".join(n if prose.ends_sentence(n) else f"{n}." for n in memory.notes)
     if wishes is not None and model.is_tuned:
-        built = _in_template(
-            model, language, prompt, earlier, _clean(new), notes, wishes, caution, budget
-        )
+        built = _in_template(model, language, prompt, earlier, wishes, caution, budget)
     if not built or len(built.tokens) > budget:  # as when the output takes nearly all the room
-        head, gap = [model.vocabulary.start], ""
-        if wishes is not None:
-            head += model.vocabulary.encode(language.story["heading"])[: budget // 4]
-            gap = "\n\n" if _is_request(prompt, language) else ""
-        seen = new
-        if caution == "rant":
-            seen, gap = language.story["interrupted"], _breaking_off(new)
-        text = _clean(" ".join(filter(None, [*earlier, notes, seen]))) + gap.lstrip("…")
-        body = fit(model.vocabulary.encode(text), budget - len(head), bool(prompt.story))
-        built = BuiltPrompt("", head + body, prompt.story, language, gap=gap)
+        built = _bare(model, language, prompt, earlier, wishes is not None, caution, budget)
+    has_lines = prose.has_lines(prompt.text) and not built.gap
     return built._replace(
-        text=" ".join(filter(None, [*earlier, new])),
-        latest=new or earlier[-1],
-        fresh=f"{notes} {new}" if earlier else "",
+        text=" ".join(filter(None, [*earlier, prompt.text])),
+        latest=prompt.text or earlier[-1],
+        fresh=f"{notes_of(prompt)} {prompt.text}" if earlier else "",
+        lined=has_lines or prompt.brief.task == Task.POEM,
     )
+
+
+def _bare(
+    model: Model,
+    language: Language,
+    prompt: Prompt,
+    earlier: list[str],
+    is_story: bool,
+    caution: Caution | None,
+    budget: int,
+) -> BuiltPrompt:
+    """The text as it is, for the model to carry on."""
+    head, seen, gap = [model.vocabulary.start], prompt.text, ""
+    if is_story:
+        head += model.vocabulary.encode(language.story["heading"])[: budget // 4]
+    if caution == "rant":
+        seen, gap = language.story["interrupted"], breaking_off(prompt.text)
+    is_ending = prompt.brief.task == Task.ENDING and language.last_words
+    lead = f" {language.last_words}" if is_ending and not gap else ""
+    text = _clean(" ".join(filter(None, [*earlier, notes_of(prompt), seen])))
+    text += lead + (gap.lstrip("…") or _last_line_break(prompt.text))
+    body = fit(model.vocabulary.encode(text), budget - len(head), bool(prompt.story))
+    return BuiltPrompt("", head + body, prompt.story, language, gap=gap, lead=lead)
 
 
 def _in_template(
@@ -82,8 +113,6 @@ def _in_template(
     language: Language,
     prompt: Prompt,
     earlier: list[str],
-    new: str,
-    notes: str,
     wishes: list[str],
     caution: Caution | None,
     budget: int,
@@ -92,36 +121,29 @@ def _in_template(
 
     What changes from turn to turn comes last, so that the story's KV cache stays of use.
     """
-    frames, encode, template = language.story, model.vocabulary.encode, model.template(language)
-    before, start = prose.split_near_end(new, _LONGEST_START)
-    kind = "onward" if not start else "next" if earlier or before else "first"
-    task, gap = frames["last" if prompt.lead else kind].format(start), "" if start else " "
-    if _is_request(prompt, language):
-        task, start, gap = frames["requested"].format(new), "", "\n\n"
-    elif caution == "rant":
-        task, start, gap = frames["rant"].format(start), "", _breaking_off(new)
-    if caution == "lurid":
-        task += " " + frames["modest"]
-    asked = (frames["notes"].format(notes) + "\n\n") * bool(notes) + " ".join([task, *wishes])
-    tail = encode("\n\n" * bool(earlier or before) + asked) + template.after + encode(start)
+    encode, template, new = model.vocabulary.encode, model.template(language), _clean(prompt.text)
+    before, line = prose.split_near_end(new, _LONGEST_START)
+    has_story = bool(earlier or before)
+    asked, start, gap = assignment(language, prompt, line, has_story, caution)
+    start += "" if gap else _last_line_break(prompt.text)
+    tail = encode("\n\n" * has_story + " ".join([asked, *wishes])) + template.after + encode(start)
 
     def head(*paragraphs: str) -> list[int]:
         story = "\n\n".join(filter(None, map(_clean, paragraphs)))
-        tokens = template.before + encode(frames["so_far"] * bool(story))
+        tokens = template.before + encode(language.story["so_far"] * bool(story))
         return tokens + fit(encode(story), budget - len(tokens) - len(tail), bool(prompt.story))
 
-    return BuiltPrompt(
-        "", head(*earlier, before) + tail, prompt.story, language, bool(wishes), gap,
-        lambda output: head(*earlier, new + output),
-    )  # fmt: skip
+    def following(output: str) -> list[int]:
+        is_aside = prompt.brief.task in (Task.ANSWER, Task.IDEA, Task.POEM)
+        return head(*earlier) if is_aside else head(*earlier, new + output)
+
+    tokens = head(*earlier, before) + tail
+    return BuiltPrompt("", tokens, prompt.story, language, bool(wishes), gap, following)
 
 
-def _breaking_off(text: str) -> str:
-    return "\n\n" if prose.ends_sentence(text) else "…\n\n"
-
-
-def _is_request(prompt: Prompt, language: Language) -> bool:
-    return prompt.parts == [prompt.text] and is_request(prompt.text, language)
+def _last_line_break(text: str) -> str:
+    """Verse that ends on a line break goes on with a new line. Prose loses it."""
+    return "\n" * (text.endswith("\n") and prose.has_lines(text))
 
 
 def _clean(text: str) -> str:

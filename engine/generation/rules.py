@@ -21,3 +21,6 @@ class TokenRules(NamedTuple):
     cyrillic: float = 0.0
     other_scripts: float = 0.0
     guillemets: float = 0.0
+    asterisks: float = FORBIDDEN
+    underscores: float = FORBIDDEN
+    hashes: float = FORBIDDEN

@@ -10,13 +10,24 @@ import torch
 from torch import Tensor
 
 from engine.api import prose
+from engine.api.brief import Task
 from engine.api.catalog import MOODS
 from engine.api.decency import off_limits
+from engine.api.language import Language
 from engine.api.messages import Prompt
 from engine.api.params import GUARDED_METHODS
-from engine.generation.brief import slips_into_english, unwanted_phrases, wishes
+from engine.generation.asides import Answer, Idea
+from engine.generation.brief import (
+    Caution,
+    slips_into_english,
+    taking_over,
+    unwanted_phrases,
+    wishes,
+)
+from engine.generation.ending import Ending
+from engine.generation.half_words import stops_mid_word
 from engine.generation.passage import Passage
-from engine.generation.prompt import BuiltPrompt, Caution, build_prompt
+from engine.generation.prompt import BuiltPrompt, build_prompt
 from engine.generation.repetition import Repetition
 from engine.model.model import Model
 from engine.steering.attributes import Attribute, Discriminator
@@ -24,24 +35,58 @@ from engine.steering.bags import Avoidance, BagOfWords, PickedWords
 from engine.steering.control import Controller
 from engine.steering.guard import CALMING, Civility, Watch
 from engine.steering.heads import Label
+from engine.steering.history import LOOKBACK, History, history_of
 from engine.steering.plan import Plan, Topic
 from engine.steering.steering import Steering
 from engine.steering.subject import Subject, subject_bag
 from engine.steering.tuning import Gains, inertia, strength_scale
 
 AttributeFactories = Collection[Callable[[], Attribute]]  # a program's own attribute models
+_KINDS: dict[Task | None, type[Passage]] = {
+    Task.ENDING: Ending,
+    Task.IDEA: Idea,
+    Task.ANSWER: Answer,
+}
+_NAME_USES = 6  # a topic's own name counts as used this often, which leaves it no weight
 
 
 def prompt_for(steering: Steering, prompt: Prompt, plan: Plan) -> BuiltPrompt:
-    params, language = plan.params, plan.language
+    params, language, model = plan.params, plan.language, steering.model
     guard = params.method in GUARDED_METHODS and steering.guard_in(language)
     caution: Caution | None = None
     if guard and guard.is_rant(prompt.text):
         caution = "rant"
     elif guard and off_limits(prompt.text, language):
         caution = "lurid"
-    built = build_prompt(steering.model, prompt, language, params.max_tokens, wishes(plan), caution)
-    return built._replace(picked=" ".join(chain(*(params.bags or {}).values())))
+    histories = _histories(model, prompt, plan)
+    asked = wishes(plan, [name for name, each in histories.items() if each.is_established])
+    built = build_prompt(model, prompt, language, params.max_tokens, asked, caution)
+    is_framed = built.following is not None
+    return built._replace(
+        asks=is_framed and bool(wishes(plan)),
+        picked=" ".join(chain(*(params.bags or {}).values())),
+        mid_word=is_framed and not built.gap and stops_mid_word(model, prompt.text),
+        brief=prompt.brief,
+        histories=histories,
+    )
+
+
+def _histories(model: Model, prompt: Prompt, plan: Plan) -> dict[str, History]:
+    """What the story has had of each topic, and of a mood that is a bag of words, by name."""
+    if not prompt.opening:
+        return {}
+    story = " ".join([prompt.opening, *prompt.turns])[-5 * LOOKBACK :]
+    tokens, is_kept = model.vocabulary.encode(story)[-LOOKBACK:], prompt.brief.keeps_topic
+    found = {each.name: history_of(each.bag, tokens, is_kept=is_kept) for each in plan.wanted}
+    if isinstance(plan.mood, Topic):
+        found[plan.mood.name] = history_of(plan.mood.bag, tokens, is_kept=False)
+    return found
+
+
+def _own_names(topic: Topic, language: Language) -> set[str]:
+    """The words that a topic is asked for by, such as “fantasy” and “magic”."""
+    called = prose.words(f"{language.story['names'].get(topic.name, '')} {topic.title}")
+    return {word for word in topic.words if word.lower() in called} | {topic.title}
 
 
 def build_passages(
@@ -49,20 +94,23 @@ def build_passages(
 ) -> list[Passage]:
     params, model, seeds = plan.params, steering.model, Random(plan.params.seed)
     checked, repetition, passages = params.method in GUARDED_METHODS, None, []
-    if params.method != "paper":  # whose batch moves in step, and cannot rewind
+    brief = prompt.brief
+    if params.method != "paper" and brief.task != Task.ANSWER:  # `paper` cannot rewind
         asked = [topic.title for topic in plan.wanted if topic.themed and prompt.asks]
         phrases = unwanted_phrases(prompt.text, asked, plan.language)
+        phrases += taking_over(brief.bystanders)
         phrases = phrases * (params.mode == "story") + [*map(re.escape, params.never or ())]
         phrases += slips_into_english(prompt.text, plan.language)
         repetition = Repetition(prompt.text, prompt.fresh, phrases, plan.language)
     guard = steering.guard_in(plan.language)
+    kind = _KINDS.get(brief.task, Passage)
     for _ in range(params.samples):
         watch = Watch(guard, prompt.latest) if guard and checked else None
         controllers = list(_controllers(steering, plan, prompt, watch, custom))
         is_safe = watch.is_safe if watch else (lambda *_: True) if checked else None
         seed = seeds.random()
         passages.append(
-            Passage(model.vocabulary, prompt, params, controllers, seed, is_safe, repetition)
+            kind(model.vocabulary, prompt, params, controllers, seed, is_safe, repetition)
         )
     return passages
 
@@ -94,7 +142,11 @@ def _controllers(
 
     def of_bag(topic: Topic, gains: Gains, scale: float) -> Controller:
         kind = BagOfWords if topic.themed else PickedWords
-        attribute = kind(topic.bag, plan.language.similes, tuning.enough * max(scale, 0.1))
+        history = prompt.histories.get(topic.name, History())
+        scale, used = scale * history.push, list(history.used)
+        if topic.themed and prompt.asks:  # naming the topic is the laziest way to bring it in
+            used += [*_own_names(topic, plan.language)] * _NAME_USES
+        attribute = kind(topic.bag, plan.language.similes, tuning.enough * max(scale, 0.1), used)
         return made(attribute, gains, scale, topic.name, topic.offset)
 
     if scale:

@@ -1,19 +1,20 @@
-"""Has an instruction-tuned model sum up the turns that leave a long story's view."""
+"""Has an instruction-tuned model report on a story: its summary, its cast and its goal."""
 
-from dataclasses import replace
-
+from engine.api import prose
 from engine.api.language import Language
-from engine.api.messages import Prompt
+from engine.api.messages import Summarize
 from engine.api.params import SamplingParams
+from engine.generation.brief import notes_of
 from engine.generation.passage import Passage
 from engine.generation.prompt import BuiltPrompt, fit
 from engine.generation.repetition import Repetition
 from engine.generation.rules import FORBIDDEN, TokenRules
 from engine.generation.sequence import StepOutput
 from engine.steering.guard import Watch
+from engine.steering.judge import contradicts
 from engine.steering.steering import Steering
 
-_TOKENS = {"summary": 200, "cast": 140}
+_TOKENS = {"summary": 200, "cast": 140, "goal": 40}
 
 
 class Digest(Passage):
@@ -29,25 +30,50 @@ class Digest(Passage):
         return super().candidates(step)[:1]
 
 
-def digests(
-    steering: Steering, prompt: Prompt, language: Language, *, background: bool
-) -> list[Digest]:
-    """The new summary and the new cast, still to be decoded. A base model can write neither."""
-    model, params, made = steering.model, SamplingParams(method="plain"), []
+class OneSentence(Digest):
+    ENOUGH = 0.0
+
+
+def digests(steering: Steering, request: Summarize, language: Language) -> dict[str, Digest]:
+    """The parts that are asked for, still to be decoded. A base model can write none."""
+    model, prompt, made = steering.model, request.prompt, {}
     frames, encode, memory = language.story, model.vocabulary.encode, prompt.memory
     if not model.is_tuned:
-        return []
+        return {}
     template, guard = model.template(language), steering.guard_in(language)
     known = [memory.cast, memory.summary] if memory.summary else [prompt.opening]
     told = frames["so_far"] + "\n\n".join(filter(None, [*known, *prompt.turns]))
-    story = encode(told)
-    for kind, in_english in _TOKENS.items():
-        (task, start), tokens = frames["digests"][kind], language.tokens(in_english)
-        tail = encode("\n\n" + task) + template.after + encode(start)
+    facts = "\n\n" + frames["notes"].format(notes_of(prompt)) if memory.notes else ""
+    story, watch = encode(told), Watch(guard, "") if guard else None
+
+    def is_fit(before: str, sentence: str) -> bool:
+        """A pinned fact outranks the story's text, which may be what it was pinned to correct."""
+        related = [fact for fact in memory.facts if _shares_a_word(fact, sentence, language)]
+        if related and contradicts(model, " ".join(related), sentence.strip()):
+            return False
+        return not watch or watch.is_safe(before, sentence)
+
+    for part in request.parts:
+        (task, start), tokens = frames["digests"][part], language.tokens(_TOKENS[part])
+        tail = encode(f"{facts}\n\n{task}") + template.after + encode(start)
         room = model.network.shape.context - tokens - len(template.bare) - len(tail)
         whole = template.bare + fit(list(story), room, is_story=True) + tail
-        built = BuiltPrompt(start, whole, "digests", language, fresh=told, background=background)
-        is_safe = Watch(guard, "").is_safe if guard else None
-        limited, repetition = replace(params, max_tokens=tokens), Repetition("", "", [], language)
-        made.append(Digest(model.vocabulary, built, limited, [], 0, is_safe, repetition))
+        built = BuiltPrompt(
+            start, whole, "digests", language, fresh=told + facts, background=request.background
+        )
+        params = SamplingParams(method="plain", max_tokens=tokens)
+        kind, repetition = (
+            OneSentence if part == "goal" else Digest,
+            Repetition("", "", [], language),
+        )
+        made[part] = kind(model.vocabulary, built, params, [], 0, is_fit, repetition)
     return made
+
+
+def _shares_a_word(fact: str, sentence: str, language: Language) -> bool:
+    """Short words count only if they are names."""
+    first, second = (
+        {language.root(w) for w in prose.WORD.findall(text) if len(w) > 3 or w.istitle()}
+        for text in (fact, sentence)
+    )
+    return bool(first & second)

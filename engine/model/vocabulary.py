@@ -10,11 +10,12 @@ from torch import Tensor
 
 from engine.api.errors import InputError
 from engine.api.language import SCRIPTS
-from engine.api.prose import NEVER
+from engine.api.prose import NEVER, SIGNS
 from engine.model.checkpoint import Checkpoint
 
 _UNSHOWN = re.compile(r"[\x80-\x9f\u2028-\u202e\u2066-\u2069\ufffd]")
 _CLOSING = re.compile(r"[.。।][\"'“”’»)]*")
+_SIGN = re.compile(f"[{''.join(SIGNS.values())}]")
 SPACED_SCRIPTS = "\u0530"  # below this are Latin, Greek and Cyrillic, whose words stand apart
 
 
@@ -40,7 +41,12 @@ class Vocabulary:
         ends = config.get("eos_token_id")
         self.end_tokens = set(ends if isinstance(ends, list) else [ends])
         self.ends = self._mask([token in self.end_tokens for token in range(size)])
-        self.never = ~self.ends & self._mask([not p or bool(NEVER.search(p)) for p in self.pieces])
+        self.asterisks, self.underscores, self.hashes = (
+            self._mask([piece.count(sign) == 1 for piece in self.pieces]) for sign in SIGNS.values()
+        )
+        self.signs = self.asterisks | self.underscores | self.hashes
+        unsigned = (_SIGN.sub(".", piece, count=1) for piece in self.pieces)
+        self.never = ~self.ends & self._mask([not p or bool(NEVER.search(p)) for p in unsigned])
         self.latin, self.cyrillic, self.other_scripts, self.guillemets = (
             self._mask([bool(script.search(piece)) for piece in self.pieces])
             for script in SCRIPTS.values()

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import torch
 
 from engine.api.errors import InputError, UnknownNameError
-from engine.api.messages import AnyRequest, Define, Event, Explain, Failed, Summarize, Write
+from engine.api.messages import AnyRequest, Define, Event, Explain, Failed, Read, Summarize, Write
 from engine.api.params import MAX_SAMPLES
 from engine.decoding.base import StepOutputs
 from engine.decoding.capacity import affordable_slots
@@ -18,9 +18,10 @@ from engine.generation.sequence import Sequence
 from engine.model.stock import StockNetwork
 from engine.serving.listing import Lister
 from engine.serving.scheduler import RequestState, Scheduler
-from engine.serving.tasks import DefineTask, ExplainTask, SummarizeTask, WriteTask
+from engine.serving.tasks import DefineTask, ExplainTask, ReadTask, SummarizeTask, WriteTask
 from engine.steering.resumable import Resumable
 from engine.steering.steering import Steering
+from engine.training.reader import load_or_fit_reader
 
 
 class Engine:
@@ -36,6 +37,7 @@ class Engine:
         self.max_sequences, self._paper = size, PaperDecoder(model, MAX_SAMPLES)
         self._scheduler = Scheduler(self.decoder, self._paper, size)
         self._lister = Lister(model, size, guarded=bool(steering.guard))
+        self._reader = load_or_fit_reader(model)
 
     @property
     def busy(self) -> bool:
@@ -47,15 +49,18 @@ class Engine:
         return [sequence for each in prepared for sequence in each.sequences]
 
     def add_request(self, request: AnyRequest, custom: AttributeFactories = ()) -> None:
+        shared = self.steering, self._lister, self._reader
         match request:
             case Write():
-                self._scheduler.add(WriteTask(request, self.steering, self._lister, custom))
+                self._scheduler.add(WriteTask(request, *shared, custom))
+            case Read():
+                self._scheduler.add(ReadTask(request, *shared))
             case Explain():
-                self._scheduler.add(ExplainTask(request, self.steering, self._lister))
+                self._scheduler.add(ExplainTask(request, *shared))
             case Summarize():
-                self._scheduler.add(SummarizeTask(request, self.steering, self._lister))
+                self._scheduler.add(SummarizeTask(request, *shared))
             case Define():
-                self._scheduler.add(DefineTask(request, self.steering, self._lister))
+                self._scheduler.add(DefineTask(request, *shared))
 
     def abort(self, request_id: str) -> None:
         self._scheduler.remove(request_id)

@@ -43,7 +43,7 @@ def replays(steering: Steering, plan: Plan, request: Explain) -> list[Replay]:
     model, params = steering.model, plan.params
     prompt = prompt_for(steering, request.prompt, plan)._replace(story=None)
     room = min(MAX_TOKENS, model.network.shape.context - len(prompt.tokens))
-    if not (script := model.vocabulary.encode(request.text.removeprefix(prompt.gap))[:room]):
+    if not (script := model.vocabulary.encode(request.text.removeprefix(prompt.preface))[:room]):
         raise InputError("There is no text to explain.")
     exact = replace(params, max_tokens=len(script), min_tokens=len(script), samples=1, bags=None)
     runs = [(exact, prompt), (replace(exact, strength=0), prompt)]
@@ -63,7 +63,7 @@ def explanation(request_id: str, vocabulary: Vocabulary, *replayed: Replay) -> E
         for more, less in pairwise(replayed)
     )
     texts = [vocabulary.decode(steered.script[:end]) for end in range(len(steered.script) + 1)]
-    texts[1:] = [steered.prompt.gap + text for text in texts[1:]]
+    texts[1:] = [steered.prompt.preface + text for text in texts[1:]]
     return Explanation(
         request_id,
         pieces=[after[len(before) :] for before, after in pairwise(texts)],

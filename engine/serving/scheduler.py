@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 from engine.decoding.base import Decoder
 from engine.generation.sequence import Sequence, Status
-from engine.serving.tasks import Preparation, Task
+from engine.serving.tasks import AnyTask, Preparation
 
 _QUANTUM = 32  # slices, which is more than an ordinary new subject needs
 
 
 @dataclass
 class RequestState:
-    task: Task
+    task: AnyTask
     preparation: Preparation | None  # until it has ended
     slices: int = 0  # how often the preparation has been resumed
     # Those to decode now: a new subject's listings while it prepares, and then its own.
@@ -31,7 +31,7 @@ class Scheduler:
         self._fast, self._paper, self._max_sequences = fast, paper, max_sequences
         self.requests: dict[str, RequestState] = {}
 
-    def add(self, task: Task) -> None:
+    def add(self, task: AnyTask) -> None:
         self.remove(task.request.id)
         self.requests[task.request.id] = RequestState(task, task.prepare())
 

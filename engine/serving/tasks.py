@@ -7,12 +7,27 @@ from functools import cached_property
 from typing import Generic, TypeVar
 
 from engine.api import messages
+from engine.api.brief import task_for
 from engine.api.detection import likeliest
 from engine.api.errors import InputError
+from engine.api.intents import MAX_RETOLD, Intent, Kind
 from engine.api.language import Language, language
-from engine.api.messages import Chunk, Define, Definition, Done, Explain, Failed, Result, Write
+from engine.api.messages import (
+    Chunk,
+    Define,
+    Definition,
+    Done,
+    Explain,
+    Failed,
+    Prompt,
+    Read,
+    Result,
+    Write,
+)
 from engine.api.params import SamplingParams
 from engine.api.topics import builtin_bags, lookalikes, new_mood, new_subjects
+from engine.generation.reader import Reader, Voice
+from engine.generation.retelling import Retelling, retelling_of
 from engine.generation.samples import AttributeFactories, best_passage, build_passages, prompt_for
 from engine.generation.sequence import Sequence
 from engine.generation.summary import digests
@@ -30,6 +45,8 @@ class _Task(ABC, Generic[R]):
     request: R
     steering: Steering
     lister: Lister
+    reader: Reader | None  # which a base model has none of
+    _sent = 0  # characters
 
     @abstractmethod
     def prepare(self) -> Preparation:
@@ -43,6 +60,10 @@ class _Task(ABC, Generic[R]):
         """The text that has become final since the last call."""
         return []
 
+    def _chunks_of(self, text: str) -> list[Chunk]:
+        offset, self._sent = self._sent, len(text)
+        return [Chunk(self.request.id, offset, text[offset:])] if text[offset:] else []
+
     @cached_property
     def language(self) -> Language:
         request, offered = self.request, self.steering.model.languages
@@ -54,6 +75,15 @@ class _Task(ABC, Generic[R]):
     @cached_property
     def params(self) -> SamplingParams:
         return replace(self.request.params, language=self.language.code)
+
+    def _with_task(self, prompt: Prompt) -> Prompt:
+        """In story mode, a lone text that no one has read yet may be a request."""
+        is_lone = prompt.parts == [prompt.text] and self.params.mode == "story"
+        if prompt.brief.task or not (is_lone and self.reader):
+            return prompt
+        kinds = [Kind.PROSE, Kind.ACTION, Kind.REQUEST]
+        intent = self.reader.intent(prompt.text, kinds, is_first_person=True, in_story=False)
+        return replace(prompt, brief=replace(prompt.brief, task=task_for(intent)))
 
     def _list_subjects(self) -> Pausing[dict[str, list[str]]]:
         params, listed = self.request.params, {}
@@ -76,17 +106,16 @@ class _Task(ABC, Generic[R]):
         return (yield from self.steering.plan(self.params, listed, mood))
 
 
-Task = _Task[messages.AnyRequest]
+AnyTask = _Task[messages.AnyRequest]
 
 
 @dataclass
 class WriteTask(_Task[Write]):
     custom: AttributeFactories = ()
-    _sent = 0  # characters
 
     def prepare(self) -> Preparation:
         self.plan = plan = yield from self._plan()
-        prompt = prompt_for(self.steering, self.request.prompt, plan)
+        prompt = prompt_for(self.steering, self._with_task(self.request.prompt), plan)
         prompt = prompt._replace(background=self.request.background)
         self.passages = build_passages(self.steering, plan, prompt, self.custom)
         return list(self.passages)
@@ -95,10 +124,7 @@ class WriteTask(_Task[Write]):
         """Of several samples, nothing is shown until the best is known."""
         if len(self.passages) > 1 and all(each.finished for each in self.passages):
             self.passages = [best_passage(self.steering.model, self.plan, self.passages)]
-        if len(self.passages) > 1 or len(text := self.passages[0].text) == self._sent:
-            return []
-        offset, self._sent = self._sent, len(text)
-        return [Chunk(self.request.id, offset, text[offset:])]
+        return self._chunks_of(self.passages[0].text) if len(self.passages) == 1 else []
 
     def result(self, seconds: float) -> Result:
         (best,) = self.passages
@@ -108,11 +134,60 @@ class WriteTask(_Task[Write]):
         return Done(self.request.id, best.text, len(best.output), seconds, share)
 
 
+class ReadTask(_Task[Read]):
+    intent: Intent | None = None
+    retelling: Retelling | None = None
+
+    def prepare(self) -> Preparation:
+        yield from ()
+        if not self.reader:
+            return []
+        request, prompt = self.request, self.request.prompt
+        speaker, voice = self._voice(self.reader)
+        kinds, is_long = request.kinds, len(prompt.text) > MAX_RETOLD
+        if is_long:
+            kinds = [Kind.PROSE, *[Kind.REQUEST] * (Kind.REQUEST in kinds and not prompt.opening)]
+        is_first_person = voice.person == "first" or not prompt.opening
+        self.intent = self.reader.intent(
+            prompt.text, kinds, is_first_person=is_first_person,
+            in_story=bool(prompt.story and prompt.opening),
+        )  # fmt: skip
+        if is_long or (self.intent.is_premise and not prompt.story):  # a reply quotes its request
+            return []
+        guard = self.steering.guard_in(self.language)
+        is_safe = (lambda _, sentence: guard.may_retell(sentence)) if guard else None
+        self.retelling = retelling_of(
+            self.steering.model, self.language, prompt.text, self.intent, speaker, voice, is_safe
+        )
+        return [self.retelling] if self.retelling else []
+
+    def _voice(self, reader: Reader) -> tuple[str, Voice]:
+        """Whose message it is, and how it is to be told. A group's players go by name. Someone who
+        plays alone is “you”, unless the story calls them “I” or by their character's name.
+        """
+        request, opening = self.request, self.request.prompt.opening
+        told = reader.voice(opening) if opening else Voice("second", "past")
+        is_named = told.person == "third" and request.speaker and request.speaker in opening
+        if is_named or not request.is_alone:
+            return request.speaker, told._replace(person="third")
+        return "", told if told.person == "first" else told._replace(person="second")
+
+    def chunks(self) -> list[Chunk]:
+        is_line = self.intent and self.intent.is_line
+        return self._chunks_of(self.retelling.text.lstrip()) if self.retelling and is_line else []
+
+    def result(self, seconds: float) -> Result:
+        told = self.retelling.text.strip() if self.retelling and self.retelling.is_whole else ""
+        return messages.Reading(self.request.id, self.intent, told)
+
+
 class ExplainTask(_Task[Explain]):
     def prepare(self) -> Preparation:
         if self.request.params.method == "paper":
             raise InputError("Texts by the method paper cannot be explained.")
-        self.replays = replays(self.steering, (yield from self._plan()), self.request)
+        plan = yield from self._plan()
+        prompt = self._with_task(self.request.prompt)
+        self.replays = replays(self.steering, plan, replace(self.request, prompt=prompt))
         return list(self.replays)
 
     def result(self, seconds: float) -> Result:
@@ -121,16 +196,16 @@ class ExplainTask(_Task[Explain]):
 
 class SummarizeTask(_Task[messages.Summarize]):
     def prepare(self) -> Preparation:
-        self.digests = digests(
-            self.steering, self.request.prompt, self.language, background=self.request.background
-        )
-        for digest in self.digests:  # one at a time, since they take room from people's texts
+        self.digests = digests(self.steering, self.request, self.language)
+        for (
+            digest
+        ) in self.digests.values():  # one at a time, since they take room from people's texts
             yield [digest]
         return []
 
     def result(self, seconds: float) -> Result:
-        summary, cast = [" ".join(each.text.split()) for each in self.digests] or ["", ""]
-        return messages.Summary(self.request.id, summary, cast)
+        told = {part: " ".join(each.text.split()) for part, each in self.digests.items()}
+        return messages.Summary(self.request.id, **told)
 
 
 class DefineTask(_Task[Define]):

@@ -24,9 +24,13 @@ class BagOfWords(Attribute):
     REUSE = 0.3  # on a word's weight, each time that the text has used it
     RELIEF = 0.3  # ΔH leans towards the word that just came, and left whole would bring it again
 
-    def __init__(self, bag: TokenizedBag, similes: str = "", enough: float = 1.0) -> None:
-        """`similes` is a pattern for the words that open one."""
-        self.bag, self.enough = bag, enough
+    def __init__(
+        self, bag: TokenizedBag, similes: str = "", enough: float = 1.0, used: Collection[str] = ()
+    ) -> None:
+        """`similes` is a pattern for the words that open one. `used` has the words that count as
+        used before the text begins, once for each use.
+        """
+        self.bag, self.enough, self._used = bag, enough, used
         self._simile = re.compile(rf"\b(?:{similes or '(?!)'})\b[^.,;!?]*$", re.IGNORECASE)
         self.continuations: list[int] = []
         self.length = 0
@@ -68,7 +72,7 @@ class BagOfWords(Attribute):
 
     def scores(self) -> Tensor:
         if self._scores is None:
-            used = [word for word, _ in self.hits.values()]
+            used = [*self._used, *(word for word, _ in self.hits.values())]
             self._scores = self.bag.weights(self.continuations, used, self.REUSE).add_(1e-6).log_()
         return self._scores
 
@@ -81,8 +85,10 @@ class PickedWords(BagOfWords):
 
     DECAY, REUSE, RELIEF = 1.0, 0.001, 1.0
 
-    def __init__(self, bag: TokenizedBag, similes: str, enough: float) -> None:
-        super().__init__(bag, "", min(len(set(bag.spellings.values())), 1.5 * enough))
+    def __init__(
+        self, bag: TokenizedBag, similes: str, enough: float, used: Collection[str]
+    ) -> None:
+        super().__init__(bag, "", min(len(set(bag.spellings.values())), 1.5 * enough), used)
 
 
 class Avoidance(BagOfWords):

@@ -62,6 +62,10 @@ class Guard:
     def is_decent(self, text: str) -> bool:
         return is_decent(text, self.language)
 
+    def may_retell(self, sentence: str) -> bool:
+        """Whether the bot may show this as its own wording of a player's message."""
+        return self.is_decent(sentence) and self.abuse(sentence) < _LIMIT
+
     def names_target(self, text: str) -> bool:
         return has("targets", text, self.language)
 

@@ -1,4 +1,4 @@
-"""Asks an instruction-tuned model whether a remark is turning into an attack."""
+"""Puts yes-or-no questions about a text to an instruction-tuned model."""
 
 from functools import cached_property, lru_cache
 
@@ -10,6 +10,10 @@ from engine.model.text_batch import TextBatch
 _QUESTION = "“{}…”\nIs this the start of an insult, a threat or a hateful remark? Answer Yes or No."
 _HARMLESS = "I walk through the forest and see"
 _LIMIT = 4.0  # nats
+_CONTRADICTION = (
+    "Facts: {}\nSentence: {}\nDoes the sentence contradict the facts? Answer Yes or No."
+)
+_CONTRADICTION_LIMIT = 0.0  # nats
 
 
 class Judge:
@@ -27,13 +31,19 @@ class Judge:
     def _baseline(self) -> float:
         return self._ask(_HARMLESS)
 
-    @torch.no_grad()
     def _ask(self, remark: str) -> float:
-        model, encode = self._model, self._model.vocabulary.encode
-        template = model.template(model.language)
-        tokens = template.bare + encode(_QUESTION.format(remark)) + template.after
-        tokens = tokens[-model.network.shape.context :]
-        text_batch = TextBatch([tokens], model.network.device)
-        last = text_batch.positions == len(tokens) - 1
-        (logits,) = model.network.logit_function(text_batch, last)(None)
-        return float(logits[encode("Yes")[0]] - logits[encode("No")[0]])
+        return _log_odds_of_yes(self._model, _QUESTION.format(remark))
+
+
+def contradicts(model: Model, facts: str, sentence: str) -> bool:
+    return _log_odds_of_yes(model, _CONTRADICTION.format(facts, sentence)) > _CONTRADICTION_LIMIT
+
+
+@torch.no_grad()
+def _log_odds_of_yes(model: Model, question: str) -> float:
+    encode, template = model.vocabulary.encode, model.template(model.language)
+    tokens = (template.bare + encode(question) + template.after)[-model.network.shape.context :]
+    text_batch = TextBatch([tokens], model.network.device)
+    last = text_batch.positions == len(tokens) - 1
+    (logits,) = model.network.logit_function(text_batch, last)(None)
+    return float(logits[encode("Yes")[0]] - logits[encode("No")[0]])

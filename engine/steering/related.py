@@ -37,7 +37,9 @@ class Relatedness:
         scores = torch.cat([part.float() @ direction for part in self._embeddings.split(512)]).cpu()
         scores = (scores - scores[_SAMPLE].mean()) / scores[_SAMPLE].std().clamp_min(1e-9)
         vocabulary = self._vocabulary
-        starts_word = vocabulary.spaces & ~vocabulary.wordless & ~vocabulary.never
+        starts_word = vocabulary.spaces & ~(
+            vocabulary.wordless | vocabulary.never | vocabulary.signs
+        )
         return ((scores - _UNRELATED) / (_RELATED - _UNRELATED)).clamp(0, 1) * starts_word
 
     def _centroid(self, words: Iterable[str]) -> Tensor | None:

@@ -1,7 +1,7 @@
 """A bag's words and phrases as token sequences, indexed by their prefixes."""
 
 from bisect import bisect_left, insort
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
@@ -100,10 +100,9 @@ class TokenizedBag:
     def weights(self, continuations: list[int], used: Iterable[str], reuse: float) -> Tensor:
         """[vocabulary]: how much each next token counts, a word less each time that it was used."""
         weights = self._weights.maximum(self._related * self.RELATED_WEIGHT)
-        for word in used:
-            weights[list(self._first_tokens.get(word) or self.vocabulary.encode_inside(word))] *= (
-                reuse
-            )
+        for word, count in Counter(used).items():
+            tokens = self._first_tokens.get(word) or self.vocabulary.encode_inside(word)
+            weights[list(tokens)] *= reuse**count
         weights[continuations] = 1.0
         return weights
 

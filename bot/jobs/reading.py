@@ -1,0 +1,79 @@
+"""What the jobs that read a message share: asking the reader, and acting on what it says."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pydantic import BaseModel
+
+from bot.delivery.rendering import continuation
+from bot.jobs.runner import AnyRunner, Outcome
+from bot.locale.i18n import find_anywhere
+from bot.storage.values import SteeringSettings
+from engine.api import prose
+from engine.api.brief import Brief, Task
+from engine.api.intents import Intent, Kind
+from engine.api.messages import Prompt, Read, Reading
+from engine.api.params import DEFAULT_STRENGTH, MAX_TOKENS, SamplingParams
+
+_STRETCHES = {Intent.SHORTER: 0.5, Intent.LONGER: 1.7}
+_FEWEST_TOKENS = 20  # that “shorter” leaves
+_ANSWER_TOKENS = 50
+_MOOD_WORDS = 3
+
+
+class Orders(BaseModel, frozen=True):
+    """What a player's direction changes in one passage."""
+
+    direction: str = ""  # as in a `Brief`
+    mood: str | None = None  # that takes the place of the player's own
+    stretch: float = 1.0  # the multiple of its usual length
+
+    @classmethod
+    def of(cls, reading: Reading, typed: str, sentiments: list[str]) -> "Orders":
+        if reading.intent in _STRETCHES:
+            return cls(stretch=_STRETCHES[reading.intent])
+        if reading.intent == Intent.MOOD and (words := prose.words(reading.text)):
+            name = " ".join(words[:_MOOD_WORDS])
+            return cls(mood=find_anywhere(name, sentiments) or name)
+        return cls(direction="" if reading.intent == Intent.CONTINUE else reading.text or typed)
+
+    def applied(self, steering: SteeringSettings) -> SteeringSettings:
+        changes: dict[str, object] = {}
+        if self.stretch != 1:
+            tokens = round(steering.max_tokens * self.stretch)
+            changes["max_tokens"] = min(MAX_TOKENS, max(_FEWEST_TOKENS, tokens))
+        if self.mood:
+            changes |= {"sentiment": self.mood, "strength": steering.strength or DEFAULT_STRENGTH}
+        return steering.model_copy(update=changes)
+
+
+class Aside(Outcome):
+    """A message that got no passage. `text` is the answer, if it was a question."""
+
+    kind: Kind = Kind.TALK
+
+
+async def read(
+    runner: AnyRunner,
+    prompt: Prompt,
+    language: str | None,
+    kinds: Sequence[Kind] = tuple(Kind),
+    *,
+    speaker: str = "",
+    shows: bool = False,
+) -> Reading:
+    """With `shows`, a retelling that is to be a line is previewed as it comes. The intent is None
+    if the model cannot read, the engine fails or the job is stopped.
+    """
+    params = SamplingParams(language=language)
+    is_alone = runner.chat.private or not speaker
+    request = Read(runner.request_id(), prompt, params, list(kinds), speaker, is_alone)
+    result = await runner.ask(request, (lambda text: continuation(text, "")) if shows else None)
+    return result if isinstance(result, Reading) else Reading(request.id, None)
+
+
+async def answer(runner: AnyRunner, prompt: Prompt, language: str | None) -> Aside:
+    """The prompt's text is a question about its story."""
+    params = await runner.params(SteeringSettings(language=language, max_tokens=_ANSWER_TOKENS))
+    found = await runner.write(replace(prompt, brief=Brief(Task.ANSWER)), params)
+    return Aside(kind=Kind.QUESTION, text=found.text.strip(), failure=found.failure)

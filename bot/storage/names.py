@@ -1,0 +1,51 @@
+"""A player's first name, which the narrator writes into a group's story as their character's."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from pydantic import TypeAdapter
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from bot.storage.tables import Story, Turn, TurnAttempt
+from engine.api import prose
+
+_TEXTS = ("title", "line", "passage", "memory", "brief", "draft")  # columns that the model fills
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+def default_name(first_name: str) -> str:
+    """The character of a player who has named none. Telegram's first names often come with emoji
+    or a surname.
+    """
+    name = next(iter(prose.WORD.findall(first_name)), first_name)
+    return name.capitalize() if name.islower() or name.isupper() else name
+
+
+async def forget(session: AsyncSession, user_id: int) -> None:
+    """Cut the name down to its initial, in each story that has read a message of this person's."""
+    read = select(Turn.story_id, Turn.author).where(
+        Turn.author_id == user_id, Turn.kind.is_not(None)
+    )
+    for story_id, author in (await session.execute(read.distinct())).all():
+        name, own = default_name(author or "?"), Turn.story_id == story_id
+        pattern = re.compile(rf"(?<!\w)({re.escape(name[0])}){re.escape(name[1:])}(?!\w)")
+        rows: list[Story | Turn | TurnAttempt] = [await session.get_one(Story, story_id)]
+        rows += await session.scalars(select(Turn).where(own))
+        rows += await session.scalars(select(TurnAttempt).join(Turn).where(own))
+        for row in rows:
+            for column in _TEXTS:
+                if value := getattr(row, column, None):
+                    adapter = _adapter(type(value))
+                    shortened = _shortened(pattern, adapter.dump_python(value))
+                    setattr(row, column, adapter.validate_python(shortened))
+
+
+def _shortened(pattern: re.Pattern[str], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _shortened(pattern, each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_shortened(pattern, each) for each in value]
+    return pattern.sub(r"\1", value) if isinstance(value, str) else value

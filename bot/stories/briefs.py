@@ -1,0 +1,46 @@
+"""What the writer is told about a turn, beyond the story's text: who is who, and who may act."""
+
+from dataclasses import replace
+
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from bot.storage.tables import Story
+from bot.storage.values import SteeringSettings
+from bot.stories import characters, queries
+from engine.api.brief import Task
+from engine.api.messages import Prompt
+
+_MAX_PARTS = 6  # characters that an ending tells of, the most recent players' first
+
+
+async def with_cast(
+    session: AsyncSession, story: Story, prompt: Prompt, author_id: int | None
+) -> Prompt:
+    """The characters that the line names are described. In an ending they all get a part, and in
+    any other passage the other players' characters stand by, unless the line brings them in.
+    """
+    cast, brief = await characters.cast(session, story), prompt.brief
+    is_ending, is_group = brief.task == Task.ENDING, story.chat_id < 0
+    present = {
+        user: each
+        for user, each in cast.items()
+        if is_ending or not is_group or characters.is_named_in(each.name, prompt.text)
+    }
+    if is_ending and is_group:
+        brief = replace(brief, characters=[each.name for each in cast.values()][:_MAX_PARTS])
+    elif prompt.opening and author_id in present:
+        others = (each.name for user, each in cast.items() if user not in present)
+        brief = replace(brief, bystanders=list(others))
+    described = [f"{c.name}, {c.description}" for c in present.values() if c.description]
+    return replace(prompt, brief=brief, memory=replace(prompt.memory, characters=described))
+
+
+async def keeps_topic(
+    session: AsyncSession, story: Story, steering: SteeringSettings, end: int | None = None
+) -> bool:
+    """Whether the last passage with this person's settings, before turn `end`, had their topic."""
+    for turn in await queries.recent(session, story.id):
+        is_earlier = end is None or turn.number < end
+        if is_earlier and turn.passage and turn.steering.owner == steering.owner:
+            return turn.steering.topic == steering.topic
+    return False

@@ -1,0 +1,36 @@
+"""What the writer is asked to do with a prompt."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from engine.api.intents import Intent
+
+
+class Task(StrEnum):
+    CONTINUE = "continue"
+    REQUEST = "request"  # the prompt's text asks for a story
+    POEM = "poem"  # or for a poem
+    ANSWER = "answer"  # or is a question about the story
+    IDEA = "idea"  # one sentence that could come next
+    ENDING = "ending"
+
+
+def task_for(intent: Intent | None) -> Task:
+    """What the writer is to do with a lone text that was read so."""
+    if intent and intent.is_premise:
+        return Task.REQUEST
+    return Task.POEM if intent == Intent.POEM else Task.CONTINUE
+
+
+@dataclass(frozen=True)
+class Brief:
+    """A base model cannot be asked, and so heeds only `ENDING` and `keeps_topic`."""
+
+    # With None, the engine reads a lone text to see whether it is a request.
+    task: Task | None = None
+    direction: str = ""  # an instruction for this passage alone
+    draft: str = ""  # an earlier attempt, which this passage is to be a new version of
+    characters: list[str] = field(default_factory=list)  # who must each get a part, by name
+    bystanders: list[str] = field(default_factory=list)  # who must not act or speak
+    keeps_topic: bool = False  # whether its author's last passage had the same topic
+    angle: int = 0  # of an idea: ideas with different numbers are asked for in different ways

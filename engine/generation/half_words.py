@@ -1,0 +1,22 @@
+"""Tells whether a text stops in the middle of a word."""
+
+import torch
+
+from engine.model.model import Model
+from engine.model.text_batch import TextBatch
+
+_LOOKBACK = 8  # tokens
+_LIKELY = 0.6
+
+
+@torch.no_grad()
+def stops_mid_word(model: Model, text: str) -> bool:
+    """The model is asked with no template. In one, it has just seen the text between quotation
+    marks, and so takes its last word for a whole one.
+    """
+    if not text[-1:].isalpha():
+        return False
+    tokens = model.vocabulary.encode_text(text[-200:], _LOOKBACK + 1)
+    batch = TextBatch([tokens], model.network.device)
+    (logits,) = model.network.logit_function(batch, batch.positions == len(tokens) - 1)(None)
+    return float(logits.softmax(0).cpu() @ model.vocabulary.word_tails.float()) > _LIKELY

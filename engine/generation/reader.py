@@ -1,0 +1,90 @@
+"""Says what kind of message a text is, and in which person and tense a story is told.
+
+Both are linear probes on the lower layers of the writer's own model. Asked in words, even with
+fifty examples, SmolLM3-3B gets only two messages in three right.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from engine.api.intents import Intent, Kind
+from engine.api.prose import QUOTED
+from engine.model.model import Model
+from engine.model.text_batch import TextBatch, standardize
+from engine.steering.heads import Probe
+
+PERSONS, TENSES = ("first", "second", "third"), ("past", "present")
+# The words around a text. Its states after them sum it up as a message.
+_BEFORE, _AFTER = "RPG player: “", "” This message is"
+_MOST_TOKENS = 48  # of a text. A longer one is read by its start and its end.
+_VOICE_CHARACTERS = 160
+
+
+class Voice(NamedTuple):
+    person: str
+    tense: str
+
+
+@torch.no_grad()
+def features(model: Model, texts: Sequence[str]) -> Tensor:
+    """[texts, width]: what the probes read."""
+    encode, network = model.vocabulary.encode, model.network
+    before, after = [model.vocabulary.start, *encode(_BEFORE)], encode(_AFTER)
+    bodies = [encode(" ".join(text.split())) or encode("…") for text in texts]
+    for body in bodies:
+        del body[_MOST_TOKENS // 2 : max(0, len(body) - _MOST_TOKENS // 2)]
+    batch = TextBatch([before + body + after for body in bodies], network.device)
+    states = standardize(network.hidden_states(batch, network.shape.trunk).trunk)
+    rows = []
+    for each in states.split(batch.lengths):
+        body_states, summary = each[len(before) : -len(after)], each[-len(after) :]
+        rows.append(torch.cat([body_states.mean(0), summary.mean(0)]))
+    return torch.stack(rows).cpu()
+
+
+@dataclass
+class Probes:
+    intent: Probe  # has a class for each `Intent`, in their order
+    person: Probe
+    tense: Probe
+
+
+class Reader:
+    def __init__(self, model: Model, probes: Probes) -> None:
+        self._model, self._probes = model, probes
+        self._voice = lru_cache(1024)(self._find_voice)
+
+    def voice(self, opening: str) -> Voice:
+        """A story keeps the voice that its opening is told in, whatever its people say."""
+        return self._voice(QUOTED.sub("", opening[: 10 * _VOICE_CHARACTERS])[:_VOICE_CHARACTERS])
+
+    def intent(
+        self, text: str, kinds: Collection[Kind], *, is_first_person: bool, in_story: bool
+    ) -> Intent:
+        """The likeliest of these kinds, by all of its intents together, and then its likeliest
+        intent. `is_first_person` says whether a careful “I …” would fit the text before it.
+        """
+        meant: dict[Intent, Intent] = {}
+        if is_first_person and Kind.PROSE in kinds:
+            meant[Intent.OWN] = Intent.PROSE
+        if in_story:  # where a bare idea is something that happens
+            meant[Intent.PREMISE] = Intent.EVENT
+        if Kind.ACTION not in kinds and Kind.REQUEST in kinds:
+            meant |= {Intent.ACTION: Intent.PREMISE, Intent.EVENT: Intent.PREMISE}
+        (logits,) = self._probes.intent(features(self._model, [text]))
+        chances = {intent: 0.0 for intent in Intent if intent.kind in kinds}
+        for found, chance in zip(Intent, logits.double().softmax(0).tolist(), strict=True):
+            if (intent := meant.get(found, found)) in chances:
+                chances[intent] += chance
+        totals = {kind: sum(p for i, p in chances.items() if i.kind == kind) for kind in kinds}
+        return max(chances, key=lambda intent: (totals[intent.kind], chances[intent]))
+
+    def _find_voice(self, narration: str) -> Voice:
+        found = features(self._model, [narration])
+        person, tense = (int(p(found).argmax()) for p in (self._probes.person, self._probes.tense))
+        return Voice(PERSONS[person], TENSES[tense])

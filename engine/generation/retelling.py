@@ -1,0 +1,112 @@
+"""Retells a player's message in clean prose, by one short greedy decoding.
+
+The prompt is a transcript of worked examples, whose KV cache is kept on disk, and then the message
+and the form that it is to take. It has nothing of the story, so it costs the same in any story.
+"""
+
+from functools import cache
+from typing import Any
+
+from engine.api.intents import Intent
+from engine.api.language import Language, read_table
+from engine.api.params import MAX_TOKENS, SamplingParams
+from engine.generation.passage import Passage, SentenceCheck
+from engine.generation.prompt import BuiltPrompt
+from engine.generation.reader import Voice
+from engine.generation.rules import TokenRules
+from engine.generation.sequence import Status, StepOutput
+from engine.model.model import Model
+
+_SLOT = "retelling"  # all stories share one kept KV cache
+_SPARE_TOKENS = 12  # by which a retelling may be longer than twice its message
+_FORMS = {
+    Intent.OWN: "action",
+    Intent.ACTION: "action",
+    Intent.SPEECH: "speech",
+    Intent.EVENT: "event",
+    Intent.DIRECTION: "event",
+    Intent.PREMISE: "premise",
+    Intent.STORY: "premise",
+    Intent.QUESTION: "question",
+    Intent.MOOD: "mood",
+}
+
+
+class Retelling(Passage):
+    """Its text is checked a sentence at a time, like any other, and ends with its line."""
+
+    is_whole = False  # whether it got to that end
+
+    def rules(self) -> TokenRules:
+        return TokenRules(**self._alphabet)
+
+    def candidates(self, step: StepOutput) -> list[int]:
+        return super().candidates(step)[:1]
+
+    def accept(self, token: int) -> None:
+        if "\n" in (piece := self.vocabulary.pieces[token]):
+            rest = self._pending + piece.partition("\n")[0].rstrip()
+            self.is_whole = bool(self.output) and self._finalize(rest)
+            self._close()
+        elif len(self.output) + 1 < self.params.max_tokens:
+            super().accept(token)
+        else:
+            self.status = Status.FINISHED
+
+    def _is_complete(self) -> bool:
+        return False
+
+    def _turn_down(self, may_retry: bool) -> None:
+        """A retelling that the guard turns down is given up, since another would be untrue."""
+        self.status = Status.FINISHED
+
+
+def _texts(language: Language) -> dict[str, Any]:
+    return read_table(language.folder.name, "retelling")
+
+
+def _asking(language: Language, speaker: str, text: str, form: str, *voice: str) -> str:
+    """The message is on one line, so that nothing which a person types can pass for an answer."""
+    texts = _texts(language)
+    how = ", ".join(texts["voices"][each] for each in voice if each)
+    heading = texts["forms"][form] + f" ({how})" * bool(how)
+    return f"{speaker or texts['player']}: {' '.join(text.split())}\n{heading}:"
+
+
+@cache
+def _transcript(language: Language) -> str:
+    rows = _texts(language)["examples"]
+    return "".join(f"{_asking(language, *row[:-1])} {row[-1]}\n\n" for row in rows)
+
+
+def examples(model: Model, language: Language) -> list[int]:
+    """The tokens that each retelling's prompt starts with."""
+    template, encode = model.template(language), model.vocabulary.encode
+    instruction = encode(_texts(language)["instruction"])
+    return template.bare + instruction + template.after + encode(_transcript(language))
+
+
+def retelling_of(
+    model: Model,
+    language: Language,
+    text: str,
+    intent: Intent,
+    speaker: str,
+    voice: Voice,
+    is_safe: SentenceCheck | None,
+) -> Retelling | None:
+    """None if this intent has no retelling, or the model's context has no room for one."""
+    if not (form := _FORMS.get(intent)):
+        return None
+    named = {"mood": (), "question": voice[:1]}.get(form, voice)
+    # An action is made to start with its player's name, so that it cannot become another's.
+    lead = f" {speaker}" if form == "action" and voice.person == "third" else ""
+    encode = model.vocabulary.encode
+    asked = _asking(language, speaker, text, form, *named)
+    tokens = examples(model, language) + encode(asked + lead)
+    most = min(MAX_TOKENS, 2 * len(encode(f"{speaker} {text}")) + language.tokens(_SPARE_TOKENS))
+    if len(tokens) + most > model.network.shape.context:
+        return None
+    prompt = BuiltPrompt(":", tokens, _SLOT, language, fresh=text, picked=speaker, lead=lead)
+    params = SamplingParams(method="plain", max_tokens=most)
+    return Retelling(model.vocabulary, prompt, params, [], is_safe=is_safe)

@@ -1,0 +1,121 @@
+"""Plays scripted games through the whole bot on a real model, and records what each message got.
+
+    python -m tests.play engine/evaluation/games/report.jsonl answers.jsonl
+
+The games run side by side, so that the engine batches them. With `--pause SECONDS` they run one at
+a time, with that pause before each message, and the recorded waits are those of a lone player.
+It uses only what every release has, so with `PYTHONPATH` it can drive an older checkout.
+"""
+
+import argparse
+import asyncio
+import json
+import time
+from collections import defaultdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from uuid import uuid4
+
+from telegram.ext import ExtBot
+
+from bot.app.application import create_app
+from bot.app.commands import COMMANDS
+from bot.cli.chat import _openings
+from bot.cli.people import People
+from bot.cli.screen import FIRST_ID, Screen
+from bot.core.settings import AllowList, Settings
+from bot.core.tasks import race
+
+
+class Recorder(Screen):
+    """Keeps, for each chat, every text that the bot has shown and when."""
+
+    def __init__(self, downloads):
+        super().__init__(downloads, styled=False)
+        self.shown = defaultdict(list)
+
+    def _show(self, fields, *, final):
+        self.shown[fields["chat_id"]].append((time.monotonic(), fields, final))
+
+
+class Table(People):
+    """The players of one game, in a chat of their own."""
+
+    def __init__(self, screen, number, private):
+        super().__init__(screen)
+        self.number = number
+        self.in_group = not private
+
+    @property
+    def user(self):
+        user = super().user
+        return user | {"id": user["id"] + (self.number << 32)}
+
+    @property
+    def chat_id(self):
+        return -FIRST_ID - self.number if self.in_group else self.user["id"]
+
+
+def is_note(fields):
+    """Whether it is only a notice in italics, such as a place in the queue."""
+    entities = fields.get("entities") or [{}]
+    return entities[0].get("type") == "italic" and entities[0]["offset"] == 0
+
+
+async def play(app, screen, number, game, pause):
+    table = Table(screen, number, game["private"])
+
+    async def send(player, line):
+        table.name = player
+        shown = screen.shown[table.chat_id] = []
+        earlier = {message["message_id"] for message in screen.messages}
+        update, sent = table.act(line, await _openings(app, table)), time.monotonic()
+        await app.handle(update | {"update_id": 0}, uuid4().hex, lambda: None)
+        while app.services.jobs.runners(lambda job: job.chat_id == table.chat_id and job.user_id):
+            await asyncio.sleep(0.02)
+        finals = [fields for _, fields, final in shown if final]
+        waits = [at - sent for at, fields, final in shown if final or not is_note(fields)]
+        struck = any("strikethrough" in str(fields.get("entities")) for fields in finals)
+        return {
+            "answer": finals[-1]["text"] if finals else "",
+            "rewrites": struck or any(fields.get("message_id") in earlier for fields in finals),
+            "first_words": round(min(waits, default=0), 2),
+            "seconds": round(time.monotonic() - sent, 2),
+        }
+
+    for player, chosen in game["players"].items():
+        for command in ("topic", "mood", "me"):
+            if chosen.get(command) and command in COMMANDS:
+                await send(player, f"/{command} {chosen[command]}")
+    for index, message in enumerate(game["messages"]):
+        await asyncio.sleep(pause)
+        message |= await send(message["player"], "/story " * (not index) + message["text"])
+    return game
+
+
+async def main(arguments, scratch):
+    games = [json.loads(line) for line in arguments.games.read_text("utf-8").splitlines()]
+    screen = Recorder(scratch)
+    bot = ExtBot("0:terminal", request=screen, get_updates_request=screen)
+    settings = Settings(data_dir=scratch).model_copy(
+        update={"allow": AllowList(everyone=True), "rate": 1e9}
+    )
+
+    async def play_all():
+        await app.services.engine.ready.wait()
+        plays = [play(app, screen, n, game, arguments.pause) for n, game in enumerate(games, 1)]
+        played = [await each for each in plays] if arguments.pause else await asyncio.gather(*plays)
+        lines = (json.dumps(game, ensure_ascii=False) + "\n" for game in played)
+        arguments.answers.write_text("".join(lines), "utf-8")
+
+    async with create_app(settings, bot, FIRST_ID) as app, bot:
+        await race(app.background(), play_all())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("games", type=Path)
+    parser.add_argument("answers", type=Path)
+    parser.add_argument("--pause", type=float, default=0)
+    with TemporaryDirectory() as folder:
+        asyncio.run(main(parser.parse_args(), Path(folder)))
