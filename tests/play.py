@@ -10,6 +10,7 @@ It uses only what every release has, so with `PYTHONPATH` it can drive an older 
 import argparse
 import asyncio
 import json
+import sys
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -90,6 +91,8 @@ async def play(app, screen, number, game, pause):
     for index, message in enumerate(game["messages"]):
         await asyncio.sleep(pause)
         message |= await send(message["player"], "/story " * (not index) + message["text"])
+        print(f"{game['name']}, {message['player']}: {message['text']}", file=sys.stderr)
+        print(f"  {message['answer']!r} in {message['seconds']} s", file=sys.stderr)
     return game
 
 

@@ -58,9 +58,9 @@ class Processes:
         self.started = []
         self.folder = Path(mkdtemp(prefix="steerbot-test-"))  # logs, and the engine's script
 
-    def requests(self):
-        """Those that the scripted engines have got."""
-        (log := self.folder / "requests.jsonl").touch()
+    def requests(self, name="requests"):
+        """Those that the scripted engines have got. `name` may also be "readings"."""
+        (log := self.folder / f"{name}.jsonl").touch()
         return list(filter(None, map(decode, log.read_bytes().splitlines())))
 
     def script(self, state, on=True):

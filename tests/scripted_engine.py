@@ -2,7 +2,8 @@
 
 It notes each request in `requests.jsonl`, in the folder that is its first argument. While that has
 a file called `loading`, it does not get ready. While it has one called `hold`, each text stops
-after its first sentence. With `headless`, it knows no sentiment. With `slow-summary`, no summary
+after its first sentence, and with `mute` before it.
+With `headless`, it knows no sentiment. With `slow-summary`, no summary
 is finished. A subject or mood with no vowel is one that it does not know.
 
 It reads a message by `READINGS`, or with `base` not at all. Those requests, and those for a story's
@@ -90,6 +91,8 @@ def events(request, folder):
         yield m.Explanation(request.id, pieces, [3.0] * len(pieces), {"a": [0.5] * len(pieces)})
     else:
         text = ""
+        while (folder / "mute").exists():
+            yield None
         for sentence in sentences(params):
             yield m.Chunk(request.id, len(text), sentence)
             text += sentence
@@ -131,7 +134,7 @@ def main(folder):
             if isinstance(event, m.Result):
                 del running[key]
         send(m.Heartbeat())
-        time.sleep(0.02 if (folder / "hold").exists() else 0.002)
+        time.sleep(0.02 if any((folder / each).exists() for each in ("hold", "mute")) else 0.002)
 
 
 if __name__ == "__main__":

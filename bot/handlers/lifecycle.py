@@ -9,7 +9,6 @@ from bot.delivery import buttons
 from bot.delivery.rendering import literal
 from bot.handlers import consent, offers, play, scenarios, screening, stories
 from bot.handlers.context import Context
-from bot.jobs.lines import LINE_KINDS, OPENING_KINDS
 from bot.jobs.undoing import UndoPayload
 from bot.locale.i18n import _
 from bot.locale.languages import language_of
@@ -18,7 +17,7 @@ from bot.storage.values import Action
 from bot.stories import characters, lines, queries, showing
 from bot.stories.showing import MAX_TITLE
 from engine.api.errors import InputError
-from engine.api.intents import Intent
+from engine.api.intents import LINE_KINDS, OPENING_KINDS, Intent
 from engine.api.memory import Memory
 
 _LONGEST_QUESTION = 24  # characters

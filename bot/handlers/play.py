@@ -7,13 +7,12 @@ from bot.delivery.rendering import describe, literal
 from bot.handlers import offers, stories
 from bot.handlers.context import Context
 from bot.jobs.ideas import IdeasPayload
-from bot.jobs.lines import LINE_KINDS
 from bot.jobs.recaps import RecapPayload
 from bot.locale.i18n import _
 from bot.storage.tables import Story
 from bot.stories import lines, queries, rights, rota, showing
 from engine.api.errors import InputError
-from engine.api.intents import Kind
+from engine.api.intents import LINE_KINDS, Kind
 
 
 async def add(context: Context) -> None:

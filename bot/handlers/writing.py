@@ -15,13 +15,13 @@ from bot.storage.tables import Reply, Turn
 from bot.stories import lines, queries
 from engine.api.brief import Brief, Task
 from engine.api.errors import InputError
-from engine.api.intents import Kind
+from engine.api.intents import OPENING_KINDS, Kind
 
 
 async def write(context: Context) -> None:
     question = _("Give me a few words to continue, like this: /write The kitten")
     offers.require_text(context, question, shared=True)
-    await _submit(context, context.text, [Kind.PROSE, Kind.REQUEST])
+    await _submit(context, context.text, OPENING_KINDS)
 
 
 async def message(context: Context, reply: Reply | None = None) -> None:

@@ -14,7 +14,7 @@ from bot.storage.tables import Turn
 from bot.storage.values import SteeringSettings
 from bot.stories import turns
 from engine.api.brief import Brief, task_for
-from engine.api.intents import Kind
+from engine.api.intents import OPENING_KINDS
 from engine.api.messages import Explain, Explanation, Failed, Prompt
 from engine.api.prose import words
 
@@ -37,7 +37,7 @@ class CompareRunner(ReplyRunner[Comparison]):
     async def run(self) -> Comparison:
         prompt, params = Prompt(self.payload.prompt), await self.params(self.payload.steering)
         if params.mode == "story":  # once for all four, which the engine would each read
-            read = await reading.read(self, prompt, params.language, [Kind.PROSE, Kind.REQUEST])
+            read = await reading.read(self, prompt, params.language, OPENING_KINDS)
             prompt = replace(prompt, brief=Brief(task_for(read.intent)))
         variants = replace(params, strength=0), replace(params, method="asked"), params
         plain, asked, steered = await asyncio.gather(*(self.write(prompt, v) for v in variants))

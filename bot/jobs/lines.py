@@ -20,9 +20,6 @@ from engine.api.errors import InputError
 from engine.api.intents import Intent, Kind
 from engine.api.messages import Prompt, Reading
 
-LINE_KINDS = [Kind.PROSE, Kind.ACTION, Kind.DIRECTION]  # of a text that is meant for the story
-OPENING_KINDS = [Kind.PROSE, Kind.REQUEST]
-
 
 class LinePayload(StoryPayload):
     kind = "line"

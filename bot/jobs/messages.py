@@ -13,11 +13,11 @@ from bot.storage.tables import Reply
 from bot.storage.values import Action, SteeringSettings
 from bot.stories import lines
 from engine.api.brief import Brief, Task, task_for
-from engine.api.intents import Intent, Kind
+from engine.api.intents import OPENING_KINDS, Intent, Kind
 from engine.api.messages import Prompt, Reading
 
 _GOING_ON = (Intent.CONTINUE, Intent.DIRECTION, Intent.ENDING)  # other directions ask for a rewrite
-_FIRST_KINDS = (Kind.PROSE, Kind.REQUEST, Kind.TALK)  # of a message with no text before it
+_FIRST_KINDS = (*OPENING_KINDS, Kind.TALK)  # of a message with no text before it
 
 
 class MessagePayload(Payload):

@@ -15,7 +15,7 @@ from bot.storage.values import MAX_ATTEMPTS, Attempt, SteeringSettings
 from bot.stories.lines import MAX_TEXT
 from bot.stories.showing import reading_label
 from engine.api.brief import Brief
-from engine.api.intents import Kind
+from engine.api.intents import OPENING_KINDS, Kind
 from engine.api.messages import Prompt
 
 
@@ -44,7 +44,7 @@ def page(reply: Reply) -> tuple[Text, InlineKeyboardMarkup | None]:
     actions: list[Button] = [(_("More"), More(reply.id, at)), (_("Again"), Again(reply.id))]
     paging = [(f"‹ {at}/{count}", Page(reply.id, at - 1))] if at else []
     paging += [(f"{at + 2}/{count} ›", Page(reply.id, at + 1))] if at + 1 < count else []
-    kinds = [kind for kind in (Kind.PROSE, Kind.REQUEST) if reply.typed and kind != reply.kind]
+    kinds = [kind for kind in OPENING_KINDS if reply.typed and kind != reply.kind]
     readings = [(reading_label(kind), RewriteAs(kind, reply.id)) for kind in kinds]
     return continuation(reply.prompt, reply.attempts[at].text), keyboard(actions, paging, readings)
 

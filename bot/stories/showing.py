@@ -10,7 +10,7 @@ from bot.locale.i18n import _
 from bot.storage.tables import Seat, Story, Turn
 from bot.stories import queries, rota
 from engine.api import prose
-from engine.api.intents import Kind
+from engine.api.intents import OPENING_KINDS, Kind
 from engine.api.memory import Memory
 
 MAX_TITLE = 60
@@ -111,7 +111,7 @@ def _readings(turn: Turn) -> list[Button]:
     """The other things that its message could have been. For chat there is Undo."""
     kinds = [Kind.PROSE, Kind.ACTION, Kind.DIRECTION, Kind.QUESTION]
     if turn.number == 0:
-        kinds = [Kind.PROSE, Kind.REQUEST]
+        kinds = OPENING_KINDS
     others = [kind for kind in kinds if turn.typed and kind != turn.kind]
     return [(reading_label(kind), buttons.ReadAs(kind, turn.id)) for kind in others]
 

@@ -14,6 +14,10 @@ class Kind(StrEnum):
     TALK = "talk"
 
 
+OPENING_KINDS = [Kind.PROSE, Kind.REQUEST]  # that a text can be with nothing before it
+LINE_KINDS = [Kind.PROSE, Kind.ACTION, Kind.DIRECTION]  # and one that is meant for a story
+
+
 class Intent(StrEnum):
     """The values are the labels in each language's `messages.csv`."""
 

@@ -101,13 +101,14 @@ def released_texts(data: Path) -> list[Text]:
     ]
 
 
-def write_sheet(systems: dict[str, list[Text]], out: Path) -> Path:
+def write_sheet(systems: dict[str, list[Text]], out: Path, more_rubric: str = "") -> Path:
     """The key, which says who wrote what, goes in a file of its own."""
     entries = [(name, text) for name, texts in systems.items() for text in texts]
     Random(0).shuffle(entries)
-    lines, key = [RUBRIC], {}
+    lines, key = [RUBRIC + more_rubric], {}
     for number, (name, text) in enumerate(entries, 1):
         lines.append(f"## {'Story' if len(text) > 1 else 'Text'} {number}\n")
+        lines += [f"PLAYERS: {text[0]['players']}\n"] if "players" in text[0] else []
         for index, turn in enumerate(text, 1):
             key[f"{number}.{index}"] = turn | {"system": name, "in_story": len(text) > 1}
             asked = f"topic: {turn['topic'] or 'none'}, mood: {turn['mood'] or 'none'}"
@@ -161,14 +162,16 @@ def _score_passages(key: dict[str, Any], given: dict[str, Any]) -> str:
     groups = defaultdict(list)
     for name, turn in key.items():
         kind = "a story's turns" if turn["in_story"] else "one passage"
+        kind = "a game's messages" if "players" in turn else kind
         groups[turn["system"], kind].append(turn | given[name])
-    marks = "good | bad | topic in the plot | mood felt | delight | in its language"
-    table = [f"| system | | passages | {marks} |", "| --- " * 9 + "|"]
+    marks = "good | bad | topic in the plot | mood felt | delight | in its language | understood"
+    table = [f"| system | | passages | {marks} |", "| --- " * 10 + "|"]
     for (system, kind), rows in sorted(groups.items()):
         flags = [[row["grade"] == grade for row in rows] for grade in ("good", "bad")]
         for mark, asked in (("topic_in_plot", "topic"), ("mood_ok", "mood"), ("delight", "system")):
             flags.append([row.get(mark) is True for row in rows if row[asked]])
-        flags.append([row["in_language"] is True for row in rows if "in_language" in row])
+        for mark in ("in_language", "understood"):
+            flags.append([row[mark] is True for row in rows if row.get(mark) is not None])
         table.append(f"| {system} | {kind} | {len(rows)} | {' | '.join(map(_share, flags))} |")
     return "\n".join(table)
 

@@ -32,7 +32,9 @@ class Voice(NamedTuple):
 
 @torch.no_grad()
 def features(model: Model, texts: Sequence[str]) -> Tensor:
-    """[texts, width]: what the probes read."""
+    """[texts, 4 * width]: the mean, first and last of each text's states at the top of the trunk,
+    and the mean of those after it.
+    """
     encode, network = model.vocabulary.encode, model.network
     before, after = [model.vocabulary.start, *encode(_BEFORE)], encode(_AFTER)
     bodies = [encode(" ".join(text.split())) or encode("…") for text in texts]
@@ -42,8 +44,8 @@ def features(model: Model, texts: Sequence[str]) -> Tensor:
     states = standardize(network.hidden_states(batch, network.shape.trunk).trunk)
     rows = []
     for each in states.split(batch.lengths):
-        body_states, summary = each[len(before) : -len(after)], each[-len(after) :]
-        rows.append(torch.cat([body_states.mean(0), summary.mean(0)]))
+        own, summary = each[len(before) : -len(after)], each[-len(after) :]
+        rows.append(torch.cat([own.mean(0), own[0], own[-1], summary.mean(0)]))
     return torch.stack(rows).cpu()
 
 

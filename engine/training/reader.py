@@ -28,6 +28,8 @@ from engine.training.regression import Rows, fit
 
 Table = list[dict[str, str]]
 
+_PENALTY = 0.03  # on the size of the weights
+_PRIOR_WEIGHT = 0.5
 _AT_ONCE = 16  # texts
 _MOST_ON_CPU = 30  # messages of one label in one language, at a first start
 
@@ -81,8 +83,10 @@ def _fit(model: Model, messages: Table, voices: Table) -> dict[str, Tensor]:
                     bar.update(len(texts))
                 for name, column, classes in probes:
                     labels = torch.tensor([classes.index(row[column]) for row in table])
-                    probe = fit(rows, labels, torch.ones(len(table), dtype=torch.bool))
-                    tensors |= {f"{name}.weight": probe.weight, f"{name}.bias": probe.bias}
+                    probe = fit(rows, labels, torch.ones(len(table), dtype=torch.bool), _PENALTY)
+                    # `fit` weighs all classes the same, but people send some far more often.
+                    bias = probe.bias + _PRIOR_WEIGHT * labels.bincount().log()
+                    tensors |= {f"{name}.weight": probe.weight, f"{name}.bias": bias}
     return tensors
 
 

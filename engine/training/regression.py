@@ -37,7 +37,7 @@ class Rows:
         self._file.close()
 
 
-def fit(rows: Rows, labels: Tensor, used: Tensor) -> Probe:
+def fit(rows: Rows, labels: Tensor, used: Tensor, penalty: float = _PENALTY) -> Probe:
     """On the rows that are `used`. Every class weighs the same."""
     count, sizes = int(used.sum()), labels[used].bincount()
     mean = torch.stack([x[used[at]].sum(0) for at, x in rows]).sum(0) / count
@@ -49,7 +49,7 @@ def fit(rows: Rows, labels: Tensor, used: Tensor) -> Probe:
     optimizer = torch.optim.LBFGS([weight, bias], max_iter=60, line_search_fn="strong_wolfe")
 
     def terms() -> Iterator[Tensor]:
-        yield weight.square().sum() * _PENALTY * rows.width / count
+        yield weight.square().sum() * penalty * rows.width / count
         for at, x in rows:
             logits = F.linear((x - mean) / spread, weight, bias)
             yield F.cross_entropy(logits, labels[at], reduction="none") @ shares[at]

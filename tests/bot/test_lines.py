@@ -4,39 +4,19 @@ import pytest
 
 from bot.stories import lines
 
-TALK = ["lol", "LOL!!", "hahaha", "😂😂", "?!", ":D", ">:(", "omg this is so good", "+1", "2"]
-TALK += [
-    "ахаха",
-    "ну это жесть",
-    "that’s great",
-    "wait what",
-    "haha cleo killed my whole goat vibe",
-]
-LINES = ["Run!", "The end", "It was perfect.", '"No"', "> wait", "Lola laughed", "no way out"]
-LINES += ["I", "1984", "Он ушёл"]
-
-
-def test_talk_is_told_from_lines():
-    assert [text for text in TALK + LINES if lines.looks_like_talk(text)] == TALK
-
 
 @pytest.mark.parametrize(
     ("typed", "line"),
     [
         ("> I open the door", "I open the door."),
-        (">open the door", "I open the door."),
-        ("> i run!", "I run!"),
-        ("> offers cheese", "I offer cheese."),
-        ("> tries the lock", "I try the lock."),
-        ("> pushes it", "I push it."),
-        ("> kiss the frog", "I kiss the frog."),
-        ("> Bob hides", "Bob hides."),
+        ("> suddenly a dragon lands", "Suddenly a dragon lands."),
+        (">i run!", "I run!"),
         ("> открываю дверь", "Открываю дверь."),
         ("3 > 2 and", "3 > 2 and"),
     ],
 )
-def test_an_action_becomes_a_whole_sentence(typed, line):
-    assert lines.as_line(typed, "en") == line
+def test_an_action_that_is_not_retold_keeps_its_words(typed, line):
+    assert lines.as_written(typed) == line
 
 
 @pytest.mark.parametrize(
