@@ -1,6 +1,7 @@
 """How a text is to be steered and sampled."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,7 +17,9 @@ MAX_STRENGTH = 10
 DEFAULT_TOKENS = 120
 MAX_TOKENS = 512
 MAX_SAMPLES = 16
-MAX_NEVER = 20  # phrases that are kept out of one text
+MAX_NEVER = 1000  # phrases that are kept out of one text
+
+_PLAIN_MARKS = str.maketrans(dict.fromkeys("’‘‛ʼʹ′´`", "'") | dict.fromkeys("“”„«»", '"'))
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class SamplingParams:
     method: str = "fast"
     bags: dict[str, list[str]] | None = None  # the words of the asker's own topics, by name
     mode: str | None = None  # the default is story for fast and asked, and plain for the others
-    never: list[str] | None = None  # phrases that are rewound wherever they come, in any case
+    never: list[str] | None = None  # phrases that are rewound wherever they come: see `fold_phrase`
     language: str | None = None  # a code. The default is the language of the text.
 
     def __post_init__(self) -> None:
@@ -65,6 +68,15 @@ class SamplingParams:
         return parse_topic(self.topic, self.bags or ())
 
 
+def fold_phrase(phrase: str) -> str:
+    """The form in which phrases of `never` are compared.
+
+    Case, spacing, and the shape of apostrophes, quotation marks and ellipses make no difference.
+    """
+    plain = unicodedata.normalize("NFKC", phrase.translate(_PLAIN_MARKS))
+    return " ".join(plain.casefold().split())
+
+
 def _checked_bags(bags: Any) -> dict[str, list[str]]:
     if not isinstance(bags, dict) or len(bags) > MAX_PARTS:
         raise InputError(f'bags must hold up to {MAX_PARTS} lists, as in {{"pets": ["cat"]}}.')
@@ -85,7 +97,7 @@ def _check_phrases(phrases: Any) -> None:
         raise InputError(f"never must be a list of up to {MAX_NEVER} phrases.")
     for phrase in phrases:
         check_text("A phrase of never", phrase)
-        if not 0 < len(phrase) <= MAX_WORD_LENGTH:
+        if not 0 < len(phrase.strip()) <= MAX_WORD_LENGTH:
             raise InputError(f"A phrase of never has 1 to {MAX_WORD_LENGTH} characters.")
 
 

@@ -1,10 +1,11 @@
-"""Finds loops, echoes of the story and stock phrases, and says where each began."""
+"""Finds loops, echoes of the story, and stock and banned phrases, and says where each began."""
 
 import re
 from collections import Counter
 
 from engine.api import prose
 from engine.api.language import Language, either
+from engine.api.params import fold_phrase
 
 _OWN_RUN = 4  # no run of this many words comes twice in the output, nor a shorter one thrice
 _STORY_RUN = 6  # names may be taken up from the story, but not whole clauses
@@ -15,20 +16,39 @@ _STUTTER = re.compile(r"\b([^\W\d]{2,}) (\1)$", re.IGNORECASE)
 _LOOP = re.compile(r"(\D{1,20}?)\1{3,}", re.IGNORECASE)  # anything said four times over
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u2e80-\u9fff]{8}$")  # scripts written without spaces
 _CLAUSE = re.compile(r"[,;—][^,;—.!?\"„“”«»]{0,24}$")
+_PHRASE_START = re.compile(r"(?<!\w)\w|[^\w\s]")  # a word's first letter, or any mark
+_LAST_MARKS = re.compile(r"([^\w\s]+)(?:\s*|\w*)\Z")  # with what one token may add after them
 
 
 def _runs(words: list[str], length: int) -> Counter[tuple[str, ...]]:
     return Counter(zip(*(words[start:] for start in range(length)), strict=False))
 
 
+def _clause_start(output: str, tail: int, phrase_start: int) -> int:
+    """Where a phrase's clause began, if close by. Left to finish it, a model finds a synonym."""
+    clause = _CLAUSE.search(output, tail, phrase_start)
+    return clause.start() if clause else phrase_start
+
+
 class Repetition:
-    def __init__(self, story: str, fresh: str, phrases: list[str], language: Language) -> None:
-        """`fresh` is what the text is there to take up, such as the player's line."""
+    def __init__(
+        self,
+        story: str,
+        fresh: str,
+        phrases: list[str],
+        language: Language,
+        never: list[str] | None = None,
+    ) -> None:
+        """`fresh` is what the text is there to take up, such as the player's line.
+
+        `phrases` are regular expressions, and `never` holds a person's bans as plain text.
+        """
         earlier, welcome = prose.words(story), prose.words(fresh)
         habits = {run for run, n in _runs(earlier, _HABIT_RUN).items() if n >= _HABIT_COUNT}
         self._unwanted = habits.union(_runs(earlier, _STORY_RUN))
         self._unwanted -= {*_runs(welcome, _HABIT_RUN), *_runs(welcome, _STORY_RUN)}
         self._stock = re.compile(rf"(?<!\w){either(phrases)}$", re.IGNORECASE)
+        self._banned = frozenset(map(fold_phrase, never or ()))
         self._doubled = language.doubled
 
     def find(self, output: str) -> int | None:
@@ -40,15 +60,31 @@ class Repetition:
             return len(output) - loop.end() + len(loop[1])
         if (run := _UNSPACED.search(output, tail)) and output.count(run[0]) > 1:
             return run.start()
+        if (banned := self._find_banned(output, tail)) is not None:
+            return _clause_start(output, tail, banned)
         if not output[-1:].isalnum():
             return None
         if stock := self._stock.search(output, tail):
-            # Left to finish the clause, a model only finds a synonym.
-            clause = _CLAUSE.search(output, tail, stock.start())
-            return (clause or stock).start()
+            return _clause_start(output, tail, stock.start())
         words = prose.words(output)
         for length, most in ((_STORY_RUN, 1), (_OWN_RUN, 1), (_OWN_RUN - 1, 2)):
             last = tuple(words[-length:])
             if last in self._unwanted or _runs(words, length)[last] > most:
                 return [word.start() for word in prose.WORD.finditer(output)][-len(last)]
+        return None
+
+    def _find_banned(self, output: str, tail: int) -> int | None:
+        """The start of a banned phrase that the newest token has completed, from `tail` on.
+
+        The output's endings are looked up in a set, so the number of bans does not affect the cost.
+        A phrase that ends in punctuation may end inside a token, such as `,"` or `—and`.
+        """
+        if not self._banned:
+            return None
+        ends = {len(output)}
+        if marks := _LAST_MARKS.search(output, tail):
+            ends.update(range(marks.start(1) + 1, marks.end(1) + 1))
+        for start in (each.start() for each in _PHRASE_START.finditer(output, tail)):
+            if any(fold_phrase(output[start:end]) in self._banned for end in ends if end > start):
+                return start
         return None

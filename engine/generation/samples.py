@@ -1,6 +1,5 @@
 """Builds the passages of a request, one for each sample, and picks the best of them."""
 
-import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from itertools import chain
@@ -52,9 +51,9 @@ def build_passages(
     if params.method != "paper":  # whose batch moves in step, and cannot rewind
         asked = [topic.title for topic in plan.wanted if topic.themed and prompt.asks]
         phrases = unwanted_phrases(prompt.text, asked, plan.language)
-        phrases = phrases * (params.mode == "story") + [*map(re.escape, params.never or ())]
+        phrases = phrases * (params.mode == "story")
         phrases += slips_into_english(prompt.text, plan.language)
-        repetition = Repetition(prompt.text, prompt.fresh, phrases, plan.language)
+        repetition = Repetition(prompt.text, prompt.fresh, phrases, plan.language, params.never)
     guard = steering.guard_in(plan.language)
     for _ in range(params.samples):
         watch = Watch(guard, prompt.latest) if guard and checked else None
