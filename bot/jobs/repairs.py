@@ -161,15 +161,38 @@ class EditPayload(RepairPayload):
 
 
 class EditRunner(RepairRunner[EditPayload]):
+    """Changes the passage's own message. Only where that cannot be done does it post a new one."""
+
     payload_type = EditPayload
+
+    def buttons(self) -> list[Button]:
+        return [*super().buttons(), (_("Undo"), Undo(self.job.id))]
 
     async def repair(self, session: AsyncSession, story: Story, outcome: Repair) -> None:
         turn = await rights.rewritable(session, story.id, self.payload.turn)
         rights.require_author(turn, self.job.user_id, self.payload.manager)
-        outcome.strike(turn)
         passage = lines.as_passage(self.payload.text, turn.line)
         await revisions.edit(session, story, turn, self.revision(), passage)
         outcome.shown = turn.id
+
+    async def deliver(self, outcome: Repair) -> None:
+        if outcome.shown and await self._show_in_place(outcome.shown):
+            await self.stream.finish(_("I have changed the passage."), keyboard(self.buttons()))
+        else:
+            await super().deliver(outcome)
+
+    async def _show_in_place(self, turn_id: str) -> bool:
+        """Edit the turn's old message. False if it is gone, or is deleted for being too small."""
+        async with self.context.database.begin() as session:
+            turn = await session.get_one(Turn, turn_id)
+            text, markup = await showing.passage(session, turn, self.chat.private)
+        # A delivery that is repeated may have made this job's own message the turn's.
+        if not turn.message_id or turn.message_id == self.stream.message_id:
+            return False
+        if len(list(text.pages())) > 1:
+            await self.chat.delete(turn.message_id)
+            return False
+        return await self.chat.edit(turn.message_id, text, markup)
 
 
 class ReplacePayload(RepairPayload):

@@ -150,7 +150,7 @@ async def test_anything_can_be_repaired(start, game_anywhere, database_url, proc
     assert await game.press(2, passage, "Again") is None
     assert prose(passage) != first and (await game.story())[1] == prose(passage)
     assert processes.requests()[-1].prompt.turns == []  # it does not see its first attempt
-    await game.send(2, "/never  “Suddenly,” ")
+    await game.send(2, "/never  “Suddenly”, ")
     retried = await game.send(2, "/retry")
     assert is_struck(passage) and processes.requests()[-1].params.never == ["Suddenly"]
     await game.press(2, await game.send(2, "/memory"), "Never 1")
@@ -168,7 +168,8 @@ async def test_anything_can_be_repaired(start, game_anywhere, database_url, proc
     assert (await game.export())[2] == "Mine."
     await game.send(1, "/undo")
     await game.send(1, f"/edit {first}")
-    edited = await game.send(2, "/edit Bobby <b>waved</b>.")
+    await game.send(2, "/edit Bobby <b>waved</b>.")
+    edited = retried  # in its own message
     assert edited["text"] == "Will met BOB. Bobby <b>waved</b>.\n\n— User2: edited"
     await game.send(2, "/undo")
     assert prose(edited) == first
