@@ -17,8 +17,9 @@ from bot.core.retry import with_retries
 from bot.delivery import buttons
 from bot.delivery.rendering import literal
 from bot.delivery.sending import APOLOGY, Undeliverable
-from bot.handlers import admission, bags, groups, inline, intro, offers, play, text, votes
+from bot.handlers import admission, bags, bans, groups, inline, intro, offers, play, text, votes
 from bot.handlers.context import Context, Handler, Services
+from bot.handlers.documents import file_of
 from bot.handlers.question import Question
 from bot.locale.i18n import _, did_you_mean, language, set_language
 from bot.storage import offers as stored_offers
@@ -125,8 +126,12 @@ async def _handler(context: Context) -> Handler | None:
         return None
     if context.text or context.mentions_bot:
         return await text.handler_for(context)
-    if chat.private and message.document and not message.animation:
-        return bags.bag
+    if file_of(message):
+        if await bans.were_asked_for(context):
+            return bans.never
+        return bags.bag if chat.private else None
+    if message.media_group_id:  # an album's caption comes with only one of its messages
+        return None
     return _not_text if chat.private and message.effective_attachment else None
 
 

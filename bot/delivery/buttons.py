@@ -4,6 +4,7 @@ Buttons stay in chats across upgrades. To change a kind's fields, give it a new 
 of a version that is no longer declared gets the answer that it is out of date.
 """
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, dataclass_transform
@@ -47,6 +48,11 @@ def keyboard(*rows: Sequence[Button]) -> InlineKeyboardMarkup | None:
 
 def in_rows(buttons: Sequence[Button], width: int) -> list[Sequence[Button]]:
     return [buttons[start : start + width] for start in range(0, len(buttons), width)]
+
+
+def digest_of(text: str) -> str:
+    """Names a thing in a button, so that an old button cannot drop whatever has taken its place."""
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
 
 
 def choices(offer: str, labels: Sequence[str]) -> list[Button]:
@@ -173,6 +179,22 @@ class CloseVote(CallbackData, tag="close"):
 class Drop(CallbackData, tag="drop"):
     story: str
     digest: str  # of the fact, summary, cast or phrase
+
+
+class Bans(CallbackData, tag="bans"):
+    story: str
+    page: int = 0
+
+
+class Unban(CallbackData, tag="unban"):
+    story: str
+    digest: str  # of the phrase
+    page: int  # to show afterwards
+
+
+class UnbanAll(CallbackData, tag="unbanall"):
+    story: str
+    confirmed: bool = False
 
 
 class Browse(CallbackData, tag="shelf"):

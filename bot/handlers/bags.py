@@ -1,24 +1,13 @@
 """/bag, and text files sent to the bot: topics of a person's own."""
 
 import asyncio
-import logging
 from pathlib import PurePath
 
-from telegram import Document
-from telegram.error import TelegramError
-
 from bot.delivery.rendering import literal, whose, word_list
-from bot.delivery.transport import briefly
 from bot.handlers.context import Context
+from bot.handlers.documents import file_of, read_list
 from bot.handlers.question import Question
-from bot.handlers.word_lists import (
-    Entries,
-    is_writable,
-    read_entries,
-    read_file,
-    split_name,
-    without,
-)
+from bot.handlers.word_lists import Entries, is_writable, read_entries, split_name, without
 from bot.locale.i18n import _, find_named
 from bot.locale.languages import is_foreign, language_of, usual_language
 from bot.storage import bags, preferences
@@ -29,21 +18,19 @@ from engine.api.errors import InputError
 from engine.api.language import Language, language
 from engine.api.topics import MAX_WORDS, OFF, Part, normalize, parse_topic, parts_of, spell
 
-log = logging.getLogger(__name__)
-
-MAX_FILE_BYTES = 500_000
-
 
 async def bag(context: Context) -> None:
     async with context.begin() as session:
         own = await bags.of(session, context.sender)
     messages = (context.message, context.replied_to if context.command else None)
-    if document := next((each.document for each in messages if each and each.document), None):
+    if document := next(filter(None, map(file_of, messages)), None):
         typed = context.text or (
             not context.command and context.message and context.message.caption
         )
         name = typed or PurePath(document.file_name or "").stem.replace("_", " ")
-        return await _save(context, own, normalize(name), Entries(await _read(document), [], False))
+        paste = _("I can't fetch that file. Paste its words instead: /bag garden roses, shed")
+        listed = await read_list(document, Question(paste, command="bag"))
+        return await _save(context, own, normalize(name), Entries(listed, [], False))
     if not context.text:
         raise Question(_usage(list(own) if context.chat.private else []), command="bag")
     name, rest = split_name(context.text, own)
@@ -72,34 +59,6 @@ def _usage(names: list[str]) -> str:
 def _words(context: Context, own: dict[str, Bag], name: str) -> list[str]:
     built_in = language(usual_language(context.offered)).bags
     return own[name].words if name in own else list(map(normalize, built_in.get(name, ())))
-
-
-async def _read(document: Document) -> list[str]:
-    too_large = _("A file of words can have up to {size} kB.", size=MAX_FILE_BYTES // 1000)
-    if (document.file_size or 0) > MAX_FILE_BYTES:
-        raise InputError(too_large)
-    content = await _download(document)
-    if len(content) > MAX_FILE_BYTES:
-        raise InputError(too_large)
-    if (words := await asyncio.to_thread(read_file, bytes(content))) is None:
-        raise InputError(_("I can't read that file. Save the words as plain text, in UTF-8."))
-    return words
-
-
-async def _download(document: Document) -> bytearray:
-    """A self-hosted Bot API server serves no files. With --local it names a path to read."""
-    try:
-        return await briefly((await briefly(document.get_file)).download_as_bytearray)
-    except (TelegramError, OSError) as error:
-        log.warning(
-            "A file cannot be fetched (%s). If the Bot API server is your own, run it with "
-            "--local, and let the bot read its folder under the same path.",
-            type(error).__name__,
-        )
-        raise Question(
-            _("I can't fetch that file. Paste its words instead: /bag garden roses, shed"),
-            command="bag",
-        ) from None
 
 
 async def _save(context: Context, own: dict[str, Bag], name: str, entries: Entries) -> None:

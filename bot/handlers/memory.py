@@ -1,28 +1,18 @@
-"""/remember pins a fact to the story, /never keeps a phrase out, and /memory shows and drops."""
+"""/remember pins a fact to the story, and /memory shows and drops what the story keeps."""
 
-import hashlib
-import re
-
-from bot.delivery.buttons import Drop, in_rows, keyboard
+from bot.delivery.buttons import Bans, Drop, digest_of, in_rows, keyboard
 from bot.delivery.rendering import Text, literal
 from bot.handlers import offers
 from bot.handlers.context import Context
-from bot.handlers.question import Question
 from bot.handlers.stories import announce, change, current_story, require_player
 from bot.locale.i18n import _
 from bot.storage.tables import Story
 from bot.stories import queries
 from engine.api.errors import InputError
 from engine.api.memory import Memory
-from engine.api.params import MAX_NEVER
-from engine.api.topics import MAX_WORD_LENGTH
 
 MAX_FACTS, MAX_FACT_LENGTH = 10, 200
-
-
-def _digest(text: str) -> str:
-    """Names a thing in a button, so that an old button cannot drop whatever has taken its place."""
-    return hashlib.sha256(text.encode()).hexdigest()[:8]
+_SHOWN_BANS = 5  # the others are behind a button
 
 
 async def remember(context: Context) -> None:
@@ -43,25 +33,6 @@ async def remember(context: Context) -> None:
     await announce(context, story, literal(_("I will remember that:") + " " + fact))
 
 
-async def never(context: Context) -> None:
-    story = await current_story(context)
-    await require_player(context, story)
-    question = _("Give me a word or a phrase to keep out, like this: /never suddenly")
-    offers.require_text(context, question)
-    context.require_at_most(MAX_WORD_LENGTH)
-    # The engine looks for a phrase as its last letter is written.
-    if not (phrase := re.sub(r"^[\W_]+|[\W_]+$", "", " ".join(context.text.split()))):
-        raise Question(question, command="never")
-    if phrase.casefold() not in map(str.casefold, story.never):
-        if len(story.never) >= (most := MAX_NEVER):
-            raise InputError(
-                _("A story keeps out up to {count} phrases. Drop one with /memory.", count=most)
-            )
-        await change(context, story, never=[*story.never, phrase])
-    text = _("I will keep “{text}” out from now on. /memory takes that back.", text=phrase)
-    await announce(context, story, literal(text, commands=True))
-
-
 async def show(context: Context) -> None:
     await _show(context, await current_story(context))
 
@@ -73,12 +44,12 @@ async def drop(context: Context, button: Drop) -> None:
         memory = await queries.locked_memory(session, story)
         await queries.revise(
             session, story,
-            facts=[fact for fact in memory.facts if _digest(fact) != button.digest],
-            summary=memory.summary * (_digest(memory.summary) != button.digest),
-            cast=memory.cast * (_digest(memory.cast) != button.digest),
+            facts=[fact for fact in memory.facts if digest_of(fact) != button.digest],
+            summary=memory.summary * (digest_of(memory.summary) != button.digest),
+            cast=memory.cast * (digest_of(memory.cast) != button.digest),
         )  # fmt: skip
     await change(
-        context, story, never=[each for each in story.never if _digest(each) != button.digest]
+        context, story, never=[each for each in story.never if digest_of(each) != button.digest]
     )
     await _show(context, await current_story(context))
 
@@ -87,12 +58,16 @@ async def _show(context: Context, story: Story) -> None:
     memory, text, buttons = story.memory or Memory(), Text(), []
     things = {_("Summary"): memory.summary, _("Cast"): memory.cast}
     things |= {str(number): fact for number, fact in enumerate(memory.facts, 1)}
-    things |= {_("Never {number}", number=n): phrase for n, phrase in enumerate(story.never, 1)}
+    for number, phrase in enumerate(story.never[:_SHOWN_BANS], 1):
+        things[_("Never {number}", number=number)] = phrase
     for title, thing in things.items():
         if thing:
             text += literal(f"{title}: ", "bold") + literal(f"{thing}\n\n")
-            buttons.append((f"✕ {title}", Drop(story.id, _digest(thing))))
+            buttons.append((f"✕ {title}", Drop(story.id, digest_of(thing))))
+    if len(story.never) > _SHOWN_BANS:
+        text += _("and {count} more", count=len(story.never) - _SHOWN_BANS) + "\n\n"
     if story.window == 1:
         text += _("I still have the whole story in view, so there is no summary yet.") + " "
     text += _("To pin a fact: /remember Ada is afraid of geese")
-    await context.show(text, keyboard(*in_rows(buttons, 4)))
+    all_bans = [(_("All phrases ({count})", count=len(story.never)), Bans(story.id))]
+    await context.show(text, keyboard(*in_rows(buttons, 4), all_bans * (len(story.never) > 1)))

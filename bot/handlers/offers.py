@@ -19,8 +19,15 @@ from engine.api.errors import InputError
 def require_text(context: Context, question: str, *, shared: bool = False) -> None:
     """A command that came without its text asks for it."""
     if not context.text:
-        hint = _("Or just send it now.") if context.chat.private else _("Or reply with it.")
-        raise Question(f"{question}\n{hint}", command=context.command, awaited=True, shared=shared)
+        raise question_for(context, question, context.command, shared=shared)
+
+
+def question_for(
+    context: Context, question: str, command: str | None, *, shared: bool = False
+) -> Question:
+    """Asks for a command's text, which a reply supplies, or in a private chat the next message."""
+    hint = _("Or just send it now.") if context.chat.private else _("Or reply with it.")
+    return Question(f"{question}\n{hint}", command=command, awaited=True, shared=shared)
 
 
 async def ask(

@@ -1,4 +1,4 @@
-"""Lists of words, as people type them after /bag or save them in a file."""
+"""Lists of words, as people type them after /bag and /never, or save them in a file."""
 
 import re
 from collections import Counter
@@ -14,6 +14,11 @@ _SEPARATORS = r"[,;\t\n\r，、]"
 _BULLET = re.compile(rf"^[ \t]*(?:[{DASHES}*•]|\d+[.)])[ \t]+", re.MULTILINE)
 _SIGN = re.compile(rf"(?:^|(?<=[\s,;]))([{DASHES}+])(?=\s*[\w\"“«])")
 _QUOTED = r"[\"“«][^\"“”«»]+[\"”»]"
+_QUOTED_PHRASE = re.compile(
+    r"[\"“„«]([^\"“”„«»\n]*)[\"“”»]"
+    rf"|(?<![^\s,;])['‘](.{{1,{MAX_WORD_LENGTH}}}?)['’](?![^\s,;])"  # and not an apostrophe
+)
+_PHRASE = re.compile(rf"(?:{_QUOTED_PHRASE.pattern}|(?!{_SEPARATORS}).)+")
 _COUNT = re.compile(r"\d[\d.,% eE+-]*")
 _SPACED_COUNTS = {  # before a word and after it, and the same as a column
     r"(?m)^ *(\d+)[.)]? +(?=\w)": r"\1\t",
@@ -48,12 +53,29 @@ def read_words(text: str) -> list[str]:
     return _tidied(re.findall(rf"{_QUOTED}|\S+", text))
 
 
-def read_file(content: bytes) -> list[str] | None:
-    """None for what is not text, and for broken JSON."""
+def read_phrases(text: str) -> list[str]:
+    """Unlike words, phrases keep their case and punctuation, and a space never parts two.
+
+    Quotation marks around a phrase are dropped, and let it hold a separator.
+    """
+    phrases = []
+    for entry in (match[0] for match in _PHRASE.finditer(_BULLET.sub("", text))):
+        if _QUOTED_PHRASE.sub("", entry).strip():
+            phrases.append(entry)
+        else:
+            phrases += map("".join, _QUOTED_PHRASE.findall(entry))
+    return _single_spaced(phrases)
+
+
+def read_file(content: bytes, *, phrases: bool = False) -> list[str] | None:
+    """A file's words, or else its phrases. None for what is not text, and for broken JSON."""
     if (text := to_text(content)) is None:
         return None
     if not is_json(text):
-        return _counted([row.cells for row in split_rows(_tabbed(text))]) or read_words(text)
+        counted = _counted([row.cells for row in split_rows(_tabbed(text))])
+        if phrases:
+            return _single_spaced(counted) or read_phrases(text)
+        return _tidied(counted) or read_words(text)
     rows = split_rows(text)
     if any(row.fault for row in rows):
         return None
@@ -62,7 +84,7 @@ def read_file(content: bytes) -> list[str] | None:
         words = _word_column(table[0], table[1:])
     else:
         words = _counted(table) or [cell for cells in table for cell in cells]
-    return _tidied(re.split(_SEPARATORS, "\n".join(words)))
+    return _single_spaced(words) if phrases else _tidied(re.split(_SEPARATORS, "\n".join(words)))
 
 
 def _tabbed(text: str) -> str:
@@ -80,8 +102,9 @@ def _counted(table: list[list[str]]) -> list[str]:
     if in_column < max(2, len(table) / 2):
         return []
     start = next(at for at, each in enumerate(numbers) if each)
-    words = _tidied(_word_column(table[start - 1] if start else [], table[start:]))
-    return words if len(words) > in_column / 2 else []  # “Apollo 11” and “Apollo 13” are names
+    words = _word_column(table[start - 1] if start else [], table[start:])
+    are_distinct = len(_tidied(words)) > in_column / 2  # “Apollo 11” and “Apollo 13” are names
+    return words if are_distinct else []
 
 
 def _word_column(header: list[str], body: list[list[str]]) -> list[str]:
@@ -112,6 +135,10 @@ def is_writable(word: str) -> bool:
 def without(words: list[str], others: list[str]) -> list[str]:
     known = set(others)
     return [word for word in words if word not in known]
+
+
+def _single_spaced(phrases: list[str]) -> list[str]:
+    return [" ".join(phrase.split()) for phrase in phrases if phrase.strip()]
 
 
 def _tidied(words: list[str]) -> list[str]:

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bot.handlers.word_lists import read_entries, read_file, read_words, split_name
+from bot.handlers.word_lists import read_entries, read_file, read_phrases, read_words, split_name
 from tests.conftest import CASES
 
 WORDS = ["roses", "watering can", "well-kept"]
@@ -69,6 +69,34 @@ def test_no_word_is_lost(words, separator):
     assert set(read_words(separator.join(words))) == {
         " ".join(w.split()).strip(" '") for w in words
     }
+
+
+@pytest.mark.parametrize(
+    ("text", "phrases"),
+    [
+        ("a deep  breath", ["a deep breath"]),
+        ("Oh no!, wait…;—,,", ["Oh no!", "wait…", "—"]),
+        ("- a deep breath\r\n2. shiver\n\n", ["a deep breath", "shiver"]),
+        ('"no, no", “well,” „ja, ja“\n« eh, bien »', ["no, no", "well,", "ja, ja", "eh, bien"]),
+        ("'no, no', ‘didn’t’, wasn't, nothin'", ["no, no", "didn’t", "wasn't", "nothin'"]),
+        ('"Oh," she said, "open\nshut', ['"Oh," she said', '"open', "shut"]),
+        ('"", ,', []),
+    ],
+)
+def test_phrases_keep_their_spaces_and_punctuation(text, phrases):
+    assert read_phrases(text) == read_file(text.encode(), phrases=True) == phrases
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '["No, no!", "a deep breath"]',
+        '[["No, no!", 12], ["a deep breath", 3]]',
+        'phrase,count\n"No, no!",12\na deep breath,3',
+    ],
+)
+def test_a_file_of_phrases_may_be_json_or_carry_counts(text):
+    assert read_file(text.encode("utf-16"), phrases=True) == ["No, no!", "a deep breath"]
 
 
 def test_a_sign_holds_until_the_next():
