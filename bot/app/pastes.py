@@ -38,7 +38,8 @@ class _Paste:
         """Take the sender's next update. If it is no part of the paste, that is whole."""
         message, before = context.update.message, self.last.text or ""
         is_part = bool(
-            not self.is_whole and message and context.text and not context.command
+            not self.is_whole and message and message.text
+            and context.text and not context.command
             and units(before) + units(context.text) >= _FULL
             and (message.date - self.last.date).total_seconds() <= _LONGEST_GAP
         )  # fmt: skip

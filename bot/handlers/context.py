@@ -14,6 +14,7 @@ from bot.delivery.rendering import Text
 from bot.delivery.sending import Destination, Keyboard
 from bot.delivery.transport import briefly
 from bot.handlers.access import Access
+from bot.handlers.documents import file_of
 from bot.handlers.question import Question
 from bot.handlers.throttle import Throttle
 from bot.jobs.queue import JobQueue, new_job
@@ -94,13 +95,14 @@ class Context:
             self.chat.reply_to = message.message_id
 
     def _read(self, message: Message) -> None:
-        text, entities = message.text or "", message.entities
-        if message.document and (message.caption or "").lower().startswith("/bag"):
-            text, entities = message.caption or "", message.caption_entities
+        text = message.text or message.caption or ""
+        entities = message.entities or message.caption_entities
         first = entities[0] if entities else None
         if first and first.type == first.BOT_COMMAND and first.offset == 0:
             self.command, _at, addressee = text[1 : first.length].lower().partition("@")
             self.addressee, text = addressee or None, text[first.length :]
+        elif file_of(message):  # whose caption, with no command, is the name of a bag
+            text = ""
         else:
             own_name = rf"(?<!\w)@{re.escape(self.services.bot.username)}\b[,:]? *"
             text, count = re.subn(own_name, "", text, flags=re.IGNORECASE)
@@ -120,7 +122,9 @@ class Context:
 
     @property
     def quoted(self) -> str:
-        """The text of the message that is replied to."""
+        """The part that a reply quotes, or else the whole text of the message replied to."""
+        if quote := self.update.message and self.update.message.quote:
+            return _storable(quote.text).strip()
         earlier = self.replied_to
         return _storable((earlier and (earlier.text or earlier.caption)) or "").strip()
 

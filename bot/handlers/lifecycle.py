@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from bot.delivery import buttons
 from bot.delivery.rendering import literal
-from bot.handlers import consent, offers, play, scenarios, stories
+from bot.handlers import consent, offers, play, quoting, scenarios, stories
 from bot.handlers.context import Context
 from bot.jobs.undoing import UndoPayload
 from bot.locale.i18n import _
@@ -22,6 +22,7 @@ MAX_TITLE = 60
 
 
 async def begin(context: Context, button: buttons.NewStory | None = None) -> None:
+    await quoting.take_replied_text(context)
     if button or not context.text:
         return await scenarios.offer(context, _("How does the story begin?"))
     if lines.asks_for_recap(context.text) and await stories.running_story(context):

@@ -2,7 +2,7 @@
 
 from bot.delivery import buttons
 from bot.delivery.rendering import describe, literal
-from bot.handlers import offers, stories
+from bot.handlers import offers, quoting, stories
 from bot.handlers.context import Context
 from bot.handlers.question import Choice, Question
 from bot.jobs.ideas import IdeasPayload
@@ -17,6 +17,7 @@ from engine.api.errors import InputError
 async def add(context: Context) -> None:
     """/add, whose text is a line whatever it looks like."""
     story = await stories.current_story(context)
+    await quoting.take_replied_text(context)
     offers.require_text(context, _("Give me a line, like this: /add The door creaked"), shared=True)
     await add_line(context, story)
 

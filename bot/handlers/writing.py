@@ -3,7 +3,7 @@
 from sqlalchemy import select
 
 from bot.delivery import buttons
-from bot.handlers import offers
+from bot.handlers import offers, quoting
 from bot.handlers.context import Context
 from bot.jobs.replies import WritePayload, page
 from bot.jobs.runner import STOPPED, AnyRunner
@@ -16,6 +16,7 @@ from engine.api.errors import InputError
 
 async def write(context: Context, prompt: str = "") -> None:
     """`prompt` takes the place of the text that was sent, and ends with it."""
+    await quoting.take_replied_text(context, passages=True)
     question = _("Give me a few words to continue, like this: /write The kitten")
     offers.require_text(context, question, shared=True)
     await context.require_writable()

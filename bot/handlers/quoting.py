@@ -1,0 +1,41 @@
+"""Gives a command that came without text the text of the message that it replies to."""
+
+import re
+
+from sqlalchemy import select
+
+from bot.handlers.context import Context
+from bot.storage.tables import Reply, Turn
+from bot.stories import queries
+from bot.stories.lines import MAX_TEXT
+
+_COMMAND = re.compile(r"\A/\w+(?:@\w+)?(?:\s+|\Z)", re.ASCII)
+
+
+async def take_replied_text(context: Context, *, passages: bool = False) -> None:
+    """Fill an empty `context.text` with the quoted part, or else the message replied to.
+
+    Of the bot's own messages, only an answer to /write counts whole, and with `passages` a story's
+    passage. After a question or a notice the text stays empty, so that the command asks for it.
+    """
+    message, earlier = context.update.message, context.replied_to
+    if context.text or not message:
+        return
+    is_own = earlier and earlier.from_user and earlier.from_user.id == context.chat.bot.id
+    if earlier and is_own and not message.quote:
+        context.text = (await _written_in(context, earlier.message_id, passages))[-MAX_TEXT:]
+    else:
+        context.text = _COMMAND.sub("", context.quoted)
+
+
+async def _written_in(context: Context, message_id: int, passages: bool) -> str:
+    """The stored prose that one of the bot's messages shows, without its credit and notes."""
+    chat = context.chat
+    async with context.begin() as session:
+        shown = select(Reply).filter_by(chat_id=chat.chat_id, message_id=message_id)
+        if reply := await session.scalar(shown):
+            return reply.prompt + reply.attempts[reply.shown].text
+        if passages and (story := await queries.of_message(session, *chat.key, message_id)):
+            turn = await queries.find_turn(session, story.id, Turn.message_id == message_id)
+            return turn.text if turn else ""
+    return ""
