@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from bot.delivery import buttons
 from bot.delivery.rendering import literal
-from bot.handlers import consent, offers, play, scenarios, screening, stories
+from bot.handlers import consent, offers, play, quoting, scenarios, screening, stories
 from bot.handlers.context import Context
 from bot.jobs.undoing import UndoPayload
 from bot.locale.i18n import _
@@ -24,6 +24,7 @@ _LONGEST_QUESTION = 24  # characters
 
 
 async def begin(context: Context, button: buttons.NewStory | None = None) -> None:
+    await quoting.take_replied_text(context)
     if button or not context.text:
         return await scenarios.offer(context, _("How does the story begin?"))
     if context.screened and context.screened.intent == Intent.RECAP:

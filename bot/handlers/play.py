@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from bot.delivery import buttons
 from bot.delivery.rendering import describe, literal
-from bot.handlers import offers, stories
+from bot.handlers import offers, quoting, stories
 from bot.handlers.context import Context
 from bot.jobs.ideas import IdeasPayload
 from bot.jobs.recaps import RecapPayload
@@ -18,6 +18,7 @@ from engine.api.intents import LINE_KINDS, Kind
 async def add(context: Context) -> None:
     """/add, whose text is never taken for chat or a question."""
     story = await stories.current_story(context)
+    await quoting.take_replied_text(context)
     offers.require_text(context, _("Give me a line, like this: /add The door creaked"), shared=True)
     await add_line(context, story, LINE_KINDS)
 

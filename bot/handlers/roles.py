@@ -34,16 +34,17 @@ async def me(context: Context) -> None:
     chat_id, thread_id = context.chat.key
     story_id = story.id if story else None
     place = {"chat_id": chat_id, "thread_id": thread_id, "story_id": story_id}
+    own = Character(
+        id=context.key, user_id=context.sender, name=name, description=description, **place
+    )
     async with context.begin() as session:
         for other in await characters.chosen(session, chat_id, thread_id, story_id):
             if other.user_id != context.sender and other.name.casefold() == name.casefold():
                 raise InputError(_("Someone else plays {name} already.", name=other.name))
         await session.execute(delete(Character).filter_by(user_id=context.sender, **place))
         if not is_off:
-            named = {"user_id": context.sender, "name": name, "description": description}
-            session.add(Character(id=context.key, **place, **named))
-    role = ", ".join(filter(None, [name, description]))
-    text = _("{player} plays {role}.", player=context.name, role=role)
+            session.add(own)
+    text = _("{player} plays {role}.", player=context.name, role=characters.described(own))
     if is_off:
         text = _("{player} plays under their own name.", player=context.name)
     if story:

@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import select
 
 from bot.delivery import buttons
-from bot.handlers import offers
+from bot.handlers import offers, quoting
 from bot.handlers.context import Context
 from bot.jobs.messages import MessagePayload
 from bot.jobs.replies import WritePayload, page, text_after
@@ -19,6 +19,7 @@ from engine.api.intents import OPENING_KINDS, Kind
 
 
 async def write(context: Context) -> None:
+    await quoting.take_replied_text(context, passages=True)
     question = _("Give me a few words to continue, like this: /write The kitten")
     offers.require_text(context, question, shared=True)
     await _submit(context, context.text, OPENING_KINDS)

@@ -31,7 +31,7 @@ async def with_cast(
     elif prompt.opening and author_id in present:
         others = (each.name for user, each in cast.items() if user not in present)
         brief = replace(brief, bystanders=list(others))
-    described = [f"{c.name}, {c.description}" for c in present.values() if c.description]
+    described = [characters.described(each) for each in present.values() if each.description]
     return replace(prompt, brief=brief, memory=replace(prompt.memory, characters=described))
 
 

@@ -11,6 +11,11 @@ from bot.storage.tables import Character, Story
 from bot.stories import queries
 
 
+def described(character: Character) -> str:
+    """Such as “Orla, a getaway driver”."""
+    return ", ".join(filter(None, [character.name, character.description]))
+
+
 def is_named_in(name: str, text: str) -> bool:
     """“Doctor Ansel” counts as named by “Ansel” too."""
     return bool(re.search(rf"(?<!\w){re.escape(name.split()[-1])}(?!\w)", text))

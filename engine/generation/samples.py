@@ -1,6 +1,5 @@
 """Builds the passages of a request, one for each sample, and picks the best of them."""
 
-import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from itertools import chain
@@ -89,21 +88,28 @@ def _own_names(topic: Topic, language: Language) -> set[str]:
     return {word for word in topic.words if word.lower() in called} | {topic.title}
 
 
+def _repetition(plan: Plan, prompt: BuiltPrompt) -> Repetition:
+    """An answer to a question may quote the story, and need not be fresh prose."""
+    params, language = plan.params, plan.language
+    phrases = slips_into_english(prompt.text, language)
+    if prompt.brief.task == Task.ANSWER:
+        return Repetition("", "", phrases, language, params.never)
+    if params.mode == "story":
+        asked = [topic.title for topic in plan.wanted if topic.themed and prompt.asks]
+        phrases += unwanted_phrases(prompt.text, asked, language)
+        phrases += taking_over(prompt.brief.bystanders)
+    return Repetition(prompt.text, prompt.fresh, phrases, language, params.never)
+
+
 def build_passages(
     steering: Steering, plan: Plan, prompt: BuiltPrompt, custom: AttributeFactories = ()
 ) -> list[Passage]:
     params, model, seeds = plan.params, steering.model, Random(plan.params.seed)
-    checked, repetition, passages = params.method in GUARDED_METHODS, None, []
-    brief = prompt.brief
-    if params.method != "paper" and brief.task != Task.ANSWER:  # `paper` cannot rewind
-        asked = [topic.title for topic in plan.wanted if topic.themed and prompt.asks]
-        phrases = unwanted_phrases(prompt.text, asked, plan.language)
-        phrases += taking_over(brief.bystanders)
-        phrases = phrases * (params.mode == "story") + [*map(re.escape, params.never or ())]
-        phrases += slips_into_english(prompt.text, plan.language)
-        repetition = Repetition(prompt.text, prompt.fresh, phrases, plan.language)
+    checked, passages = params.method in GUARDED_METHODS, []
+    # The batch of `paper` moves in step, and cannot rewind.
+    repetition = None if params.method == "paper" else _repetition(plan, prompt)
     guard = steering.guard_in(plan.language)
-    kind = _KINDS.get(brief.task, Passage)
+    kind = _KINDS.get(prompt.brief.task, Passage)
     for _ in range(params.samples):
         watch = Watch(guard, prompt.latest) if guard and checked else None
         controllers = list(_controllers(steering, plan, prompt, watch, custom))
