@@ -34,9 +34,8 @@ async def me(context: Context) -> None:
     chat_id, thread_id = context.chat.key
     story_id = story.id if story else None
     place = {"chat_id": chat_id, "thread_id": thread_id, "story_id": story_id}
-    own = Character(
-        id=context.key, user_id=context.sender, name=name, description=description, **place
-    )
+    own = Character(id=context.key, user_id=context.sender, name=name, **place)
+    own.description = description
     async with context.begin() as session:
         for other in await characters.chosen(session, chat_id, thread_id, story_id):
             if other.user_id != context.sender and other.name.casefold() == name.casefold():

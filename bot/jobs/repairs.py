@@ -116,7 +116,8 @@ class AgainRunner(RepairRunner[AgainPayload]):
         if self.payload.turn:
             self.stream.take_over(turn.message_id)
         is_anothers = turn.author and turn.author_id != self.job.user_id
-        steering = turn.steering if is_anothers else self.payload.steering
+        is_directed = turn.kind == Kind.DIRECTION and not turn.line  # as by “less scary”
+        steering = turn.steering if is_anothers or is_directed else self.payload.steering
         steering = steering.model_copy(update={"fixed": False})
         orders = reading.Orders()
         if prompt:
