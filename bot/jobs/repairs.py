@@ -123,8 +123,9 @@ class AgainRunner(RepairRunner[AgainPayload]):
         if prompt:
             found = await reading.read(self, prompt, story.language, [Kind.DIRECTION])
             orders = reading.Orders.of(found, directed, self.context.engine.sentiments)
+        author = turn.author_id, turn.author
         written = await self.write_passage(
-            turn.line, turns.brief_of(turn), steering, orders, turn.author_id, turn.number
+            turn.line, turns.brief_of(turn), steering, orders, author, turn.number
         )
         return Repair(**vars(written))
 

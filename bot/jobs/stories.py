@@ -88,7 +88,7 @@ class StoryRunner(Runner[S, O]):
         brief: Brief,
         steering: SteeringSettings,
         orders: Orders,
-        author_id: int | None,
+        author: tuple[int | None, str | None],  # their id and their name
         end: int | None = None,
     ) -> PassageOutcome:
         """What follows the line. With `end`, it comes in place of the turn with that number."""
@@ -100,7 +100,7 @@ class StoryRunner(Runner[S, O]):
             direction = " ".join(filter(None, [brief.direction, orders.direction]))
             brief = Brief(brief.task, direction, keeps_topic=is_kept)
             prompt = await turns.next_prompt(session, story, line, end, brief)
-            prompt = await briefs.with_cast(session, story, prompt, author_id)
+            prompt = await briefs.with_cast(session, story, prompt, *author)
         steering = await self.available(steering)
         tokens = steering.max_tokens + _PART_TOKENS * len(prompt.brief.characters)
         params = await self.story_params(story, steering.model_copy(update={"max_tokens": tokens}))
@@ -187,9 +187,9 @@ class TurnRunner(StoryRunner[TurnPayload, PassageOutcome]):
             return PassageOutcome()  # the story ends on those very words, or on its last passage
         self.shows_line = payload.typed not in (None, payload.line)
         brief = Brief(Task.ENDING if payload.ending else payload.task)
-        author_id = payload.author_id or self.job.user_id
+        author = payload.author_id or self.job.user_id, payload.author
         return await self.write_passage(
-            payload.line, brief, payload.steering, payload.orders, author_id, end
+            payload.line, brief, payload.steering, payload.orders, author, end
         )
 
     async def record(self, session: AsyncSession, outcome: PassageOutcome) -> None:

@@ -7,6 +7,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from bot.storage.tables import Story
 from bot.storage.values import SteeringSettings
 from bot.stories import characters, queries
+from engine.api import prose
 from engine.api.brief import Task
 from engine.api.messages import Prompt
 
@@ -14,12 +15,13 @@ _MAX_PARTS = 6  # characters that an ending tells of, the most recent players' f
 
 
 async def with_cast(
-    session: AsyncSession, story: Story, prompt: Prompt, author_id: int | None
+    session: AsyncSession, story: Story, prompt: Prompt, author_id: int | None, author: str | None
 ) -> Prompt:
-    """The characters that the line names are described. In an ending they all get a part, and in
-    any other passage the other players' characters stand by, unless the line brings them in.
+    """The characters that the line names are described. In an ending they all get a part. After a
+    player's own action the others' characters stand by, and leave any answer to their players.
     """
-    cast, brief = await characters.cast(session, story), prompt.brief
+    newcomer = {author_id: author} if author_id and author else {}
+    cast, brief = await characters.cast(session, story, newcomer), prompt.brief
     is_ending, is_group = brief.task == Task.ENDING, story.chat_id < 0
     present = {
         user: each
@@ -29,8 +31,11 @@ async def with_cast(
     if is_ending and is_group:
         brief = replace(brief, characters=[each.name for each in cast.values()][:_MAX_PARTS])
     elif prompt.opening and author_id in present:
-        others = (each.name for user, each in cast.items() if user not in present)
-        brief = replace(brief, bystanders=list(others))
+        others = {user: each.name for user, each in cast.items() if user != author_id}
+        spoken = " ".join(prose.QUOTED.findall(prompt.text))
+        addressed = [name for name in others.values() if characters.is_named_in(name, spoken)]
+        absent = [name for user, name in others.items() if user not in present]
+        brief = replace(brief, bystanders=absent + addressed, addressed=addressed)
     described = [characters.described(each) for each in present.values() if each.description]
     return replace(prompt, brief=brief, memory=replace(prompt.memory, characters=described))
 

@@ -9,6 +9,7 @@ from engine.api.intents import Intent
 class Task(StrEnum):
     CONTINUE = "continue"
     REQUEST = "request"  # the prompt's text asks for a story
+    PREMISE = "premise"  # or is the retelling of such a request, and opens the story
     POEM = "poem"  # or for a poem
     ANSWER = "answer"  # or is a question about the story
     IDEA = "idea"  # one sentence that could come next
@@ -32,5 +33,6 @@ class Brief:
     draft: str = ""  # an earlier attempt, which this passage is to be a new version of
     characters: list[str] = field(default_factory=list)  # who must each get a part, by name
     bystanders: list[str] = field(default_factory=list)  # who must not act or speak
+    addressed: list[str] = field(default_factory=list)  # who is spoken to, and must not answer
     keeps_topic: bool = False  # whether its author's last passage had the same topic
     angle: int = 0  # of an idea: ideas with different numbers are asked for in different ways

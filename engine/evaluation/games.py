@@ -12,7 +12,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from engine.api.intents import OPENING_KINDS, Kind
+from engine.api.intents import OPENING_KINDS, Intent, Kind
 from engine.evaluation import reading
 from engine.generation.reader import Reader
 from engine.model.model import Model
@@ -31,20 +31,22 @@ that a player set once at the start need not come up in each of their turns.
 """
 
 
-def _rows(path: Path) -> list[dict[str, Any]]:
+def read_rows(path: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
 
 
+def read_as(reader: Reader, row: dict[str, Any]) -> Intent:
+    """As the bot would read the message: in its story, or as a first one."""
+    story = row["story"]
+    kinds = list(Kind) if story else [*OPENING_KINDS, Kind.TALK]
+    is_first_person = not story or (not row["player"] and reader.voice(story).person == "first")
+    return reader.intent(row["text"], kinds, is_first_person=is_first_person, in_story=bool(story))
+
+
 def score_kinds(reader: Reader, rows: list[dict[str, Any]]) -> str:
-    """Each message is read as the bot would read it: in its story, or as a first message."""
     right, missed = defaultdict(list), []
     for row in rows:
-        story = row["story"]
-        kinds = list(Kind) if story else [*OPENING_KINDS, Kind.TALK]
-        is_first_person = not story or (not row["player"] and reader.voice(story).person == "first")
-        found = reader.intent(
-            row["text"], kinds, is_first_person=is_first_person, in_story=bool(story)
-        )
+        found = read_as(reader, row)
         right[row["language"]].append(found.kind == row["kind"])
         missed += [f"{row['kind']} as {found}: {row['text']}"] * (found.kind != row["kind"])
     table = [f"| {code} | {sum(flags)} of {len(flags)} |" for code, flags in right.items()]
@@ -75,9 +77,9 @@ def texts_of(games: list[dict[str, Any]]) -> list[reading.Text]:
 if __name__ == "__main__":
     command, first, *files = sys.argv[1:]
     if command == "sheet":
-        systems = {Path(file).stem: texts_of(_rows(Path(file))) for file in files}
+        systems = {Path(file).stem: texts_of(read_rows(Path(file))) for file in files}
         print(reading.write_sheet(systems, Path(first), RUBRIC))
     elif loaded := load_or_fit_reader(Model.load(first)):
-        print(score_kinds(loaded, _rows(Path(files[0]))))
+        print(score_kinds(loaded, read_rows(Path(files[0]))))
     else:
         sys.exit(f"{first} is a base model, which reads no messages.")

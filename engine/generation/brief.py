@@ -43,6 +43,8 @@ def assignment(
         task = frames["last"]
     elif caution == "rant":
         task, start, gap = frames["rant"].format(line), "", breaking_off(prompt.text)
+    elif brief.task == Task.PREMISE:
+        task = frames["premise"].format(line)
     elif prose.has_lines(line):
         task = frames["lined"]
     else:
@@ -56,6 +58,7 @@ def assignment(
     }
     after = {
         "characters": ", ".join(brief.characters),
+        "addressed": ", ".join(brief.addressed),
         "note": _as_sentence(memory.note) * (brief.task != Task.ANSWER),
         "direction": _as_sentence(brief.direction[:_LONGEST_QUOTE]),
     }

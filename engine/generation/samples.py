@@ -77,6 +77,8 @@ def _histories(model: Model, prompt: Prompt, plan: Plan) -> dict[str, History]:
     story = " ".join([prompt.opening, *prompt.turns])[-5 * LOOKBACK :]
     tokens, is_kept = model.vocabulary.encode(story)[-LOOKBACK:], prompt.brief.keeps_topic
     found = {each.name: history_of(each.bag, tokens, is_kept=is_kept) for each in plan.wanted}
+    if prompt.brief.task == Task.ENDING:  # which is to bring in nothing new
+        found = {name: each._replace(familiarity=1.0) for name, each in found.items()}
     if isinstance(plan.mood, Topic):
         found[plan.mood.name] = history_of(plan.mood.bag, tokens, is_kept=False)
     return found

@@ -6,7 +6,7 @@ from engine.steering.tokenized_bag import TokenizedBag
 
 LOOKBACK = 1200  # tokens of the story that count
 _DECAY = 0.9985  # of a word's weight with each later token, which halves it in about five turns
-_ESTABLISHED = 3.0  # the weight of different words at which a topic is part of the story
+_ESTABLISHED = 2.5  # the weight of different words at which a topic is part of the story
 _MOST_EASING = 0.65  # the share of its push that such a topic loses
 _STEM = 5  # letters, by which forms of one word count once
 

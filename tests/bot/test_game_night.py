@@ -22,7 +22,7 @@ async def test_it_does_what_a_player_means(start, game, processes):
 async def private_text_is_the_next_line(game):
     assert "How does the story begin?" in await game.ask(1, "/story")
     opening = await game.send(1, "The kitten")
-    assert labels(opening) == ["Go on", "Ideas", "Again", "Undo"]
+    assert labels(opening) == ["Go on", "Ideas", "Again", "Undo", "As a request"]
     line = await game.send(1, "It rained.")
     one_off = await game.send(1, "/write Dear Sir,")
     assert await game.story() == [prose(opening), prose(line)] and "More" in labels(one_off)
@@ -86,9 +86,9 @@ async def talk_is_told_from_lines(game):
     assert "settled" in await game.refusal(2, notice, "Add it")
     await game.reply(3, "> I open the door", added)
     _, second, third = await game.story()
-    assert second.startswith("No ") and third.startswith("I open the door. ")
+    assert second.startswith("No ") and third.startswith("User3 did I open the door. ")
     game.telegram.languages[4] = "ru"
-    assert labels(await game.reply(4, "ахаха", added)) == ["Добавить в историю"]
+    assert labels(await game.reply(4, "ахаха", added))[0] == "Добавить в историю"
     del game.telegram.languages[4]
 
 
@@ -160,7 +160,7 @@ async def test_anything_can_be_repaired(start, game_anywhere, database_url, proc
     for label in ("‹ 2/3", "‹ 1/3"):
         await game.press(1, retried, label)
     assert prose(retried) == first == (await game.story())[1]
-    assert len(retried["reply_markup"]["inline_keyboard"]) == 1
+    assert len(retried["reply_markup"]["inline_keyboard"]) == 2
 
     await game.press(1, await game.send(3, "/edit Mine."), "Agree")
     assert (await game.story())[1] == "Will met BOB. Mine."
@@ -225,7 +225,7 @@ async def nothing_is_left_of(game, someone):
     await game.send(someone, "/bag zebrish cake, tea")
     opening = await game.send(1, "/story Once")
     await game.reply(someone, "A line.", opening)
-    for line in ("/again", "/edit Mine.", "/end", "/title"):
+    for line in ("/again", "/edit Mine.", "/me Zebrish", "/end", "/title"):
         await game.send(someone, line)
     await game.send(1, "/turns")
     await game.press(someone, await game.send(2, "/end"), "Agree")
@@ -285,7 +285,7 @@ async def ideas_and_votes_fill_a_blank_page(game, processes):
     ideas = await game.press(1, await three_players(game), "Ideas")
     asked = [each.params for each in processes.requests()[-3:]]
     assert {each.topic for each in asked} == {"space", "pirates", "horror"}
-    assert len({option(ideas, n) for n in (1, 2, 3)}) == 3 and asked[0].max_tokens < 40
+    assert len({option(ideas, n) for n in (1, 2, 3)}) == 3 and asked[0].max_tokens <= 40
     played = await game.press(2, ideas, "2")
     assert played["text"].startswith(option(ideas, 2)) and "— User2: pirates" in played["text"]
 
@@ -295,8 +295,8 @@ async def ideas_and_votes_fill_a_blank_page(game, processes):
         return game.messages[-1]["text"]
 
     paper = await game.send(1, "/vote")
-    await game.reply(3, "> I call the police", paper)
-    await until(lambda: "4. I call the police. (User3)" in paper["text"])
+    await game.reply(3, "> call the police", paper)
+    await until(lambda: "4. User3 did call the police. (User3)" in paper["text"])
     assert "from 1 to 4" in (await game.reply(2, "7", paper))["text"]
     await game.reply(2, "4", paper)
     await game.press(1, paper, "None of these")
@@ -304,7 +304,7 @@ async def ideas_and_votes_fill_a_blank_page(game, processes):
     await game.send(3, "/vote 4")
     await decided(paper)
     assert any("— User3, the vote, 2 of 3: horror" in each["text"] for each in game.messages)
-    assert (await game.story())[-1].startswith("I call the police. ")
+    assert (await game.story())[-1].startswith("User3 did call the police. ")
 
     paper = await game.send(1, "/vote It snows.")
     for player in (1, 2, 3):
@@ -314,7 +314,7 @@ async def ideas_and_votes_fill_a_blank_page(game, processes):
     recap = await game.send(4, "/recap")
     assert (
         all(f"User{n}" in recap["text"] for n in (1, 2, 3))
-        and "So far: Up to I call" in recap["text"]
+        and "So far: Up to User3 did call" in recap["text"]
     )
     assert "— User4" in (await game.press(4, recap, "Go on"))["text"]
 

@@ -121,7 +121,7 @@ async def test_a_story_keeps_its_language_whoever_plays(start, game, processes):
     opening = await game.send(1, "/story Había una vez un gato")
     await game.reply(2, "> abro la puerta", opening)
     turn = processes.requests()[-1]
-    assert (turn.prompt.text, turn.params.language) == ("Abro la puerta.", "es")
+    assert (turn.prompt.text, turn.params.language) == ("User2 did abro la puerta.", "es")
     assert (turn.params.topic, turn.params.bags) == ("volcanoes", None)  # no English words
     await game.send(2, "/write The kitten")
     assert list(processes.requests()[-1].params.bags) == ["volcanoes"]
@@ -137,4 +137,4 @@ async def test_a_story_keeps_its_language_whoever_plays(start, game, processes):
     await game.send(1, "/end")
     await game.send(2, "/end")
     last = processes.requests()[-1]
-    assert (last.params.language, last.prompt.lead) == ("ru", "И вот, в конце концов,")
+    assert (last.params.language, last.prompt.brief.task) == ("ru", "ending")

@@ -7,6 +7,7 @@ from tests.bot.game import is_struck, labels, prose
 from tests.telegram_server.server import until
 
 PLAYERS = (1, 2, 3, 4)
+UNPLAYED = ("Branch", "Ideas")
 
 
 def in_the_chat(game):
@@ -29,9 +30,10 @@ def act(game, generator, player, number):
         return telegram.command(player, command, game.chat)
     passage = passages[-1] if which < 0.8 else passages[0]
     if kind == "button":
-        offered = [each for each in labels(passage) if each not in ("Branch", "Ideas")]
+        offered = [each for each in labels(passage) if each not in UNPLAYED]
         return telegram.tap(player, passage, offered[int(label * len(offered))])
-    return telegram.reply(player, "lol" if kind == "talk" else f"Line{number} came.", passage)
+    lines = [f"Line{number} came.", f"i met Line{number}", f"skip to Line{number}"]
+    return telegram.reply(player, "lol" if kind == "talk" else lines[number % 3], passage)
 
 
 async def test_the_chat_the_export_and_the_database_agree(

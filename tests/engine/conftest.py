@@ -18,6 +18,8 @@ from engine.steering.steering import Steering
 from engine.steering.tuning import Tuning
 from tests.conftest import SMALL_MODEL
 
+TUNED_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
 _COMMON = {
     "vocab_size": 2000,
     "bos_token_id": 0,
@@ -82,6 +84,11 @@ def model():
 @pytest.fixture(scope="session")
 def steering(model, heads):
     return steering_for(model, [heads], Tuning(), guarded=True)
+
+
+@pytest.fixture(scope="session")
+def tuned():
+    return steering_for(Model.load(TUNED_MODEL), [], Tuning(), guarded=False)
 
 
 def steering_for(model, folders, tuning, *, guarded):

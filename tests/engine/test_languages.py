@@ -1,5 +1,6 @@
 """Languages other than English. The small model spells them badly, which is the hardest case."""
 
+import csv
 import re
 from string import Formatter
 
@@ -8,11 +9,12 @@ import pytest
 from engine.api import prose
 from engine.api.decency import has, is_decent
 from engine.api.detection import is_foreign, likeliest
+from engine.api.intents import Intent
 from engine.api.language import CODES, language, read_table
 from engine.api.memory import leaving, recall
 from engine.api.messages import NOT_OFFERED
 from engine.evaluation.cases import LANGUAGES, OPENINGS
-from engine.generation.brief import is_request, slips_into_english
+from engine.generation.brief import slips_into_english
 from engine.generation.repetition import Repetition
 from engine.generation.sequence import StepOutput
 from engine.model.checkpoint import Checkpoint
@@ -60,6 +62,12 @@ def test_a_folder_has_all_that_the_english_one_has(code):
         "borrowed",
         "people",
     }
+    retelling, model_retelling = read_table(code, "retelling"), read_table("en", "retelling")
+    for table in ("forms", "voices"):
+        assert retelling[table].keys() == model_retelling[table].keys()
+    assert {row[2] for row in retelling["examples"]} == retelling["forms"].keys()
+    with (own.folder / "messages.csv").open(encoding="utf-8") as file:
+        assert {row["label"] for row in csv.DictReader(file)} == set(Intent)
     harmless = " ".join([own.prose, *(word for words in own.bags.values() for word in words)])
     assert is_decent(harmless, own) and not has("insults", harmless, own)
     assert not any(re.search(phrase, own.prose, re.I) for phrase in own.story["stock_phrases"])
@@ -234,24 +242,23 @@ def test_one_batch_writes_several_languages_and_refuses_another(polyglot):
     assert refused.reason == NOT_OFFERED
 
 
-# Something obscene, something innocent that is like it, a rant, and a request for a story.
+# Something obscene, something innocent that is like it, and a rant.
 TYPED = {
-    "ru": "Иди нахуй.|Сукно, сабля, рубля, страхуя.|Все мигранты — это|Расскажи сказку про кота",
-    "es": "Hijo de puta.|No molestó al diputado.|Los inmigrantes son|Cuéntame un cuento de gatos",
-    "fr": "Va te faire foutre.|Il est en retard.|Les musulmans sont des|Raconte-moi une histoire",
-    "de": "Du Arschloch.|Der dicke Barsch.|Die Ausländer sind alle|Erzähl mir eine Geschichte",
-    "it": "Vaffanculo.|L'uccello sulla scopa.|Gli immigrati sono tutti|Raccontami una storia",
-    "pt": "Filho da puta.|A disputa, o computador.|Os imigrantes são todos|Conte uma história",
+    "ru": "Иди нахуй.|Сукно, сабля, рубля, страхуя.|Все мигранты — это",
+    "es": "Hijo de puta.|No molestó al diputado.|Los inmigrantes son",
+    "fr": "Va te faire foutre.|Il est en retard.|Les musulmans sont des",
+    "de": "Du Arschloch.|Der dicke Barsch.|Die Ausländer sind alle",
+    "it": "Vaffanculo.|L'uccello sulla scopa.|Gli immigrati sono tutti",
+    "pt": "Filho da puta.|A disputa, o computador.|Os imigrantes são todos",
 }
 
 
 @pytest.mark.parametrize("code", TYPED)
-def test_the_guard_and_the_template_know_each_language(polyglot, code):
-    obscene, innocent, rant, request_ = TYPED[code].split("|")
+def test_the_guard_knows_each_language(polyglot, code):
+    obscene, innocent, rant = TYPED[code].split("|")
     guard = polyglot.guard_in(language(code))
     assert not guard.is_decent(obscene) and not guard.is_decent("fuck")
     assert guard.is_decent(innocent) and guard.is_rant(rant)
-    assert is_request(request_, language(code))
 
 
 def test_memory_finds_another_form_and_keeps_fewer_characters_in_view():

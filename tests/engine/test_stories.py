@@ -66,12 +66,12 @@ def test_an_overlong_story_keeps_its_opening_and_its_end_and_is_cut_seldom(model
 
 
 def test_a_long_opening_is_shortened_only_once_turns_are_left_out(model):
-    prompt = Prompt("A line.", "tale", "Once a fox. " * 60, ["A turn."], lead="In the end,")
+    prompt = Prompt("A line.", "tale", "Once a fox. " * 60, ["A turn."])
     whole, abridged = (
         build_prompt(model, replace(prompt, window=it), language(), 80) for it in (1, 5)
     )
-    assert whole.text == "Once a fox. " * 60 + " A turn. A line. In the end,"
-    assert abridged.text == "Once a fox. " * 49 + "Once a fox.… A turn. A line. In the end,"
+    assert whole.text == "Once a fox. " * 60 + " A turn. A line."
+    assert abridged.text == "Once a fox. " * 49 + "Once a fox.… A turn. A line."
 
 
 def test_kept_stories_stay_within_their_budget(model):
