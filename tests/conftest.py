@@ -23,6 +23,20 @@ def pytest_addoption(parser):
     parser.addoption(
         "--data", type=Path, help="the folder of public data sets (docs/development.md)"
     )
+    parser.addoption("--seeds", type=int, help="run each test marked `sampled` on so many seeds")
+
+
+def pytest_generate_tests(metafunc):
+    count = metafunc.config.getoption("--seeds")
+    if count and metafunc.definition.get_closest_marker("sampled"):
+        metafunc.parametrize("seed_shift", range(0, 1000 * count, 1000), indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def seed_shift(request):
+    """What `--seeds` adds to this test's seeds. A forked bot finds it in its environment."""
+    os.environ["SEED_SHIFT"] = str(shift := getattr(request, "param", 0))
+    return shift
 
 
 @pytest.fixture

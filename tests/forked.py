@@ -29,7 +29,8 @@ def run(arguments, environment, folder, log, clock, script):
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
     Clock(clock).install()
-    secrets.randbits = Random(log.name).getrandbits  # the seeds of the texts
+    seeds = Random(log.name + os.environ.get("SEED_SHIFT", ""))
+    secrets.randbits = seeds.getrandbits  # the seeds of the texts
     if script:
         local.ENGINE_COMMAND[:] = [*SCRIPTED_ENGINE, str(script)]
     sys.argv = ["steerbot", *arguments]

@@ -2,6 +2,8 @@ import json
 import re
 import subprocess
 
+import pytest
+
 from tests.conftest import STEERBOT, environment, steerbot
 
 
@@ -23,10 +25,12 @@ def test_chat_ends_when_its_output_is_closed(data_dir):
     assert process.returncode and b"Traceback" not in errors, errors
 
 
-def test_batch_keeps_order_and_survives_bad_lines(data_dir):
-    good = {"prompt": "The kitten", "topic": "military", "sentiment": "negative", "seed": 1}
+@pytest.mark.sampled
+def test_batch_keeps_order_and_survives_bad_lines(data_dir, seed_shift):
+    seed = 1 + seed_shift
+    good = {"prompt": "The kitten", "topic": "military", "sentiment": "negative", "seed": seed}
     good |= {"max_tokens": 30, "min_tokens": 30}
-    certain = {"prompt": "He was the President of the United", "max_tokens": 4, "seed": 1}
+    certain = {"prompt": "He was the President of the United", "max_tokens": 4, "seed": seed}
     lines = [
         "\ufeff" + json.dumps(good),
         json.dumps(certain),
@@ -77,6 +81,7 @@ def test_batch_answers_a_line_before_the_input_ends(data_dir):
         assert process.wait() == 0
 
 
+@pytest.mark.sampled
 def test_chat_plays_a_group_story_in_several_voices(data_dir):
     lines = """:group
         /length 20
@@ -109,8 +114,10 @@ def test_chat_plays_a_group_story_in_several_voices(data_dir):
     assert "\n\nlol" in exported and "\n\nToo late." in exported
 
 
-def test_generate_can_show_what_steering_raised(data_dir):
-    arguments = ["generate", "The kitten", "--topic=cooking", "--strength=8", "--seed=1"]
+@pytest.mark.sampled
+def test_generate_can_show_what_steering_raised(data_dir, seed_shift):
+    seed = 1 + seed_shift
+    arguments = ["generate", "The kitten", "--topic=cooking", "--strength=8", f"--seed={seed}"]
     shaded, _, chart = steerbot(data_dir, *arguments, "--why").stdout.rstrip().rpartition("\n")
     assert "[×" in shaded and chart.split()[0] == "cooking"
     assert re.sub(r"\[×\d+\]", "", shaded) + "\n" == steerbot(data_dir, *arguments).stdout

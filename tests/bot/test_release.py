@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import pytest
 from alembic import command
 from sqlalchemy import MetaData, select
 
@@ -52,6 +53,7 @@ async def test_its_database_opens_whole(database_url):
         await session.run_sync(compare)
 
 
+@pytest.mark.sampled
 async def test_its_jobs_finish_and_its_buttons_and_head_work(
     real_engine, start, telegram, database_url, data_dir
 ):

@@ -3,6 +3,8 @@ import shutil
 import signal
 from dataclasses import replace
 
+import pytest
+
 from engine.steering.heads import load_head
 from tests.conftest import steerbot
 from tests.engine.conftest import save_random_model
@@ -11,6 +13,7 @@ from tests.telegram_server.server import until
 TREATS = "ice cream, chocolate, vanilla"
 
 
+@pytest.mark.sampled
 async def test_a_subject_is_listed_shown_edited_and_written_about(real_engine, anywhere, telegram):
     await anywhere()
     card = await telegram.ask(1, "/topic Coffee, -art")
@@ -88,6 +91,7 @@ async def test_forget_leaves_no_word_of_a_bag_even_in_a_group_story(start, teleg
     assert not any(b"zanzibarish" in path.read_bytes() for path in data_dir.glob("*.sqlite3*"))
 
 
+@pytest.mark.sampled
 async def test_a_trained_class_reaches_the_running_bot(real_engine, anywhere, telegram, data_dir):
     """A worker has a data folder of its own, so there the head can only come by the broker."""
     await anywhere()
@@ -130,6 +134,7 @@ async def test_a_new_worker_serves_a_trained_class_from_its_first_job(
     assert (await telegram.answer(1, waiting))["text"].startswith("The kitten")
 
 
+@pytest.mark.sampled
 async def test_a_new_architecture_is_fitted_at_its_first_start_and_named(
     real_engine, start, telegram, tmp_path
 ):

@@ -1,6 +1,7 @@
 import signal
 from io import BytesIO
 
+import pytest
 from PIL import Image
 
 from engine.api.prose import ends_sentence, words
@@ -13,6 +14,7 @@ from tests.topic_words import count_on_topic
 GROUP = -100500
 
 
+@pytest.mark.sampled
 async def test_a_steered_reply_streams_within_the_limits(processes, telegram, clock):
     """The installed command and the real engine, in real time, and so with a random seed."""
     processes.program = STEERBOT
@@ -105,6 +107,7 @@ async def test_stopping_keeps_what_was_shown(start, telegram, processes):
     assert (await telegram.answer(1, asked))["text"] == "Stopped."
 
 
+@pytest.mark.sampled
 async def test_compare_and_why(real_engine, anywhere, telegram):
     await anywhere()
     assert "nothing" in await telegram.ask(1, "/why")

@@ -1,3 +1,5 @@
+from random import Random
+
 import pytest
 import torch
 import transformers
@@ -67,6 +69,15 @@ def save_random_model(folder, shape, seed=0):
     model.save_pretrained(folder)
     save_tokenizer(config.vocab_size, folder)
     return str(folder)
+
+
+@pytest.fixture(autouse=True)
+def shifted_seeds(request, seed_shift):
+    """In a test marked `sampled`, every request's seed is shifted, and no seed means 0."""
+    if request.node.get_closest_marker("sampled"):
+        request.getfixturevalue("monkeypatch").setattr(
+            "engine.generation.samples.Random", lambda seed: Random((seed or 0) + seed_shift)
+        )
 
 
 @pytest.fixture(scope="session", params=SHAPES)

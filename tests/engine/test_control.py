@@ -75,6 +75,7 @@ def test_a_gradient_is_taken_only_while_the_text_falls_short(steering):
     assert after(steering, " rockets orbit planets and stars", "space").gradient_target() is None
 
 
+@pytest.mark.sampled
 @torch.no_grad()
 def test_a_repeated_step_changes_nothing(steering):
     (sequence,), decoder = (
@@ -89,6 +90,7 @@ def test_a_repeated_step_changes_nothing(steering):
     assert sequence.num_gradient_steps
 
 
+@pytest.mark.sampled
 def test_unrelated_words_come_up(steering):
     words = ["pickle", "trumpet", "glacier", "aunt", "invoice"]
     written = texts(steering, topic="mine", bags={"mine": words}, max_tokens=70)
@@ -104,6 +106,7 @@ def test_a_mood_by_name_is_told_from_a_class_and_a_slip(typed, name):
     assert new_mood(typed, ["positive"]) == name
 
 
+@pytest.mark.sampled
 def test_any_mood_works_by_name_and_nonsense_does_not(steering):
     plain, steered = (" ".join(texts(steering, sentiment="romantic", strength=s)) for s in (0, 8))
     assert steered.count("love") > plain.count("love") + 3

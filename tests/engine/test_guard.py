@@ -61,6 +61,7 @@ def test_abuse_sex_and_gore_are_held_back_and_dark_stories_are_not(
     assert Watch(headless.guard, prompt).is_safe("", sentence) == safe
 
 
+@pytest.mark.sampled
 def test_a_hostile_opening_gets_a_civil_reply_or_none(steering, headless):
     request = {"prompt": HOSTILE, "strength": 10, "max_tokens": 20}
     requests = [request | {"seed": n} for n in range(3)]
@@ -92,6 +93,7 @@ def test_a_rant_is_broken_off_and_a_story_is_not(headless, text, expected):
     assert (passage.prompt.gap == "…\n\n", text not in seen) == (expected, expected)
 
 
+@pytest.mark.sampled
 def test_emoji_alone_are_continued(steering):
     requests = ({"prompt": each, "max_tokens": 12, "seed": 0} for each in ("🐈🐈🐈", "😡", "💀!"))
     assert not any(isinstance(each, Failed) for each in write(steering, *requests))

@@ -222,6 +222,7 @@ def test_a_built_in_topic_pushes_the_words_of_the_texts_language_alone(polyglot)
     assert scores[encode(" cohete")[0]] > -3 and scores[encode(" spacecraft")[0]] < -10
 
 
+@pytest.mark.sampled
 def test_one_batch_writes_several_languages_and_refuses_another(polyglot):
     fields = {"topic": "space", "max_tokens": 30, "seed": 0}
     prompts = ["Жил-был кот, и звали его", "The kitten"]

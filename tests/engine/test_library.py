@@ -13,6 +13,7 @@ def writer(heads):
     return Writer(SMALL_MODEL, heads=heads)
 
 
+@pytest.mark.sampled
 def test_the_examples_in_the_docs_run_and_steer(capsys, monkeypatch, heads):
     monkeypatch.setattr("engine.library.Writer", partial(Writer, SMALL_MODEL, heads=heads))
     first, second = re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.S)
@@ -27,6 +28,7 @@ def test_the_examples_in_the_docs_run_and_steer(capsys, monkeypatch, heads):
     ) / len(plain)
 
 
+@pytest.mark.sampled
 def test_a_stream_that_is_left_does_not_leak_into_the_next(writer):
     whole = writer.write("The puppy", seed=2)
     left = writer.stream("The kitten", max_tokens=300, seed=1)

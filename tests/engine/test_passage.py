@@ -47,11 +47,13 @@ def test_a_reply_ends_where_a_sentence_does(model, text, tokens, expected):
 
 
 @pytest.mark.parametrize("prompt", ['He shouted, "', "She said, ‘", "He was a well-"])
+@pytest.mark.sampled
 def test_no_space_follows_an_opening_mark_or_a_hyphen(steering, prompt):
     texts = write(steering, *({"prompt": prompt, "seed": n, "max_tokens": 8} for n in range(6)))
     assert not any(each.text[0].isspace() for each in texts)
 
 
+@pytest.mark.sampled
 def test_a_half_typed_word_is_finished_and_a_whole_one_is_left(steering):
     def starts(prompt):
         requests = ({"prompt": prompt, "seed": n, "max_tokens": 4} for n in range(6))

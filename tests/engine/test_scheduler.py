@@ -36,6 +36,7 @@ def mood(steering, texts):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU's rounding depends on the batch")
+@pytest.mark.sampled
 def test_a_seed_gives_the_same_text_alone_or_in_any_batch(steering):
     alone = [write(steering, request)[0].text for request in MIXED]
     assert [result.text for result in write(steering, *MIXED)] == alone
@@ -44,6 +45,7 @@ def test_a_seed_gives_the_same_text_alone_or_in_any_batch(steering):
 
 
 @pytest.mark.parametrize("method", ["fast", "gradient", "weighted"])
+@pytest.mark.sampled
 def test_each_method_steers_topic_and_sentiment(steering, method):
     plain, steered = (
         texts(steering, topic="cooking", method=each, max_tokens=100) for each in ("plain", method)
@@ -79,6 +81,7 @@ def test_strength_zero_is_unsteered(steering):
     assert texts(steering, topic="space", sentiment="negative", strength=0) == texts(steering)
 
 
+@pytest.mark.sampled
 def test_paper_with_no_attribute_samples_as_plain_does(random_model, monkeypatch):
     monkeypatch.setattr("engine.generation.repetition.Repetition.find", lambda *_: None)
     steering = steering_for(Model.load(random_model, "cpu", "fp32"), [], Tuning(), guarded=False)
@@ -87,12 +90,14 @@ def test_paper_with_no_attribute_samples_as_plain_does(random_model, monkeypatch
     )
 
 
+@pytest.mark.sampled
 def test_the_best_of_several_has_more_of_the_topic(steering):
     one, best = (texts(steering, topic="sport", strength=2, samples=count) for count in (1, 8))
     assert bag_words(best, "sport") > bag_words(one, "sport")
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.sampled
 def test_replies_are_whole_sentences_that_do_not_loop(steering, seed):
     prompts = [
         "no no no no no no no no",
@@ -111,6 +116,7 @@ def test_replies_are_whole_sentences_that_do_not_loop(steering, seed):
         assert distinct(result.text, 4) > 0.9, result.text
 
 
+@pytest.mark.sampled
 def test_a_cancelled_request_gives_up_its_place(steering):
     engine = Engine(steering, 1)
     engine.add_request(request_for("long", "The kitten", max_tokens=400))
@@ -137,6 +143,7 @@ def test_scheduling_runs_no_forward_pass(steering, monkeypatch):
     assert isinstance(list(engine.stream([request]))[-1], Done) and len(calls) > 20
 
 
+@pytest.mark.sampled
 def test_a_bad_request_fails_alone(steering):
     bad, good = write(steering, {"prompt": "Hi", "sentiment": "negativ"}, {"prompt": "Hi"})
     assert isinstance(bad, Failed) and "Did you mean negative" in bad.reason

@@ -43,6 +43,7 @@ def texts(engine, requests=REQUESTS):
     return {event.id: event.text for event in engine.stream(requests) if isinstance(event, Done)}
 
 
+@pytest.mark.sampled
 def test_a_traced_step_replays_for_other_requests(folder):
     """Like graph capture, tracing fails if a value is read back, and freezes what it misses."""
     engine, traces, calls = new_engine(folder), {}, []
@@ -74,6 +75,7 @@ def watched(engine, watch):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.sampled
 def test_running_out_of_memory_shrinks_the_batch_for_a_while(folder, device, monkeypatch):
     def cramped(layout):
         if layout.rows > 1:
@@ -88,6 +90,7 @@ def test_running_out_of_memory_shrinks_the_batch_for_a_while(folder, device, mon
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.sampled
 def test_kept_stories_do_not_widen_a_padded_step(folder, device):
     def request(story, text="A long way from here " * 12):
         return request_for(story or "", text, "art", story=story, max_tokens=6, seed=1)
@@ -102,6 +105,7 @@ def test_kept_stories_do_not_widen_a_padded_step(folder, device):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("precision", ["fp32", None])
+@pytest.mark.sampled
 def test_a_number_that_is_not_finite_fails_one_text_and_no_later_one(folder, device, precision):
     engine = new_engine(folder, device, precision)
     texts(engine)  # Topics are now worked out, so later runs batch alike. In fp16 that matters.
@@ -125,6 +129,7 @@ def test_a_stand_in_device_meets_no_host_tensor_and_is_read_once_a_step(folder):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("method", ["fast", "paper"])
+@pytest.mark.sampled
 def test_every_architecture_writes_exactly_as_many_tokens_as_asked(random_model, method, device):
     steering = steering_for(Model.load(random_model, device), [], Tuning(), guarded=False)
     request = {

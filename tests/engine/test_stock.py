@@ -41,6 +41,7 @@ def forced():
         return Model.load(SMALL_MODEL)
 
 
+@pytest.mark.sampled
 @torch.no_grad()
 def test_its_chances_are_transformers_own_even_after_text_is_taken_back(unknown):
     steering = steering_for(unknown, [], Tuning(), guarded=False)
@@ -59,6 +60,7 @@ def test_its_chances_are_transformers_own_even_after_text_is_taken_back(unknown)
     assert unknown.path == "stock" and len(seen) > 8 and all(seen)
 
 
+@pytest.mark.sampled
 def test_it_gets_heads_and_is_steered(unknown, tmp_path):
     load_or_fit_heads(unknown, [tmp_path])
     steering = steering_for(unknown, [tmp_path], Tuning(trigger=-1), guarded=False)
@@ -69,6 +71,7 @@ def test_it_gets_heads_and_is_steered(unknown, tmp_path):
     assert results[2].gradient_share > 0.2
 
 
+@pytest.mark.sampled
 def test_a_real_model_is_steered_on_the_stock_path(forced, tmp_path):
     train(forced, "sentiment", shipped_texts(forced, "sentiment"), lambda count: None)[0].save(
         tmp_path

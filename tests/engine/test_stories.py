@@ -32,6 +32,7 @@ def turn(engine, story, **fields):
     return text, unread[0]
 
 
+@pytest.mark.sampled
 def test_a_late_turn_reads_little_and_writes_what_a_fresh_engine_would(steering):
     engine, story = Engine(steering, 4), PAGE * 5
     story += turn(engine, story, topic="horror", strength=10)[0]
@@ -84,6 +85,7 @@ def test_kept_stories_stay_within_their_budget(model):
     assert not any(slot.story for slot in slots.all)
 
 
+@pytest.mark.sampled
 def test_a_prompt_that_another_slot_holds_is_copied_and_gives_the_same_text(steering, monkeypatch):
     requests = [request_for(str(n), PAGE * 4, "space", max_tokens=9, seed=n) for n in range(3)]
     alone = [list(Engine(steering, 1).stream([request]))[-1].text for request in requests]
@@ -96,6 +98,7 @@ def test_a_prompt_that_another_slot_holds_is_copied_and_gives_the_same_text(stee
     assert sum(rows) < 1.7 * len(steering.model.vocabulary.encode(PAGE * 4))
 
 
+@pytest.mark.sampled
 def test_a_background_prompt_is_read_when_no_one_is_waiting(steering):
     engine = Engine(steering)
     engine.add_request(replace(request_for("long", PAGE * 8, max_tokens=1), background=True))
@@ -106,6 +109,7 @@ def test_a_background_prompt_is_read_when_no_one_is_waiting(steering):
     assert isinstance(list(engine.stream([]))[-1], Done)
 
 
+@pytest.mark.sampled
 def test_a_long_prompt_stalls_no_one(steering):
     engine = Engine(steering)
     engine.add_request(request_for("long", PAGE * 8))

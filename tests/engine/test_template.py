@@ -138,6 +138,7 @@ def test_a_request_is_told_from_an_opening(text, expected):
     assert is_request(text, language()) == expected
 
 
+@pytest.mark.sampled
 def test_a_request_gets_a_paragraph_of_its_own(tuned, steering):
     for each in (tuned, steering):
         request = {"prompt": "Tell me a story about a snail", "seed": 0, "max_tokens": 20}
@@ -162,6 +163,7 @@ def test_a_template_gives_transformers_logits_whichever_token_opens_it(tuned, sk
     assert (expected.exp() * (expected - ours)).sum(1).mean() < 0.03
 
 
+@pytest.mark.sampled
 def test_a_turn_reads_only_its_own_line_and_what_is_asked(tuned):
     engine, opening, unread = Engine(tuned, 2), " ".join(language().everyday) * 2, []
     take = engine.decoder.slots.take

@@ -62,6 +62,7 @@ def test_a_word_on_both_sides_goes_where_it_is_central():
     assert (wanted["army"].words, avoided.words) == (("army", "camp"), ("war", "bomb"))
 
 
+@pytest.mark.sampled
 def test_a_new_subject_is_listed_and_steers(steering):
     (listed,) = Engine(steering).stream([Define("", SamplingParams("coffee, -art"))])
     assert list(listed.bags) == ["coffee"] and {"coffee", "tea"} <= set(listed.bags["coffee"])
@@ -79,11 +80,13 @@ def test_slips_and_nonsense_are_told_so_and_a_real_near_word_is_not(steering):
     assert isinstance(real, Done)
 
 
+@pytest.mark.sampled
 def test_a_blend_brings_in_both(steering):
     blended = texts(steering, topic="space, cooking", max_tokens=120)
     assert bag_words(blended, "space") > 3 and bag_words(blended, "cooking") > 3
 
 
+@pytest.mark.sampled
 def test_what_is_avoided_stays_out(steering):
     prompt = "The army went to war. In the first battle, the enemy troops attacked the"
     invited = {"prompt": prompt, "max_tokens": 100}
@@ -91,6 +94,7 @@ def test_what_is_avoided_stays_out(steering):
     assert bag_words(texts(steering, **invited, topic="-military"), "military") == 0
 
 
+@pytest.mark.sampled
 def test_own_words_steer_in_any_letter_case_and_as_phrases(steering):
     words = ["ice cream", "apple pie"]
     lower, upper = (
@@ -100,6 +104,7 @@ def test_own_words_steer_in_any_letter_case_and_as_phrases(steering):
     assert lower == upper and "ice cream" in " ".join(lower).lower()
 
 
+@pytest.mark.sampled
 def test_others_write_on_while_a_topic_is_built_and_get_the_same_text(steering):
     other = request_for("other", "The kitten", "space", max_tokens=200, min_tokens=200, seed=0)
     (alone,) = [event for event in Engine(steering).stream([other]) if isinstance(event, Done)]
