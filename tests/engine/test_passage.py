@@ -59,7 +59,8 @@ def test_a_half_typed_word_is_finished_and_a_whole_one_is_left(steering):
         requests = ({"prompt": prompt, "seed": n, "max_tokens": 4} for n in range(6))
         return [each.text for each in write(steering, *requests)]
 
-    assert all(text.startswith("op") for text in starts("She looked through the telesc"))
+    endings = ("op", "ree")  # about one in forty is a telescreen
+    assert all(text.startswith(endings) for text in starts("She looked through the telesc"))
     assert not any(text[0].isalpha() for text in starts("She looked at the cat"))
 
 
