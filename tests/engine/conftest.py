@@ -95,6 +95,12 @@ def steering(model, heads):
     return steering_for(model, [heads], Tuning(), guarded=True)
 
 
+@pytest.fixture(scope="session")
+def unguarded(steering):
+    """It writes twice as fast, for the tests that count words in many texts."""
+    return steering.variant(Tuning(), guarded=False)
+
+
 def steering_for(model, folders, tuning, *, guarded):
     heads = find_heads(model.checkpoint.fingerprint, folders)
     return Steering(model, heads, tuning, guard=GUARD_MODEL if guarded else None)

@@ -107,8 +107,9 @@ def test_a_mood_by_name_is_told_from_a_class_and_a_slip(typed, name):
 
 
 @pytest.mark.sampled
-def test_any_mood_works_by_name_and_nonsense_does_not(steering):
-    plain, steered = (" ".join(texts(steering, sentiment="romantic", strength=s)) for s in (0, 8))
+def test_any_mood_works_by_name_and_nonsense_does_not(steering, unguarded):
+    fields = {"prompt": "Their", "sentiment": "romantic", "max_tokens": 14}
+    plain, steered = (" ".join(texts(unguarded, 36, strength=s, **fields)) for s in (0, 8))
     assert steered.count("love") > plain.count("love") + 3
     (result,) = write(steering, {"prompt": "Hi", "sentiment": "sdfkjh"})
     assert isinstance(result, Failed) and result.unknown_sentiment

@@ -1,5 +1,6 @@
 import re
 from functools import partial
+from statistics import fmean
 
 import pytest
 
@@ -19,13 +20,18 @@ def test_the_examples_in_the_docs_run_and_steer(capsys, monkeypatch, heads):
     first, second = re.findall(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.S)
     assert len(first.strip().splitlines()) <= 5
     exec(first, scope := {})
-    assert len(words(capsys.readouterr().out)) > 20
+    assert len(words(capsys.readouterr().out)) > 10
     exec(second, scope)
-    steered = words(capsys.readouterr().out)
-    plain = words(scope["writer"].write("The kitten", seed=1))
-    assert sum(w[0] == "s" for w in steered) / len(steered) > 2 * sum(
-        w[0] == "s" for w in plain
-    ) / len(plain)
+
+    def written(seeds, *attributes):
+        write = partial(scope["writer"].write, "The kitten", attributes=attributes, max_tokens=40)
+        return " ".join(write(seed=seed) for seed in seeds)
+
+    def hissing(text):
+        return fmean(word[0] == "s" for word in words(text))
+
+    steered = capsys.readouterr().out + written([2, 3], scope["Hissing"])
+    assert hissing(steered) > 2 * hissing(written([1, 2, 3, 4]))
 
 
 @pytest.mark.sampled

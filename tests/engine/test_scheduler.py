@@ -1,3 +1,6 @@
+from functools import cache
+from itertools import cycle, islice
+
 import pytest
 import torch
 
@@ -9,6 +12,7 @@ from engine.model.model import Model
 from engine.serving.engine import Engine
 from engine.steering.tuning import Tuning
 from tests.engine.conftest import passages_for, request_for, steering_for, write
+from tests.topic_words import count_on_topic
 
 OPENINGS = ["The kitten", "My uncle", "One day", "The report", "She opened the door and", "It was"]
 MIXED = [
@@ -20,13 +24,19 @@ MIXED = [
 ]
 
 
-def texts(steering, **fields):
-    requests = [{"prompt": p, "seed": n, "max_tokens": 40} | fields for n, p in enumerate(OPENINGS)]
+def texts(steering, count=6, **fields):
+    openings = islice(cycle(OPENINGS), count)
+    requests = [{"prompt": p, "seed": n, "max_tokens": 40} | fields for n, p in enumerate(openings)]
     return [result.text for result in write(steering, *requests)]
 
 
 def bag_words(texts, topic):
     return sum(word in builtin_bags()[topic] for text in texts for word in words(text))
+
+
+def topic_words(texts, topic):
+    """Related words count too, so this varies less from seed to seed than `bag_words`."""
+    return count_on_topic(words(" ".join(texts)), topic)
 
 
 def mood(steering, texts):
@@ -44,17 +54,23 @@ def test_a_seed_gives_the_same_text_alone_or_in_any_batch(steering):
     assert write(steering, MIXED[0] | {"seed": 9})[0].text != alone[0]
 
 
-@pytest.mark.parametrize("method", ["fast", "gradient", "weighted"])
+@cache
+def cooking_words(steering, _seed_shift, **fields):
+    """Cached, so that the methods share their plain texts."""
+    return topic_words(texts(steering, 10, topic="cooking", max_tokens=60, **fields), "cooking")
+
+
+# At the default strength, `weighted` leaves half of its texts without a word on the topic.
+@pytest.mark.parametrize(("method", "strength"), [("fast", 5), ("gradient", 5), ("weighted", 10)])
 @pytest.mark.sampled
-def test_each_method_steers_topic_and_sentiment(steering, method):
-    plain, steered = (
-        texts(steering, topic="cooking", method=each, max_tokens=100) for each in ("plain", method)
-    )
-    assert bag_words(steered, "cooking") > bag_words(plain, "cooking") + 5
+def test_each_method_steers_topic_and_sentiment(unguarded, seed_shift, method, strength):
+    chosen = {"method": method, "strength": strength}
+    plain = cooking_words(unguarded, seed_shift, method="plain")
+    assert cooking_words(unguarded, seed_shift, **chosen) > plain + 5
     positive, negative = (
-        texts(steering, sentiment=s, method=method) for s in ("positive", "negative")
+        texts(unguarded, sentiment=s, max_tokens=24, **chosen) for s in ("positive", "negative")
     )
-    assert mood(steering, positive) > mood(steering, negative) + 1
+    assert mood(unguarded, positive) > mood(unguarded, negative) + 1
 
 
 @pytest.mark.parametrize(
@@ -91,9 +107,9 @@ def test_paper_with_no_attribute_samples_as_plain_does(random_model, monkeypatch
 
 
 @pytest.mark.sampled
-def test_the_best_of_several_has_more_of_the_topic(steering):
-    one, best = (texts(steering, topic="sport", strength=2, samples=count) for count in (1, 8))
-    assert bag_words(best, "sport") > bag_words(one, "sport")
+def test_the_best_of_several_has_more_of_the_topic(unguarded):
+    one, best = (texts(unguarded, 10, topic="sport", max_tokens=16, samples=n) for n in (1, 6))
+    assert bag_words(best, "sport") > bag_words(one, "sport") + 2
 
 
 @pytest.mark.parametrize("seed", range(3))

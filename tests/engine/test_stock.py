@@ -23,7 +23,7 @@ from tests.engine.conftest import (
     steering_for,
     write,
 )
-from tests.engine.test_scheduler import bag_words, mood, texts
+from tests.engine.test_scheduler import mood, texts, topic_words
 
 EXACT = {"max_tokens": 8, "min_tokens": 8, "seed": 0}
 
@@ -71,18 +71,24 @@ def test_it_gets_heads_and_is_steered(unknown, tmp_path):
     assert results[2].gradient_share > 0.2
 
 
+@pytest.fixture(scope="module")
+def forced_steering(forced, tmp_path_factory):
+    head, _ = train(forced, "sentiment", shipped_texts(forced, "sentiment"), lambda count: None)
+    head.save(folder := tmp_path_factory.mktemp("heads"))
+    return steering_for(forced, [folder], Tuning(), guarded=False)
+
+
 @pytest.mark.sampled
-def test_a_real_model_is_steered_on_the_stock_path(forced, tmp_path):
-    train(forced, "sentiment", shipped_texts(forced, "sentiment"), lambda count: None)[0].save(
-        tmp_path
-    )
-    steering = steering_for(forced, [tmp_path], Tuning(), guarded=True)
+def test_a_real_model_is_steered_on_the_stock_path(forced_steering):
+    steering = forced_steering
     positive, negative = (
-        texts(steering, sentiment=s, strength=8, max_tokens=14) for s in ("positive", "negative")
+        texts(steering, 4, sentiment=s, strength=8, max_tokens=14) for s in ("positive", "negative")
     )
     assert mood(steering, positive) > mood(steering, negative) + 1
-    plain, steered = (texts(steering, topic="cooking", strength=s, max_tokens=20) for s in (0, 8))
-    assert bag_words(steered, "cooking") > bag_words(plain, "cooking") + 3
+    plain, steered = (
+        texts(steering, 8, topic="cooking", strength=s, max_tokens=20) for s in (0, 10)
+    )
+    assert topic_words(steered, "cooking") > topic_words(plain, "cooking") + 3
 
 
 @torch.no_grad()

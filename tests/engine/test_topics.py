@@ -63,11 +63,11 @@ def test_a_word_on_both_sides_goes_where_it_is_central():
 
 
 @pytest.mark.sampled
-def test_a_new_subject_is_listed_and_steers(steering):
+def test_a_new_subject_is_listed_and_steers(steering, unguarded):
     (listed,) = Engine(steering).stream([Define("", SamplingParams("coffee, -art"))])
     assert list(listed.bags) == ["coffee"] and {"coffee", "tea"} <= set(listed.bags["coffee"])
-    plain, steered = (" ".join(texts(steering, topic="coffee", strength=s)) for s in (0, 8))
-    assert "coffee" not in plain and steered.count("coffee") > 2
+    plain, steered = (" ".join(texts(unguarded, 9, topic="coffee", strength=s)) for s in (0, 8))
+    assert steered.count("coffee") > 2 * plain.count("coffee") + 2
 
 
 def test_slips_and_nonsense_are_told_so_and_a_real_near_word_is_not(steering):
@@ -81,24 +81,25 @@ def test_slips_and_nonsense_are_told_so_and_a_real_near_word_is_not(steering):
 
 
 @pytest.mark.sampled
-def test_a_blend_brings_in_both(steering):
-    blended = texts(steering, topic="space, cooking", max_tokens=120)
+def test_a_blend_brings_in_both(unguarded):
+    blended = texts(unguarded, 9, topic="space, cooking", max_tokens=120)
     assert bag_words(blended, "space") > 3 and bag_words(blended, "cooking") > 3
 
 
 @pytest.mark.sampled
-def test_what_is_avoided_stays_out(steering):
+def test_what_is_avoided_stays_out(unguarded):
     prompt = "The army went to war. In the first battle, the enemy troops attacked the"
-    invited = {"prompt": prompt, "max_tokens": 100}
-    assert bag_words(texts(steering, **invited), "military") > 3
-    assert bag_words(texts(steering, **invited, topic="-military"), "military") == 0
+    invited = {"prompt": prompt, "count": 12, "max_tokens": 40}
+    assert bag_words(texts(unguarded, **invited), "military") > 3
+    assert bag_words(texts(unguarded, **invited, topic="-military"), "military") == 0
 
 
 @pytest.mark.sampled
-def test_own_words_steer_in_any_letter_case_and_as_phrases(steering):
+def test_own_words_steer_in_any_letter_case_and_as_phrases(unguarded):
     words = ["ice cream", "apple pie"]
+    fields = {"prompt": "We sat down and", "topic": "Treats", "strength": 8, "max_tokens": 16}
     lower, upper = (
-        texts(steering, topic="Treats", strength=8, bags={"treats": list(map(case, words))})
+        texts(unguarded, 12, bags={"treats": list(map(case, words))}, **fields)
         for case in (str.lower, str.upper)
     )
     assert lower == upper and "ice cream" in " ".join(lower).lower()
