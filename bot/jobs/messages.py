@@ -92,7 +92,7 @@ class MessageRunner(Runner[MessagePayload, reading.Aside]):
         elif found.intent == Intent.DIRECTION and found.text:
             written.prompt, written.brief = f"{before} {found.text}", Brief(Task.CONTINUE)
         elif found.intent == Intent.ENDING:
-            written.brief = Brief(Task.ENDING, orders.direction)
+            written.brief = Brief(Task.ENDING, orders.direction, variant=payload.seed)
         return written
 
     async def record(self, session: AsyncSession, outcome: reading.Aside) -> None:

@@ -70,7 +70,7 @@ class OptionsRunner(StoryRunner[OptionsPayload, O]):
         failure = None
         for first in range(0, _ROUNDS * OPTIONS, OPTIONS):
             params = [await self.story_params(story, s, n) for n, s in enumerate(wanted, first)]
-            briefs = [replace(prompt.brief, angle=each.seed or 0) for each in params]
+            briefs = [replace(prompt.brief, variant=each.seed or 0) for each in params]
             prompts = (replace(prompt, brief=brief) for brief in briefs)
             outcomes = await asyncio.gather(*map(self.write, prompts, params))
             asked, wanted = wanted, []

@@ -98,7 +98,7 @@ class StoryRunner(Runner[S, O]):
             steering = orders.applied(story.steering or steering)
             is_kept = await briefs.keeps_topic(session, story, steering, end)
             direction = " ".join(filter(None, [brief.direction, orders.direction]))
-            brief = Brief(brief.task, direction, keeps_topic=is_kept)
+            brief = Brief(brief.task, direction, keeps_topic=is_kept, variant=self.payload.seed)
             prompt = await turns.next_prompt(session, story, line, end, brief)
             prompt = await briefs.with_cast(session, story, prompt, *author)
         steering = await self.available(steering)

@@ -35,4 +35,5 @@ class Brief:
     bystanders: list[str] = field(default_factory=list)  # who must not act or speak
     addressed: list[str] = field(default_factory=list)  # who is spoken to, and must not answer
     keeps_topic: bool = False  # whether its author's last passage had the same topic
-    angle: int = 0  # of an idea: ideas with different numbers are asked for in different ways
+    variant: int = 0  # picks among the ways to ask for an idea, or to open an ending
+    person: str = ""  # that the story is told in, which the engine finds out for an ending

@@ -23,7 +23,8 @@ Caution = Literal["rant", "lurid"]
 class Assignment(NamedTuple):
     asked: str  # the end of the user's turn
     start: str  # the start of the answer, which the model carries on
-    gap: str  # as in a `BuiltPrompt`
+    gap: str  # and `lead`: as in a `BuiltPrompt`
+    lead: str
 
 
 def assignment(
@@ -31,16 +32,18 @@ def assignment(
 ) -> Assignment:
     """`line` is the end of the person's text."""
     frames, brief, memory = language.story, prompt.brief, prompt.memory
-    start, gap = line, "" if line else " "
+    start, gap, lead = line, "" if line else " ", ""
     if brief.task in (Task.REQUEST, Task.POEM):
         frame = frames["requested" if brief.task == Task.REQUEST else "poem"]
         task, start, gap = frame.format(prompt.text.strip()[:_LONGEST_QUOTE]), "", "\n\n"
     elif brief.task == Task.ANSWER:
         task, start, gap = frames["question"].format(line), frames["answer"], "\n\n"
     elif brief.task == Task.IDEA:
-        task = frames["idea"].format(frames["angles"][brief.angle % len(frames["angles"])])
+        task = frames["idea"].format(_pick(frames["angles"], brief))
     elif brief.task == Task.ENDING:
-        task = frames["last"]
+        # Asked for an ending, a small model writes on as usual, unless it has begun as one.
+        subject = "" if brief.characters else frames["ending_subjects"].get(brief.person, "")
+        task, lead = frames["last"], f"{_pick(frames['endings'], brief)} {subject}".strip()
     elif caution == "rant":
         task, start, gap = frames["rant"].format(line), "", breaking_off(prompt.text)
     elif brief.task == Task.PREMISE:
@@ -65,7 +68,16 @@ def assignment(
     paragraphs = [frames[name].format(text) for name, text in before.items() if text]
     sentences = [task, *(frames[name].format(text) for name, text in after.items() if text)]
     sentences += [frames["modest"]] * (caution == "lurid")
-    return Assignment("\n\n".join([*paragraphs, " ".join(sentences)]), start, gap)
+    return Assignment(
+        "\n\n".join([*paragraphs, " ".join(sentences)]),
+        " ".join(filter(None, [start, lead])),
+        gap,
+        lead,
+    )
+
+
+def _pick(wordings: list[str], brief: Brief) -> str:
+    return wordings[brief.variant % len(wordings)]
 
 
 def notes_of(prompt: Prompt) -> str:

@@ -124,7 +124,9 @@ def _in_template(
     encode, template, new = model.vocabulary.encode, model.template(language), _clean(prompt.text)
     before, line = prose.split_near_end(new, _LONGEST_START)
     has_story = bool(earlier or before)
-    asked, start, gap = assignment(language, prompt, line, has_story, caution)
+    asked, start, gap, lead = assignment(language, prompt, line, has_story, caution)
+    if lead:  # the output's first token then follows a word, as it does after a line
+        gap, lead = "", f" {lead}"
     start += "" if gap else _last_line_break(prompt.text)
     tail = encode("\n\n" * has_story + " ".join([asked, *wishes])) + template.after + encode(start)
 
@@ -138,7 +140,7 @@ def _in_template(
         return head(*earlier) if is_aside else head(*earlier, new + output)
 
     tokens = head(*earlier, before) + tail
-    return BuiltPrompt("", tokens, prompt.story, language, bool(wishes), gap, following)
+    return BuiltPrompt("", tokens, prompt.story, language, bool(wishes), gap, following, lead=lead)
 
 
 def _last_line_break(text: str) -> str:

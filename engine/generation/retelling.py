@@ -98,7 +98,7 @@ def retelling_of(
     """None if this intent has no retelling, or the model's context has no room for one."""
     if not (form := _FORMS.get(intent)):
         return None
-    named = {"mood": (), "question": voice[:1]}.get(form, voice)
+    named = {"mood": (), "question": ("third" if speaker else "first",)}.get(form, voice)
     # An action is made to start with its player's name, so that it cannot become another's.
     lead = f" {speaker}" if form == "action" and voice.person == "third" else ""
     encode = model.vocabulary.encode

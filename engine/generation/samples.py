@@ -64,7 +64,7 @@ def prompt_for(steering: Steering, prompt: Prompt, plan: Plan) -> BuiltPrompt:
     return built._replace(
         asks=is_framed and bool(wishes(plan)),
         picked=" ".join(chain(*(params.bags or {}).values())),
-        mid_word=is_framed and not built.gap and stops_mid_word(model, prompt.text),
+        mid_word=is_framed and not built.preface and stops_mid_word(model, prompt.text),
         brief=prompt.brief,
         histories=histories,
     )

@@ -76,8 +76,13 @@ class _Task(ABC, Generic[R]):
     def params(self) -> SamplingParams:
         return replace(self.request.params, language=self.language.code)
 
-    def _with_task(self, prompt: Prompt) -> Prompt:
-        """In story mode, a lone text that no one has read yet may be a request."""
+    def _briefed(self, prompt: Prompt) -> Prompt:
+        """Fill in what only the reader knows: the person that an ending is to be told in, and whether
+        a lone text that no one has read yet is a request.
+        """
+        if prompt.brief.task == Task.ENDING and self.reader:
+            person = self.reader.voice(prompt.parts[0]).person
+            return replace(prompt, brief=replace(prompt.brief, person=person))
         is_lone = prompt.parts == [prompt.text] and self.params.mode == "story"
         if prompt.brief.task or not (is_lone and self.reader):
             return prompt
@@ -115,7 +120,7 @@ class WriteTask(_Task[Write]):
 
     def prepare(self) -> Preparation:
         self.plan = plan = yield from self._plan()
-        prompt = prompt_for(self.steering, self._with_task(self.request.prompt), plan)
+        prompt = prompt_for(self.steering, self._briefed(self.request.prompt), plan)
         prompt = prompt._replace(background=self.request.background)
         self.passages = build_passages(self.steering, plan, prompt, self.custom)
         return list(self.passages)
@@ -186,7 +191,7 @@ class ExplainTask(_Task[Explain]):
         if self.request.params.method == "paper":
             raise InputError("Texts by the method paper cannot be explained.")
         plan = yield from self._plan()
-        prompt = self._with_task(self.request.prompt)
+        prompt = self._briefed(self.request.prompt)
         self.replays = replays(self.steering, plan, replace(self.request, prompt=prompt))
         return list(self.replays)
 

@@ -1,3 +1,5 @@
+from random import Random
+
 import pytest
 import torch
 import transformers
@@ -71,6 +73,15 @@ def save_random_model(folder, shape, seed=0):
     return str(folder)
 
 
+@pytest.fixture(autouse=True)
+def shifted_seeds(request, seed_shift):
+    """In a test marked `sampled`, every request's seed is shifted, and no seed means 0."""
+    if request.node.get_closest_marker("sampled"):
+        request.getfixturevalue("monkeypatch").setattr(
+            "engine.generation.samples.Random", lambda seed: Random((seed or 0) + seed_shift)
+        )
+
+
 @pytest.fixture(scope="session", params=SHAPES)
 def random_model(request, tmp_path_factory):
     return save_random_model(tmp_path_factory.mktemp(request.param), request.param)
@@ -89,6 +100,12 @@ def steering(model, heads):
 @pytest.fixture(scope="session")
 def tuned():
     return steering_for(Model.load(TUNED_MODEL), [], Tuning(), guarded=False)
+
+
+@pytest.fixture(scope="session")
+def unguarded(steering):
+    """It writes twice as fast, for the tests that count words in many texts."""
+    return steering.variant(Tuning(), guarded=False)
 
 
 def steering_for(model, folders, tuning, *, guarded):

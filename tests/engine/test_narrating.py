@@ -85,6 +85,7 @@ def test_a_base_model_reads_nothing_and_a_long_text_is_never_retold(engine, stee
     assert (found.intent, found.text) == (Intent.PROSE, "")
 
 
+@pytest.mark.sampled
 def test_an_ending_gives_each_character_a_part(engine, steering):
     brief = Brief(Task.ENDING, characters=["Orla", "Doctor Quill"])
     request = Write("", Prompt("", "s", PAST, brief=brief), SamplingParams(max_tokens=160))
@@ -150,6 +151,7 @@ def test_a_speech_is_closed_wherever_a_long_story_is_cut(model, start):
     ("text", "expected"),
     [("She looked through the telesc", True), ("It was a very beauti", True), ("The cat", False)],
 )
+@pytest.mark.sampled
 def test_a_half_typed_word_is_finished(tuned, engine, text, expected):
     assert stops_mid_word(tuned.model, text) == expected
     request = Write("", Prompt(text, brief=Brief(Task.CONTINUE)), SamplingParams(max_tokens=8))

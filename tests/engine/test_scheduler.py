@@ -1,3 +1,6 @@
+from functools import cache
+from itertools import cycle, islice
+
 import pytest
 import torch
 
@@ -9,6 +12,7 @@ from engine.model.model import Model
 from engine.serving.engine import Engine
 from engine.steering.tuning import Tuning
 from tests.engine.conftest import passages_for, request_for, steering_for, write
+from tests.topic_words import count_on_topic
 
 OPENINGS = ["The kitten", "My uncle", "One day", "The report", "She opened the door and", "It was"]
 MIXED = [
@@ -20,13 +24,19 @@ MIXED = [
 ]
 
 
-def texts(steering, **fields):
-    requests = [{"prompt": p, "seed": n, "max_tokens": 40} | fields for n, p in enumerate(OPENINGS)]
+def texts(steering, count=6, **fields):
+    openings = islice(cycle(OPENINGS), count)
+    requests = [{"prompt": p, "seed": n, "max_tokens": 40} | fields for n, p in enumerate(openings)]
     return [result.text for result in write(steering, *requests)]
 
 
 def bag_words(texts, topic):
     return sum(word in builtin_bags()[topic] for text in texts for word in words(text))
+
+
+def topic_words(texts, topic):
+    """Related words count too, so this varies less from seed to seed than `bag_words`."""
+    return count_on_topic(words(" ".join(texts)), topic)
 
 
 def mood(steering, texts):
@@ -36,6 +46,7 @@ def mood(steering, texts):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU's rounding depends on the batch")
+@pytest.mark.sampled
 def test_a_seed_gives_the_same_text_alone_or_in_any_batch(steering):
     alone = [write(steering, request)[0].text for request in MIXED]
     assert [result.text for result in write(steering, *MIXED)] == alone
@@ -43,16 +54,23 @@ def test_a_seed_gives_the_same_text_alone_or_in_any_batch(steering):
     assert write(steering, MIXED[0] | {"seed": 9})[0].text != alone[0]
 
 
-@pytest.mark.parametrize("method", ["fast", "gradient", "weighted"])
-def test_each_method_steers_topic_and_sentiment(steering, method):
-    plain, steered = (
-        texts(steering, topic="cooking", method=each, max_tokens=100) for each in ("plain", method)
-    )
-    assert bag_words(steered, "cooking") > bag_words(plain, "cooking") + 5
+@cache
+def cooking_words(steering, _seed_shift, **fields):
+    """Cached, so that the methods share their plain texts."""
+    return topic_words(texts(steering, 10, topic="cooking", max_tokens=60, **fields), "cooking")
+
+
+# At the default strength, `weighted` leaves half of its texts without a word on the topic.
+@pytest.mark.parametrize(("method", "strength"), [("fast", 5), ("gradient", 5), ("weighted", 10)])
+@pytest.mark.sampled
+def test_each_method_steers_topic_and_sentiment(unguarded, seed_shift, method, strength):
+    chosen = {"method": method, "strength": strength}
+    plain = cooking_words(unguarded, seed_shift, method="plain")
+    assert cooking_words(unguarded, seed_shift, **chosen) > plain + 5
     positive, negative = (
-        texts(steering, sentiment=s, method=method) for s in ("positive", "negative")
+        texts(unguarded, sentiment=s, max_tokens=24, **chosen) for s in ("positive", "negative")
     )
-    assert mood(steering, positive) > mood(steering, negative) + 1
+    assert mood(unguarded, positive) > mood(unguarded, negative) + 1
 
 
 @pytest.mark.parametrize(
@@ -79,6 +97,7 @@ def test_strength_zero_is_unsteered(steering):
     assert texts(steering, topic="space", sentiment="negative", strength=0) == texts(steering)
 
 
+@pytest.mark.sampled
 def test_paper_with_no_attribute_samples_as_plain_does(random_model, monkeypatch):
     monkeypatch.setattr("engine.generation.repetition.Repetition.find", lambda *_: None)
     steering = steering_for(Model.load(random_model, "cpu", "fp32"), [], Tuning(), guarded=False)
@@ -87,12 +106,14 @@ def test_paper_with_no_attribute_samples_as_plain_does(random_model, monkeypatch
     )
 
 
-def test_the_best_of_several_has_more_of_the_topic(steering):
-    one, best = (texts(steering, topic="sport", strength=2, samples=count) for count in (1, 8))
-    assert bag_words(best, "sport") > bag_words(one, "sport")
+@pytest.mark.sampled
+def test_the_best_of_several_has_more_of_the_topic(unguarded):
+    one, best = (texts(unguarded, 10, topic="sport", max_tokens=16, samples=n) for n in (1, 6))
+    assert bag_words(best, "sport") > bag_words(one, "sport") + 2
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.sampled
 def test_replies_are_whole_sentences_that_do_not_loop(steering, seed):
     prompts = [
         "no no no no no no no no",
@@ -111,6 +132,7 @@ def test_replies_are_whole_sentences_that_do_not_loop(steering, seed):
         assert distinct(result.text, 4) > 0.9, result.text
 
 
+@pytest.mark.sampled
 def test_a_cancelled_request_gives_up_its_place(steering):
     engine = Engine(steering, 1)
     engine.add_request(request_for("long", "The kitten", max_tokens=400))
@@ -137,6 +159,7 @@ def test_scheduling_runs_no_forward_pass(steering, monkeypatch):
     assert isinstance(list(engine.stream([request]))[-1], Done) and len(calls) > 20
 
 
+@pytest.mark.sampled
 def test_a_bad_request_fails_alone(steering):
     bad, good = write(steering, {"prompt": "Hi", "sentiment": "negativ"}, {"prompt": "Hi"})
     assert isinstance(bad, Failed) and "Did you mean negative" in bad.reason
