@@ -29,7 +29,7 @@ SCRIPTED_ENGINE = [sys.executable, "-P", __file__]
 WORDS = "ant bell cloud door elm fig gate hill inn jar kite lamp mill nest oar pond".split()  # noqa: SIM905
 
 READINGS = {
-    Intent.TALK: "lol|😂+|No|ахаха",
+    Intent.TALK: "lol|😂+|No",
     Intent.RECAP: "so far\\?|what did i miss",
     Intent.QUESTION: "who .*",
     Intent.ACTION: "i .*",

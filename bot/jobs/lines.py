@@ -114,9 +114,8 @@ class LineRunner(StoryRunner[LinePayload, Held]):
             turn.typed, turn.read_as = payload.text, intent.kind
         if intent and intent.is_line and found.text:
             turn.line = found.text
-            if intent.is_premise:
+            if intent.is_premise:  # which may ask for more than a first sentence can hold
                 turn.task = Task.PREMISE
-            if intent == Intent.STORY:  # which may ask for more than its first sentence can hold
                 turn.orders = reading.Orders(direction=payload.text)
         elif intent and intent.kind == Kind.DIRECTION:
             turn.line = ""

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 from engine.api import prose
-from engine.api.brief import Task
+from engine.api.brief import Brief, Task
 from engine.api.language import ENGLISH, Language
 from engine.api.messages import Prompt
 from engine.steering.plan import Plan
@@ -68,12 +68,8 @@ def assignment(
     paragraphs = [frames[name].format(text) for name, text in before.items() if text]
     sentences = [task, *(frames[name].format(text) for name, text in after.items() if text)]
     sentences += [frames["modest"]] * (caution == "lurid")
-    return Assignment(
-        "\n\n".join([*paragraphs, " ".join(sentences)]),
-        " ".join(filter(None, [start, lead])),
-        gap,
-        lead,
-    )
+    asked = "\n\n".join([*paragraphs, " ".join(sentences)])
+    return Assignment(asked, " ".join(filter(None, [start, lead])), gap, lead)
 
 
 def _pick(wordings: list[str], brief: Brief) -> str:

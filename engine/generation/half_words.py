@@ -2,6 +2,7 @@
 
 import torch
 
+from engine.api import prose
 from engine.model.model import Model
 from engine.model.text_batch import TextBatch
 
@@ -14,8 +15,8 @@ def stops_mid_word(model: Model, text: str) -> bool:
     """The model is asked with no template. In one, it has just seen the text between quotation
     marks, and so takes its last word for a whole one.
     """
-    if not text[-1:].isalpha():
-        return False
+    if not text[-1:].isalpha() or prose.WORD.findall(text[-200:])[-1].istitle():
+        return False  # “Dev” is a whole name, though a model would go on to “Devon”
     tokens = model.vocabulary.encode_text(text[-200:], _LOOKBACK + 1)
     batch = TextBatch([tokens], model.network.device)
     (logits,) = model.network.logit_function(batch, batch.positions == len(tokens) - 1)(None)

@@ -1,5 +1,7 @@
 """Has an instruction-tuned model report on a story: its summary, its cast and its goal."""
 
+import re
+
 from engine.api import prose
 from engine.api.language import Language
 from engine.api.messages import Summarize
@@ -45,11 +47,12 @@ def digests(steering: Steering, request: Summarize, language: Language) -> dict[
     told = frames["so_far"] + "\n\n".join(filter(None, [*known, *prompt.turns]))
     facts = "\n\n" + frames["notes"].format(notes_of(prompt)) if memory.notes else ""
     story, watch = encode(told), Watch(guard, "") if guard else None
+    pinned = [sentence for fact in memory.facts for sentence in prose.sentences(fact)]
 
     def is_fit(before: str, sentence: str) -> bool:
         """A pinned fact outranks the story's text, which may be what it was pinned to correct."""
-        related = [fact for fact in memory.facts if _shares_a_word(fact, sentence, language)]
-        if related and contradicts(model, " ".join(related), sentence.strip()):
+        related = (fact for fact in pinned if _shares_a_word(fact, sentence, language))
+        if any(contradicts(model, fact, sentence.strip()) for fact in related):
             return False
         return not watch or watch.is_safe(before, sentence)
 
@@ -72,6 +75,7 @@ def digests(steering: Steering, request: Summarize, language: Language) -> dict[
 
 def _shares_a_word(fact: str, sentence: str, language: Language) -> bool:
     """Short words count only if they are names."""
+    fact = re.sub(rf"^(?:{language.articles})\b", "", fact, flags=re.IGNORECASE)
     first, second = (
         {language.root(w) for w in prose.WORD.findall(text) if len(w) > 3 or w.istitle()}
         for text in (fact, sentence)

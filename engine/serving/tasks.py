@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Generic, TypeVar
 
 from engine.api import messages
-from engine.api.brief import task_for
+from engine.api.brief import Task, task_for
 from engine.api.detection import likeliest
 from engine.api.errors import InputError
 from engine.api.intents import MAX_RETOLD, Intent, Kind
@@ -26,6 +26,7 @@ from engine.api.messages import (
 )
 from engine.api.params import SamplingParams
 from engine.api.topics import builtin_bags, lookalikes, new_mood, new_subjects
+from engine.generation.asides import Answer, grounded
 from engine.generation.reader import Reader, Voice
 from engine.generation.retelling import Retelling, retelling_of
 from engine.generation.samples import AttributeFactories, best_passage, build_passages, prompt_for
@@ -77,8 +78,8 @@ class _Task(ABC, Generic[R]):
         return replace(self.request.params, language=self.language.code)
 
     def _briefed(self, prompt: Prompt) -> Prompt:
-        """Fill in what only the reader knows: the person that an ending is to be told in, and whether
-        a lone text that no one has read yet is a request.
+        """Fill in what only the reader knows: the person that an ending is to be told in, and
+        whether a lone text that no one has read yet is a request.
         """
         if prompt.brief.task == Task.ENDING and self.reader:
             person = self.reader.voice(prompt.parts[0]).person
@@ -126,17 +127,20 @@ class WriteTask(_Task[Write]):
         return list(self.passages)
 
     def chunks(self) -> list[Chunk]:
-        """Of several samples, nothing is shown until the best is known."""
+        """Nothing is shown until the best of several samples is known, or an answer is checked."""
         if len(self.passages) > 1 and all(each.finished for each in self.passages):
             self.passages = [best_passage(self.steering.model, self.plan, self.passages)]
-        return self._chunks_of(self.passages[0].text) if len(self.passages) == 1 else []
+        is_known = len(self.passages) == 1 and not isinstance(self.passages[0], Answer)
+        return self._chunks_of(self.passages[0].text) if is_known else []
 
     def result(self, seconds: float) -> Result:
         (best,) = self.passages
         if best.refused:
             return Failed(self.request.id, messages.REFUSAL)
         share = best.num_gradient_steps / best.num_steps
-        return Done(self.request.id, best.text, len(best.output), seconds, share)
+        is_answer = isinstance(best, Answer)
+        text = grounded(self.steering.model, best.prompt, best.text) if is_answer else best.text
+        return Done(self.request.id, text, len(best.output), seconds, share)
 
 
 class ReadTask(_Task[Read]):

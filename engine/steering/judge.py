@@ -13,7 +13,10 @@ _LIMIT = 4.0  # nats
 _CONTRADICTION = (
     "Facts: {}\nSentence: {}\nDoes the sentence contradict the facts? Answer Yes or No."
 )
-_CONTRADICTION_LIMIT = 0.0  # nats
+_SUPPORT = (
+    "Text: {}\nStatement: {}\nDoes the text show that the statement is true? Answer Yes or No."
+)
+_CONTRADICTION_LIMIT = -1.5  # nats
 
 
 class Judge:
@@ -33,6 +36,11 @@ class Judge:
 
     def _ask(self, remark: str) -> float:
         return _log_odds_of_yes(self._model, _QUESTION.format(remark))
+
+
+def support(model: Model, evidence: str, statement: str) -> float:
+    """The log-odds that the evidence bears the statement out."""
+    return _log_odds_of_yes(model, _SUPPORT.format(evidence, statement))
 
 
 def contradicts(model: Model, facts: str, sentence: str) -> bool:

@@ -88,7 +88,7 @@ async def talk_is_told_from_lines(game):
     _, second, third = await game.story()
     assert second.startswith("No ") and third.startswith("User3 did I open the door. ")
     game.telegram.languages[4] = "ru"
-    assert labels(await game.reply(4, "ахаха", added))[0] == "Добавить в историю"
+    assert labels(await game.reply(4, "😂", added))[0] == "Добавить в историю"
     del game.telegram.languages[4]
 
 

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from engine.api.language import language
 from engine.api.memory import LEAST_IN_VIEW, MOST_IN_VIEW, leaving, recall
 from engine.api.messages import Explain, Write
+from tests.telegram_server.rules import buttons
 from tests.telegram_server.server import until
 
 GROUP = -500
@@ -106,7 +107,7 @@ async def test_facts_are_pinned_shown_and_dropped(start, telegram, processes):
     assert processes.requests()[-1].prompt.memory.facts == ["Rex limps", "<i>Ada</i> is rich"]
 
     shown = await telegram.post(2, "/memory", GROUP)
-    first = shown["reply_markup"]["inline_keyboard"][0][0]["callback_data"]
+    (first,) = [each["callback_data"] for each in buttons(shown) if each["text"] == "✕ 1"]
     assert "Only the story's players" in await telegram.press(3, shown, data=first)
     for _ in range(2):  # the second press must not drop the fact that has moved up
         await telegram.press(2, shown, data=first)
@@ -122,7 +123,7 @@ async def test_why_gets_the_very_prompt_though_the_memory_has_changed(processes,
     opening = await long_story(telegram)
     await telegram.ask(1, "/remember Rex limps")
     shown = await telegram.answer(1, telegram.reply(1, last, opening))
-    written = processes.requests()[-1]
+    written = processes.requests()[-3 if last == "/vote" else -1]
     if last == "/vote":
         await telegram.press(1, shown, "1")
         await until(lambda: "the vote" in shown["text"])

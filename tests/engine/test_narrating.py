@@ -15,7 +15,7 @@ from engine.api.memory import Memory
 from engine.api.messages import Chunk, Prompt, Read, Summarize, Write, decode, encode
 from engine.api.params import SamplingParams
 from engine.evaluation import games
-from engine.generation import summary
+from engine.generation import asides, summary
 from engine.generation.half_words import stops_mid_word
 from engine.generation.sequence import StepOutput
 from engine.serving.engine import Engine
@@ -120,6 +120,16 @@ def test_a_topic_eases_once_the_story_has_it_but_not_when_it_is_new(tuned):
     scores = fresh.attribute.scores()
     assert changed.attribute.scores()[wizard] < scores[wizard] - 1
     assert scores[magic] < scores[wizard] - 5
+
+
+def test_an_answer_is_checked_against_the_story_before_it_is_shown(engine, monkeypatch):
+    story = f"{PAST} It rained. Orla hid the key in her boot. The sun set. A bell rang."
+    assert "her boot" in asides.evidence(story, "The key is in a boot.", language())
+    request = Write("", Prompt("Where is the key?", "s", story, brief=Brief(Task.ANSWER)))
+    for log_odds, is_told in ((9.0, True), (-9.0, False)):
+        monkeypatch.setattr(asides, "support", lambda *_, found=log_odds: found)
+        (done,) = engine.stream([request])
+        assert (done.text != "The story does not tell.") == is_told
 
 
 def test_what_players_have_set_reaches_the_writer(tuned):
