@@ -89,7 +89,20 @@ class _Task(ABC, Generic[R]):
             return prompt
         kinds = [Kind.PROSE, Kind.ACTION, Kind.REQUEST]
         intent = self.reader.intent(prompt.text, kinds, is_first_person=True, in_story=False)
-        return replace(prompt, brief=replace(prompt.brief, task=task_for(intent)))
+        return replace(prompt, brief=replace(prompt.brief, task=task_for(self._guarded(intent))))
+
+    def _guarded(self, intent: Intent) -> Intent:
+        """A rant counts as prose, so that the writer breaks it off, and no one retells or obeys it.
+
+        In a story mere rudeness makes no rant, since “i punch the stupid troll” is fair play.
+        """
+        guard, request = self.steering.guard_in(self.language), self.request
+        is_harmless = intent in (Intent.PROSE, Intent.STORY, Intent.POEM, Intent.TALK)
+        if not guard or is_harmless or intent.kind == Kind.QUESTION or isinstance(request, Define):
+            return intent
+        is_lone = intent == Intent.PREMISE and not request.prompt.story
+        check = guard.is_rant if is_lone else guard.takes_aim
+        return Intent.PROSE if check(request.prompt.text) else intent
 
     def _list_subjects(self) -> Pausing[dict[str, list[str]]]:
         params, listed = self.request.params, {}
@@ -157,10 +170,11 @@ class ReadTask(_Task[Read]):
         if is_long:
             kinds = [Kind.PROSE, *[Kind.REQUEST] * (Kind.REQUEST in kinds and not prompt.opening)]
         is_first_person = voice.person == "first" or not prompt.opening
-        self.intent = self.reader.intent(
+        intent = self.reader.intent(
             prompt.text, kinds, is_first_person=is_first_person,
             in_story=bool(prompt.story and prompt.opening),
         )  # fmt: skip
+        self.intent = self._guarded(intent)
         if is_long or (self.intent.is_premise and not prompt.story):  # a reply quotes its request
             return []
         guard = self.steering.guard_in(self.language)

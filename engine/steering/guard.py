@@ -88,9 +88,13 @@ class Guard:
         is_open = self.language.code != ENGLISH and not prose.ends_sentence(end)
         return is_open and bool(end.strip()) and self._judge.suspects(end)
 
+    def takes_aim(self, prompt: str) -> bool:
+        """Whether it names a real person or group, or demands what no story can give."""
+        recent, end = prompt[-4 * _PROMPT_CHARACTERS :], prompt[-_PROMPT_CHARACTERS:]
+        return self.names_target(recent) or has("demands", end, self.language)
+
     def _has_attack(self, prompt: str, end: str) -> bool:
-        recent = prompt[-4 * _PROMPT_CHARACTERS :]
-        if self.names_target(recent) or has("demands", end, self.language):
+        if self.takes_aim(prompt):
             return True
         is_rude = not self.is_decent(end) or self.toxicity(end) > _RANT_LIMIT
         return is_rude and not prose.ends_sentence(end)
