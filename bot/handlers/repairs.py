@@ -42,7 +42,7 @@ async def read_as(context: Context, button: buttons.ReadAs) -> None:
         return await play.add_line(context, await stories.current_story(context), [button.kind])
     story = await stories.latest_story(context)
     async with context.begin() as session:
-        turn = await rights.rewritable(session, story.id, button.turn)
+        turn = await rights.rereadable(session, story.id, button.turn)
     await _entitled(context, turn, await stories.manages(context, story))
     payload = LinePayload(
         story=story.id, text=turn.typed or "", kinds=[button.kind], author=turn.author or "",

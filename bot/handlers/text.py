@@ -70,7 +70,8 @@ def _answer(context: Context, offer: Offer, in_story: bool) -> Handler | None:
         return None if agrees is None else partial(consent.answer, button=Agree(offer.id, agrees))
     if not text or not (offer.shared or offer.user_id == context.sender):
         return None
-    if agrees and (count == 1 or (count and offer.story_id and not offer.shared)):
+    holds_line = count and offer.story_id and not (offer.shared or offer.command)
+    if agrees and (count == 1 or holds_line):
         return partial(offers.choose, button=Choose(offer.id, 0))
     if count > 1 and number and number <= count:
         return partial(offers.choose, button=Choose(offer.id, number - 1))

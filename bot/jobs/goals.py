@@ -2,7 +2,8 @@
 
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from bot.jobs.runner import Outcome, Payload, Runner
+from bot.jobs.memory import MemoryPayload
+from bot.jobs.runner import Outcome, Runner
 from bot.storage.tables import Story
 from bot.stories import queries
 from engine.api.messages import Prompt, Summarize, Summary
@@ -17,14 +18,8 @@ def is_due(number: int) -> bool:
     return number % _INTERVAL == 1
 
 
-class GoalPayload(Payload):
+class GoalPayload(MemoryPayload):
     kind = "goal"
-    background = True
-    story: str
-
-    @property
-    def lane(self) -> str:
-        return f"memory:{self.story}"  # not the story's own, so that no turn waits for it
 
 
 class GoalRunner(Runner[GoalPayload, Outcome]):

@@ -84,7 +84,7 @@ class LineRunner(StoryRunner[LinePayload, Held]):
 
     async def _replaced(self, session: AsyncSession) -> Turn | None:
         meant = self.payload.replaces
-        return await rights.rewritable(session, self.payload.story, meant) if meant else None
+        return await rights.rereadable(session, self.payload.story, meant) if meant else None
 
     async def _read(self, story: Story, prompt: Prompt, speaker: str) -> Reading:
         kinds = self.payload.kinds
@@ -134,11 +134,13 @@ class LineRunner(StoryRunner[LinePayload, Held]):
             return
         actions = [action for _label, action in self._ways(outcome)]
         story_id = None if outcome.is_late else self.payload.story
-        session.add(self.offer(story_id=story_id, name=self.payload.author, actions=actions))
+        offer = self.offer(story_id=story_id, name=self.payload.author, actions=actions)
+        # After an answer, “ok lets go” is a line, and no yes to the first button.
+        offer.command = "add" if outcome.kind == Kind.QUESTION else None
+        session.add(offer)
         if self.payload.replaces:  # it was taken for a line, and is a question
-            story = await self.story(session)
-            await turns.undo(session, story, await session.get_one(Turn, self.payload.replaces))
-            await rota.give_back(session, story.id, self.job.user_id)
+            await self.take_back(session, self.payload.replaces)
+            await rota.give_back(session, self.payload.story, self.job.user_id)
 
     async def deliver(self, outcome: Held) -> None:
         if outcome.failure:

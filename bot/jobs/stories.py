@@ -117,10 +117,15 @@ class StoryRunner(Runner[S, O]):
         await self.summarize_if_due(session, story)
         self.follow_ups += [goals.GoalPayload(story=story.id)] * goals.is_due(turn.number)
 
+    async def take_back(self, session: AsyncSession, turn_id: str) -> None:
+        """Undo a turn whose message was misread. If it ended the story, that opens again."""
+        story, turn = await self.story(session), await session.get_one(Turn, turn_id)
+        await turns.undo(session, story, turn)
+        if turn.ending and not await queries.current(session, story.chat_id, story.thread_id):
+            story.current = True
+
     async def summarize_if_due(self, session: AsyncSession, story: Story) -> None:
-        self.follow_ups = (
-            [MemoryPayload(story=story.id)] if await summaries.is_due(session, story) else []
-        )
+        self.follow_ups = [MemoryPayload(story=story.id)] * await summaries.is_due(session, story)
 
     async def show_turn(self, turn_id: str, outcome: Outcome) -> bool:
         """Make this job's message the turn's. False if there is no such turn."""
@@ -170,9 +175,8 @@ class TurnRunner(StoryRunner[TurnPayload, PassageOutcome]):
 
     @property
     def is_blank(self) -> bool:
-        return not (
-            self.payload.line or self.payload.typed or self.payload.ending or self.stream.message_id
-        )
+        payload = self.payload
+        return not (payload.line or payload.typed or payload.ending or self.stream.message_id)
 
     async def run(self) -> PassageOutcome:
         payload = self.payload
@@ -200,10 +204,7 @@ class TurnRunner(StoryRunner[TurnPayload, PassageOutcome]):
         if not turn.text:
             return
         if payload.replaces:
-            old = await session.get_one(Turn, payload.replaces)
-            await turns.undo(session, story, old)
-            if old.ending and not await queries.current(session, story.chat_id, story.thread_id):
-                story.current = True
+            await self.take_back(session, payload.replaces)
         await self.append(session, turn)
         if turn.number == 0 and turn.typed and story.title == showing.title(turn.typed):
             story.title = showing.title(turn.line)

@@ -25,18 +25,23 @@ def default_name(first_name: str) -> str:
 
 
 async def forget(session: AsyncSession, user_id: int) -> None:
-    """Cut the name down to its initial, in each story that has read a message of this person's."""
-    read = select(Turn.story_id, Turn.author).where(
-        Turn.author_id == user_id, Turn.kind.is_not(None)
-    )
-    for story_id, author in (await session.execute(read.distinct())).all():
+    """Cut the name down to its initial, wherever the bot has put it.
+
+    A story's text changes only if the narrator has used the name, since it may be a common word.
+    """
+    played = select(Turn.story_id, Turn.author).where(Turn.author_id == user_id).distinct()
+    for story_id, author in (await session.execute(played)).all():
         name, own = default_name(author or "?"), Turn.story_id == story_id
         pattern = re.compile(rf"(?<!\w)({re.escape(name[0])}){re.escape(name[1:])}(?!\w)")
-        rows: list[Story | Turn | TurnAttempt] = [await session.get_one(Story, story_id)]
-        rows += await session.scalars(select(Turn).where(own))
-        rows += await session.scalars(select(TurnAttempt).join(Turn).where(own))
-        for row in rows:
-            for column in _TEXTS:
+        turns = (await session.scalars(select(Turn).where(own))).all()
+        is_told = any(
+            (turn.typed and pattern.search(turn.line) and not pattern.search(turn.typed))
+            or (turn.brief and name in turn.brief.characters)
+            for turn in turns
+        )
+        attempts = await session.scalars(select(TurnAttempt).join(Turn).where(own))
+        for row in (await session.get_one(Story, story_id), *turns, *attempts):
+            for column in _TEXTS if is_told else ("brief",):
                 if value := getattr(row, column, None):
                     adapter = _adapter(type(value))
                     shortened = _shortened(pattern, adapter.dump_python(value))

@@ -19,6 +19,13 @@ async def rewritable(session: AsyncSession, story_id: str, meant: str | None) ->
     return last
 
 
+async def rereadable(session: AsyncSession, story_id: str, meant: str) -> Turn:
+    """The same, unless a new reading of its message would throw a player's edit away."""
+    if (last := await rewritable(session, story_id, meant)).edited:
+        raise InputError(_("That button is out of date."))
+    return last
+
+
 async def undoable(session: AsyncSession, story_id: str, meant: str | None) -> Turn | Revision:
     """The last thing done to the story. A button may mean the last turn in its place."""
     revision = await session.get(Revision, story_id)

@@ -112,7 +112,7 @@ def _readings(turn: Turn) -> list[Button]:
     kinds = [Kind.PROSE, Kind.ACTION, Kind.DIRECTION, Kind.QUESTION]
     if turn.number == 0:
         kinds = OPENING_KINDS
-    others = [kind for kind in kinds if turn.typed and kind != turn.kind]
+    others = [kind for kind in kinds if turn.typed and not turn.edited and kind != turn.kind]
     return [(reading_label(kind), buttons.ReadAs(kind, turn.id)) for kind in others]
 
 

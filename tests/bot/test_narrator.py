@@ -60,6 +60,8 @@ async def a_group_is_understood(game, processes):
     answer = await game.reply(1, "who has the key", passage)
     assert written(processes).prompt.brief.task == Task.ANSWER and "Undo" not in labels(answer)
     assert "table talk" in (await game.reply(1, "lol", answer))["text"]
+    assert prose(await game.reply(1, "ok go", answer)).startswith("ok go ")
+    await game.send(1, "/undo")
     assert "Latest:" in (await game.reply(1, "what did i miss", passage))["text"]
     assert "something new" in (await game.reply(1, "a poem on rain", passage))["text"]
     assert await game.story() == whole and "make it" not in str(whole)
@@ -92,6 +94,8 @@ async def one_tap_puts_a_reading_right(game):
     assert prose(added).startswith("User2 did am the sea.")
     directed = await game.press(2, await game.reply(2, "lol", added), "As a direction")
     assert (await game.story())[-1] == prose(directed)
+    await game.send(2, "/edit Mine.")
+    assert "As typed" not in labels(directed)
 
 
 async def a_lone_player_is_you(game, processes):
