@@ -47,7 +47,8 @@ class OptionsRunner(StoryRunner[OptionsPayload, O]):
         """Each is steered as another player would."""
         async with self.context.database.begin() as session:
             story = await self.story(session)
-            prompt = await turns.next_prompt(session, story, brief=Brief(task, keeps_topic=True))
+            brief = Brief(task, keeps_topic=True, is_group=not self.chat.private)
+            prompt = await turns.next_prompt(session, story, brief=brief)
             recent = await queries.recent(session, story.id)
         by_player = {self.job.user_id: self.payload.steering}
         for turn in recent:

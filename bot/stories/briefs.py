@@ -37,6 +37,7 @@ async def with_cast(
         absent = [name for user, name in others.items() if user not in present]
         brief = replace(brief, bystanders=absent + addressed, addressed=addressed)
     described = [characters.described(each) for each in present.values() if each.description]
+    brief = replace(brief, is_group=is_group)
     return replace(prompt, brief=brief, memory=replace(prompt.memory, characters=described))
 
 

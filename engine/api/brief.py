@@ -36,4 +36,8 @@ class Brief:
     addressed: list[str] = field(default_factory=list)  # who is spoken to, and must not answer
     keeps_topic: bool = False  # whether its author's last passage had the same topic
     variant: int = 0  # picks among the ways to ask for an idea, or to open an ending
-    person: str = ""  # that the story is told in, which the engine finds out for an ending
+    # The story's voice, which the engine fills in from its opening. Each is empty for the usual
+    # one, in the third person and the past tense.
+    person: str = ""
+    tense: str = ""
+    is_group: bool = False  # whether its players go by name, whatever person the opening is in

@@ -110,13 +110,13 @@ def without_stray_closers(before: str, sentence: str) -> str:
     while found := [
         mark.start()
         for mark in re.finditer(r'(?<=[.,!?…])["”](?!\w)', sentence)
-        if not _is_quoting(before + sentence[: mark.start()])
+        if not is_quoting(before + sentence[: mark.start()])
     ]:
         sentence = sentence[: found[0]] + sentence[found[0] + 1 :]
     return sentence
 
 
-def _is_quoting(text: str) -> bool:
+def is_quoting(text: str) -> bool:
     """Whether its last quotation mark is an opening one. Counting the marks would go wrong on a
     text that starts inside a speech, or that has one mark too few anywhere.
     """

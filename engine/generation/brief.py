@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from engine.api import prose
 from engine.api.brief import Brief, Task
-from engine.api.language import ENGLISH, Language
+from engine.api.language import ENGLISH, Language, read_table
 from engine.api.messages import Prompt
 from engine.steering.plan import Plan
 
@@ -42,7 +42,7 @@ def assignment(
         task = frames["idea"].format(_pick(frames["angles"], brief))
     elif brief.task == Task.ENDING:
         # Asked for an ending, a small model writes on as usual, unless it has begun as one.
-        subject = "" if brief.characters else frames["ending_subjects"].get(brief.person, "")
+        subject = frames["ending_subjects"].get(brief.person, "")
         task, lead = frames["last"], f"{_pick(frames['endings'], brief)} {subject}".strip()
     elif caution == "rant":
         task, start, gap = frames["rant"].format(line), "", breaking_off(prompt.text)
@@ -62,6 +62,7 @@ def assignment(
     after = {
         "characters": ", ".join(brief.characters),
         "addressed": ", ".join(brief.addressed),
+        "voice": describe_voice(language, brief.person, brief.tense) * (brief.task != Task.ANSWER),
         "note": _as_sentence(memory.note) * (brief.task != Task.ANSWER),
         "direction": _as_sentence(brief.direction[:_LONGEST_QUOTE]),
     }
@@ -70,6 +71,12 @@ def assignment(
     sentences += [frames["modest"]] * (caution == "lurid")
     asked = "\n\n".join([*paragraphs, " ".join(sentences)])
     return Assignment(asked, " ".join(filter(None, [start, lead])), gap, lead)
+
+
+def describe_voice(language: Language, *voice: str) -> str:
+    """Such as “second person, present tense”. Empty parts are left out."""
+    names = read_table(language.folder.name, "retelling")["voices"]
+    return ", ".join(names[each] for each in voice if each)
 
 
 def _pick(wordings: list[str], brief: Brief) -> str:

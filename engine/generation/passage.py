@@ -58,6 +58,9 @@ class Passage(Sequence):
         self._retries = 0
         self._alphabet = dict.fromkeys(SCRIPTS.keys() - prompt.scripts, FORBIDDEN)
         self._alphabet |= dict.fromkeys(prompt.signs, 0.0)
+        # In a story that is told to “you”, only people who speak say “I”.
+        own_words = prompt.language.story["narrator"] if prompt.brief.person == "second" else []
+        self._narrator = {vocabulary.encode_inside(word)[0] for word in own_words}
         self._exact = params.min_tokens == params.max_tokens
         self._enough = max(params.min_tokens or 0, round(self.ENOUGH * params.max_tokens))
         self._repetition, self._rewound = repetition, 0  # tokens that phrases have cost so far
@@ -110,7 +113,10 @@ class Passage(Sequence):
         return TokenRules(**biases)
 
     def barred(self) -> set[int]:
-        return super().barred().union(self._dead_ends.get(len(self.output), ()))
+        barred = super().barred().union(self._dead_ends.get(len(self.output), ()))
+        if self._narrator and not prose.is_quoting(self._context + self.text + self._pending):
+            barred |= self._narrator
+        return barred
 
     def sample(self, step: StepOutput) -> int:
         token = super().sample(step)

@@ -23,6 +23,7 @@ PERSONS, TENSES = ("first", "second", "third"), ("past", "present")
 _BEFORE, _AFTER = "RPG player: “", "” This message is"
 _MOST_TOKENS = 48  # of a text. A longer one is read by its start and its end.
 _VOICE_CHARACTERS = 160
+_CLEAR = 0.6  # the probability below which a story is taken to have the usual voice
 
 
 class Voice(NamedTuple):
@@ -88,5 +89,12 @@ class Reader:
 
     def _find_voice(self, narration: str) -> Voice:
         found = features(self._model, [narration])
-        person, tense = (int(p(found).argmax()) for p in (self._probes.person, self._probes.tense))
-        return Voice(PERSONS[person], TENSES[tense])
+        return Voice(
+            _clear_choice(self._probes.person(found), PERSONS, "third"),
+            _clear_choice(self._probes.tense(found), TENSES, "past"),
+        )
+
+
+def _clear_choice(logits: Tensor, classes: Sequence[str], usual: str) -> str:
+    chance, index = logits.flatten().softmax(0).max(0)
+    return classes[index] if chance > _CLEAR else usual

@@ -7,9 +7,11 @@ and the form that it is to take. It has nothing of the story, so it costs the sa
 from functools import cache
 from typing import Any
 
+from engine.api.brief import Brief
 from engine.api.intents import Intent
 from engine.api.language import Language, read_table
 from engine.api.params import MAX_TOKENS, SamplingParams
+from engine.generation.brief import describe_voice
 from engine.generation.passage import Passage, SentenceCheck
 from engine.generation.prompt import BuiltPrompt
 from engine.generation.reader import Voice
@@ -68,7 +70,7 @@ def _texts(language: Language) -> dict[str, Any]:
 def _asking(language: Language, speaker: str, text: str, form: str, *voice: str) -> str:
     """The message is on one line, so that nothing which a person types can pass for an answer."""
     texts = _texts(language)
-    how = ", ".join(texts["voices"][each] for each in voice if each)
+    how = describe_voice(language, *voice)
     heading = texts["forms"][form] + f" ({how})" * bool(how)
     return f"{speaker or texts['player']}: {' '.join(text.split())}\n{heading}:"
 
@@ -99,8 +101,9 @@ def retelling_of(
     if not (form := _FORMS.get(intent)):
         return None
     named = {"mood": (), "question": ("third" if speaker else "first",)}.get(form, voice)
-    # An action is made to start with its player's name, so that it cannot become another's.
-    lead = f" {speaker}" if form == "action" and voice.person == "third" else ""
+    # An action is made to start with its player, so that it cannot become another's.
+    subject = _texts(language)["subjects"].get(voice.person, speaker)
+    lead = f" {subject}" if form == "action" and subject else ""
     encode = model.vocabulary.encode
     asked = _asking(language, speaker, text, form, *named)
     tokens = examples(model, language) + encode(asked + lead)
@@ -108,5 +111,6 @@ def retelling_of(
     if len(tokens) + most > model.network.shape.context:
         return None
     prompt = BuiltPrompt(":", tokens, _SLOT, language, fresh=text, picked=speaker, lead=lead)
+    prompt = prompt._replace(brief=Brief(person=voice.person * (form != "question")))
     params = SamplingParams(method="plain", max_tokens=most)
     return Retelling(model.vocabulary, prompt, params, [], is_safe=is_safe)

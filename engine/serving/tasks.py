@@ -78,12 +78,14 @@ class _Task(ABC, Generic[R]):
         return replace(self.request.params, language=self.language.code)
 
     def _briefed(self, prompt: Prompt) -> Prompt:
-        """Fill in what only the reader knows: the person that an ending is to be told in, and
-        whether a lone text that no one has read yet is a request.
+        """Fill in what only the reader knows: a story's voice, and whether a lone text that no one
+        has read yet is a request.
         """
-        if prompt.brief.task == Task.ENDING and self.reader:
-            person = self.reader.voice(prompt.parts[0]).person
-            return replace(prompt, brief=replace(prompt.brief, person=person))
+        if self.reader and (prompt.opening or prompt.brief.task == Task.ENDING):
+            person, tense = self.reader.voice(prompt.parts[0])
+            person *= person != "third" and not prompt.brief.is_group
+            voiced = replace(prompt.brief, person=person, tense=tense * (tense != "past"))
+            return replace(prompt, brief=voiced)
         is_lone = prompt.parts == [prompt.text] and self.params.mode == "story"
         if prompt.brief.task or not (is_lone and self.reader):
             return prompt

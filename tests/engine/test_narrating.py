@@ -77,7 +77,7 @@ def test_an_action_is_told_as_its_players_in_the_storys_voice(engine):
     found, asked = retelling(PAST, kinds=[Kind.ACTION], speaker="Orla", is_alone=False)
     assert found.text.startswith("Orla ") and asked.endswith("(third person, past tense): Orla")
     _, asked = retelling(PRESENT, kinds=[Kind.ACTION], speaker="Orla")
-    assert asked.endswith("(second person, present tense):") and "Orla" not in asked
+    assert asked.endswith("(second person, present tense): You") and "Orla" not in asked
 
 
 def test_a_base_model_reads_nothing_and_a_long_text_is_never_retold(engine, steering):
@@ -142,6 +142,23 @@ def test_an_answer_is_checked_against_the_story_before_it_is_shown(engine, monke
         monkeypatch.setattr(asides, "support", lambda *_, found=log_odds: found)
         (done,) = engine.stream([request])
         assert (done.text != "The story does not tell.") == is_told
+
+
+def test_a_story_that_is_told_to_you_has_no_i_outside_speech(engine):
+    def passage_after(opening, **brief):
+        engine.add_request(Write("", Prompt("It rains.", "s", opening, brief=Brief(**brief))))
+        engine.step()
+        (passage,) = engine.sequences()
+        engine.abort("")
+        return passage, passage.vocabulary.decode(passage.prompt.tokens[-40:])
+
+    passage, asked = passage_after(PRESENT)
+    (i,) = passage.vocabulary.encode_inside("I")
+    assert "second person, present tense" in asked and i in passage.barred()
+    dictate(passage, ' "Well,')
+    assert i not in passage.barred()
+    for passage, asked in (passage_after(PAST), passage_after(PRESENT, is_group=True)):
+        assert "person" not in asked and i not in passage.barred()
 
 
 def test_what_players_have_set_reaches_the_writer(tuned):
