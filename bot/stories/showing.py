@@ -98,11 +98,11 @@ def _row(turn: Turn, attempts: list[int]) -> list[Button]:
 def reading_label(kind: Kind) -> str:
     """On the button that has a message taken for this kind."""
     labels = {
-        Kind.PROSE: _("As typed"),
-        Kind.ACTION: _("As an action"),
-        Kind.REQUEST: _("As a request"),
-        Kind.DIRECTION: _("As a direction"),
-        Kind.QUESTION: _("As a question"),
+        Kind.PROSE: _("Use my words"),
+        Kind.ACTION: _("It's an action"),
+        Kind.REQUEST: _("It's a request"),
+        Kind.DIRECTION: _("It's a direction"),
+        Kind.QUESTION: _("It's a question"),
     }
     return labels[kind]
 

@@ -47,7 +47,7 @@ def digests(steering: Steering, request: Summarize, language: Language) -> dict[
     told = frames["so_far"] + "\n\n".join(filter(None, [*known, *prompt.turns]))
     facts = "\n\n" + frames["notes"].format(notes_of(prompt)) if memory.notes else ""
     story, watch = encode(told), Watch(guard, "") if guard else None
-    pinned = [sentence for fact in memory.facts for sentence in prose.sentences(fact)]
+    pinned = [sentence for fact in memory.notes for sentence in prose.sentences(fact)]
 
     def is_fit(before: str, sentence: str) -> bool:
         """A pinned fact outranks the story's text, which may be what it was pinned to correct."""

@@ -22,7 +22,7 @@ async def test_it_does_what_a_player_means(start, game, processes):
 async def private_text_is_the_next_line(game):
     assert "How does the story begin?" in await game.ask(1, "/story")
     opening = await game.send(1, "The kitten")
-    assert labels(opening) == ["Go on", "Ideas", "Again", "Undo", "As a request"]
+    assert labels(opening) == ["Go on", "Ideas", "Again", "Undo", "It's a request"]
     line = await game.send(1, "It rained.")
     one_off = await game.send(1, "/write Dear Sir,")
     assert await game.story() == [prose(opening), prose(line)] and "More" in labels(one_off)

@@ -7,7 +7,7 @@ from engine.api.messages import Write
 from tests.bot.game import labels, prose
 from tests.telegram_server.server import BOT, until
 
-READINGS = ["As typed", "As a direction", "As a question"]
+READINGS = ["Use my words", "It's a direction", "It's a question"]
 
 
 async def test_each_kind_of_message_gets_what_it_wants(start, game, processes):
@@ -78,24 +78,24 @@ async def a_group_is_understood(game, processes):
 
 async def one_tap_puts_a_reading_right(game):
     opening = await game.send(1, "/story a story that nobody told")
-    await game.press(1, opening, "As typed")
+    await game.press(1, opening, "Use my words")
     assert prose(opening).startswith("a story that nobody told ")
     passage = await game.reply(2, "i am the sea", opening)
     assert labels(passage)[-3:] == READINGS
-    assert "its author" in await game.refusal(3, passage, "As typed")
-    assert await game.press(2, passage, "As typed") is None
+    assert "its author" in await game.refusal(3, passage, "Use my words")
+    assert await game.press(2, passage, "Use my words") is None
     assert await game.story() == [prose(opening), prose(passage)]
-    assert prose(passage).startswith("i am the sea ") and "As an action" in labels(passage)
-    assert "last passage" in await game.refusal(1, opening, "As a request")
+    assert prose(passage).startswith("i am the sea ") and "It's an action" in labels(passage)
+    assert "last passage" in await game.refusal(1, opening, "It's a request")
 
-    await game.press(2, passage, "As a question")
+    await game.press(2, passage, "It's a question")
     assert await game.story() == [prose(opening)]
     added = await game.press(2, passage, "Add it")
     assert prose(added).startswith("User2 did am the sea.")
-    directed = await game.press(2, await game.reply(2, "lol", added), "As a direction")
+    directed = await game.press(2, await game.reply(2, "lol", added), "It's a direction")
     assert (await game.story())[-1] == prose(directed)
     await game.send(2, "/edit Mine.")
-    assert "As typed" not in labels(directed)
+    assert "Use my words" not in labels(directed)
 
 
 async def a_lone_player_is_you(game, processes):
@@ -119,7 +119,7 @@ async def a_one_off_answer_can_be_directed(game, processes):
     assert written(processes).prompt.text == short["text"]
     poem = await game.send(4, "a poem on rain")
     assert written(processes).prompt.brief.task == Task.POEM
-    await game.press(4, poem, "As typed")
+    await game.press(4, poem, "Use my words")
     asked = written(processes).prompt
     assert (asked.text, asked.brief.task) == ("a poem on rain", Task.CONTINUE)
 
@@ -162,7 +162,7 @@ async def plain_mode_and_base_models_keep_the_words(game, processes):
     processes.script("base")
     passage = await game.reply(1, "> suddenly a dragon lands", opening)
     assert prose(passage).startswith("Suddenly a dragon lands. ")
-    assert "As typed" not in labels(passage)
+    assert "Use my words" not in labels(passage)
     processes.script("base", False)
 
 
