@@ -69,17 +69,14 @@ async def play(app, screen, number, game, pause):
     async def send(player, line):
         table.name = player
         shown = screen.shown[table.chat_id] = []
-        earlier = {message["message_id"] for message in screen.messages}
         update, sent = table.act(line, await _openings(app, table)), time.monotonic()
         await app.handle(update | {"update_id": 0}, uuid4().hex, lambda: None)
         while app.services.jobs.runners(lambda job: job.chat_id == table.chat_id and job.user_id):
             await asyncio.sleep(0.02)
         finals = [fields for _, fields, final in shown if final]
         waits = [at - sent for at, fields, final in shown if final or not is_note(fields)]
-        struck = any("strikethrough" in str(fields.get("entities")) for fields in finals)
         return {
             "answer": finals[-1]["text"] if finals else "",
-            "rewrites": struck or any(fields.get("message_id") in earlier for fields in finals),
             "first_words": round(min(waits, default=0), 2),
             "seconds": round(time.monotonic() - sent, 2),
         }

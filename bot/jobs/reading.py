@@ -73,7 +73,8 @@ async def read(
 
 
 async def answer(runner: AnyRunner, prompt: Prompt, language: str | None) -> Aside:
-    """The prompt's text is a question about its story."""
+    """The prompt's text is a question about its story. It shows until the answer is checked."""
+    runner.preview = continuation(prompt.text, "")
     params = await runner.params(SteeringSettings(language=language, max_tokens=_ANSWER_TOKENS))
     found = await runner.write(replace(prompt, brief=Brief(Task.ANSWER)), params)
     return Aside(kind=Kind.QUESTION, text=found.text.strip(), failure=found.failure)
