@@ -97,4 +97,4 @@ class Reader:
 
 def _clear_choice(logits: Tensor, classes: Sequence[str], usual: str) -> str:
     chance, index = logits.flatten().softmax(0).max(0)
-    return classes[index] if chance > _CLEAR else usual
+    return classes[int(index)] if chance > _CLEAR else usual
