@@ -68,7 +68,7 @@ def test_a_head_from_smollm3s_stock_path_steers_alike_on_the_fast_one(tmp_path, 
 
 
 def test_heads_ship_for_each_recommended_model():
-    shipped = [load_head(path) for path in SHIPPED.iterdir()]
+    shipped = [load_head(path) for path in SHIPPED.glob("*.safetensors")]
     wanted = {"positive", "negative", "neutral", "clickbait", "clean", *EMOTIONS}
     smol = ("SmolLM2-360M", "SmolLM2-1.7B-Instruct", "SmolLM3-3B")
     assert all(head.path == "fast" for head in shipped if "SmolLM3" in head.model)

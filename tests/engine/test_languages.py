@@ -10,7 +10,7 @@ from engine.api import prose
 from engine.api.decency import has, is_decent
 from engine.api.detection import is_foreign, likeliest
 from engine.api.intents import Intent
-from engine.api.language import CODES, language, read_table
+from engine.api.language import CODES, SCRIPTS, language, read_table
 from engine.api.memory import leaving, recall
 from engine.api.messages import NOT_OFFERED
 from engine.evaluation.cases import LANGUAGES, OPENINGS
@@ -177,7 +177,7 @@ def test_a_reply_ends_at_a_russian_sentence_and_closes_its_quotation(model):
 )
 def test_a_text_keeps_to_the_scripts_of_its_language_and_its_prompt(model, prompt, code, barred):
     rules = passage_for(model, prompt, language=code).rules()._asdict()
-    assert {kind for kind in list(rules)[-4:] if rules[kind]} == barred
+    assert {kind for kind in SCRIPTS if rules[kind]} == barred
 
 
 @pytest.mark.parametrize(

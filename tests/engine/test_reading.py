@@ -38,6 +38,7 @@ def test_grades_go_back_to_the_system_that_wrote_each_passage(tmp_path, key):
     rows = [
         {"id": name, "grade": grades.get(each["passage"], "bad"), "topic_in_plot": True}
         | ({"in_language": each["passage"] != " sat 0."} if each["system"] == "elder" else {})
+        | ({"understood": each["passage"] == " sat 0."} if each["system"] == "elder" else {})
         for name, each in key.items()
     ]
     table = [
@@ -45,8 +46,8 @@ def test_grades_go_back_to_the_system_that_wrote_each_passage(tmp_path, key):
         for line in score(tmp_path, rows).splitlines()[2:]
     ]
     assert table == [
-        ["elder", "one passage", "4", "25%", "75%", "100%", "", "0%", "75%"],
-        ["younger", "a story's turns", "2", "0%", "50%", "", "0%", "0%", ""],
+        ["elder", "one passage", "4", "25%", "75%", "100%", "", "0%", "75%", "25%"],
+        ["younger", "a story's turns", "2", "0%", "50%", "", "0%", "0%", "", ""],
     ]
 
 
