@@ -9,6 +9,7 @@ from bot.delivery.buttons import Agree, Choose
 from bot.delivery.rendering import styled
 from bot.handlers import consent, lifecycle, offers, play, screening, stories, votes, writing
 from bot.handlers.context import Context, Handler
+from bot.handlers.question import Choice
 from bot.locale.i18n import _
 from bot.storage import offers as stored_offers
 from bot.storage.tables import Offer, Reply, Story, Turn
@@ -79,9 +80,10 @@ def _answer(context: Context, offer: Offer, in_story: bool) -> Handler | None:
         return None
     if offer.shared and not context.chat.private and not context.screened:
         return screening.screen  # anyone may answer it, and so anyone may remark on it
+    action = Action(command=offer.command, text=text)
     if _kind(context) == Kind.TALK:
-        return None
-    return partial(context.services.perform, action=Action(command=offer.command, text=text))
+        return partial(_talk, choice=(_("Continue it"), action), story_id=None)
+    return partial(context.services.perform, action=action)
 
 
 def _kind(context: Context) -> Kind | None:
@@ -104,15 +106,16 @@ def _in_story(context: Context, story: Story, target: _Target) -> Handler | None
         is_ignored = _kind(context) == Kind.TALK and not context.chat.private
         return None if is_ignored else partial(lifecycle.put_away, story=story, replied_to=old_turn)
     if poll and is_on_ballot:
-        is_talk = _kind(context) == Kind.TALK
-        return partial(_talk if is_talk else partial(votes.propose, poll=poll), story=story)
+        if _kind(context) == Kind.TALK:
+            proposal = _("Propose it"), Action(command="vote", text=context.text)
+            return partial(_talk, choice=proposal, story_id=story.id)
+        return partial(votes.propose, story=story, poll=poll)
     return partial(play.add_line, story=story, replied_to=old_turn.id if old_turn else None)
 
 
-async def _talk(context: Context, story: Story) -> None:
+async def _talk(context: Context, choice: Choice, story_id: str | None) -> None:
     text = styled(_("I took that for table talk."), "italic")
-    proposal = _("Propose it"), Action(command="vote", text=context.text)
-    await offers.ask(context, text, [proposal], story_id=story.id)
+    await offers.ask(context, text, [choice], story_id=story_id)
 
 
 async def _on_its_own(context: Context) -> None:

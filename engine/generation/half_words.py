@@ -1,4 +1,4 @@
-"""Tells whether a text stops in the middle of a word."""
+"""Finishes a word that a text stops in the middle of."""
 
 import torch
 
@@ -11,13 +11,16 @@ _LIKELY = 0.6
 
 
 @torch.no_grad()
-def stops_mid_word(model: Model, text: str) -> bool:
-    """The model is asked with no template. In one, it has just seen the text between quotation
-    marks, and so takes its last word for a whole one.
+def word_ending(model: Model, text: str) -> int | None:
+    """The token that carries the last word on, or None if that word is whole.
+
+    The model is asked with no template. In one, it has just seen the text between quotation marks,
+    and so takes its last word for a whole one.
     """
     if not text[-1:].isalpha() or prose.WORD.findall(text[-200:])[-1].istitle():
-        return False  # “Dev” is a whole name, though a model would go on to “Devon”
+        return None  # “Dev” is a whole name, though a model would go on to “Devon”
     tokens = model.vocabulary.encode_text(text[-200:], _LOOKBACK + 1)
     batch = TextBatch([tokens], model.network.device)
     (logits,) = model.network.logit_function(batch, batch.positions == len(tokens) - 1)(None)
-    return float(logits.softmax(0).cpu() @ model.vocabulary.word_tails.float()) > _LIKELY
+    tails = logits.softmax(0).cpu() * model.vocabulary.word_tails
+    return int(tails.argmax()) if tails.sum() > _LIKELY else None

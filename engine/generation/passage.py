@@ -22,13 +22,23 @@ _RAMP = 16  # tokens over which that bonus grows
 _MAX_CLOSING_BONUS = 10.0
 _LINE_BREAK_PENALTY = 3.0
 _WORD_TAIL_PENALTY = 3.0  # so that "The cat" does not become "The catalog"
-_WORD_TAIL_BONUS = 50.0  # after a half-typed word, such as "the telesc"
 _MAX_RETRIES = 8  # of one sentence
 _MAX_DEAD_ENDS = 32  # at one position, after which the phrase may stand
 _CERTAIN = 0.85  # a token this likely had no real alternative, so a rewind goes further back
 
 # Gets the text so far and a new sentence, and says whether that may be shown.
 SentenceCheck = Callable[[str, str], bool]
+
+
+def _unspoken_words(prompt: BuiltPrompt) -> list[str]:
+    """Words that may come only in speech. A story that is told to “you” has no “I”, and nor has a
+    group's, unless its latest line does.
+    """
+    words: list[str] = prompt.language.story["narrator"]
+    if prompt.brief.is_group:
+        narration = prose.WORD.findall(prose.QUOTED.sub("", prompt.latest))
+        return words if set(words).isdisjoint(narration) else []
+    return words if prompt.brief.person == "second" else []
 
 
 class Passage(Sequence):
@@ -58,9 +68,7 @@ class Passage(Sequence):
         self._retries = 0
         self._alphabet = dict.fromkeys(SCRIPTS.keys() - prompt.scripts, FORBIDDEN)
         self._alphabet |= dict.fromkeys(prompt.signs, 0.0)
-        # In a story that is told to “you”, only people who speak say “I”.
-        own_words = prompt.language.story["narrator"] if prompt.brief.person == "second" else []
-        self._narrator = {vocabulary.encode_inside(word)[0] for word in own_words}
+        self._narrator = {vocabulary.encode_inside(word)[0] for word in _unspoken_words(prompt)}
         self._exact = params.min_tokens == params.max_tokens
         self._enough = max(params.min_tokens or 0, round(self.ENOUGH * params.max_tokens))
         self._repetition, self._rewound = repetition, 0  # tokens that phrases have cost so far
@@ -91,8 +99,6 @@ class Passage(Sequence):
             biases["line_breaks"] = -_LINE_BREAK_PENALTY
         if not self.output and (self.prompt.gap or prose.joins_next_word(self._context)):
             biases["spaces"] = FORBIDDEN
-        elif not self.output and self.prompt.mid_word:
-            biases["word_tails"] = _WORD_TAIL_BONUS
         elif not self.output and not self.prompt.starts_line:
             in_word = self._context[-1].isalpha()
             biases["word_tails"] = -_WORD_TAIL_PENALTY if in_word else FORBIDDEN
@@ -119,6 +125,10 @@ class Passage(Sequence):
         return barred
 
     def sample(self, step: StepOutput) -> int:
+        ending = self.prompt.word_ending
+        if not self.output and ending is not None and ending not in self.barred():
+            self._chances[0] = 1.0
+            return ending
         token = super().sample(step)
         self._chances[len(self.output)] = step.probs[step.tokens.index(token)]
         return token

@@ -4,6 +4,7 @@ Both are linear probes on the lower layers of the writer's own model. Asked in w
 fifty examples, SmolLM3-3B gets only two messages in three right.
 """
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,8 +13,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from engine.api import prose
 from engine.api.intents import Intent, Kind
-from engine.api.prose import QUOTED
+from engine.api.language import Language
+from engine.api.messages import Read
 from engine.model.model import Model
 from engine.model.text_batch import TextBatch, standardize
 from engine.steering.heads import Probe
@@ -50,6 +53,19 @@ def features(model: Model, texts: Sequence[str]) -> Tensor:
     return torch.stack(rows).cpu()
 
 
+def opens_with_other_name(request: Read, language: Language) -> bool:
+    """Whether a message starts with the name of someone in the story who is not its sender.
+
+    “brenda bites him” looks like a player's own action to a probe, which does not see the story.
+    """
+    first = "".join(prose.words(request.prompt.text)[:1])
+    if len(first) < 2 or first in prose.words(request.speaker):
+        return False
+    story, name = " ".join(request.prompt.parts[:-1]), re.escape(first.capitalize())
+    is_noun = re.search(rf"\b(?i:{language.articles}) {name}\b", story)  # as German's are
+    return not is_noun and bool(re.search(rf"(?<=\w ){name}\b", prose.QUOTED.sub("", story)))
+
+
 @dataclass
 class Probes:
     intent: Probe  # has a class for each `Intent`, in their order
@@ -64,7 +80,8 @@ class Reader:
 
     def voice(self, opening: str) -> Voice:
         """A story keeps the voice that its opening is told in, whatever its people say."""
-        return self._voice(QUOTED.sub("", opening[: 10 * _VOICE_CHARACTERS])[:_VOICE_CHARACTERS])
+        narration = prose.QUOTED.sub("", opening[: 10 * _VOICE_CHARACTERS])
+        return self._voice(narration[:_VOICE_CHARACTERS])
 
     def intent(
         self, text: str, kinds: Collection[Kind], *, is_first_person: bool, in_story: bool

@@ -24,7 +24,7 @@ from engine.generation.brief import (
     wishes,
 )
 from engine.generation.ending import Ending
-from engine.generation.half_words import stops_mid_word
+from engine.generation.half_words import word_ending
 from engine.generation.passage import Passage
 from engine.generation.prompt import BuiltPrompt, build_prompt
 from engine.generation.repetition import Repetition
@@ -64,7 +64,7 @@ def prompt_for(steering: Steering, prompt: Prompt, plan: Plan) -> BuiltPrompt:
     return built._replace(
         asks=is_framed and bool(wishes(plan)),
         picked=" ".join(chain(*(params.bags or {}).values())),
-        mid_word=is_framed and not built.preface and stops_mid_word(model, prompt.text),
+        word_ending=word_ending(model, prompt.text) if is_framed and not built.preface else None,
         brief=prompt.brief,
         histories=histories,
     )

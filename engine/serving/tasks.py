@@ -27,7 +27,7 @@ from engine.api.messages import (
 from engine.api.params import SamplingParams
 from engine.api.topics import builtin_bags, lookalikes, new_mood, new_subjects
 from engine.generation.asides import Answer, grounded
-from engine.generation.reader import Reader, Voice
+from engine.generation.reader import Reader, Voice, opens_with_other_name
 from engine.generation.retelling import Retelling, retelling_of
 from engine.generation.samples import AttributeFactories, best_passage, build_passages, prompt_for
 from engine.generation.sequence import Sequence
@@ -176,6 +176,8 @@ class ReadTask(_Task[Read]):
             prompt.text, kinds, is_first_person=is_first_person,
             in_story=bool(prompt.story and prompt.opening),
         )  # fmt: skip
+        if intent == Intent.ACTION and opens_with_other_name(request, self.language):
+            intent = Intent.EVENT
         self.intent = self._guarded(intent)
         if is_long or (self.intent.is_premise and not prompt.story):  # a reply quotes its request
             return []
@@ -203,6 +205,8 @@ class ReadTask(_Task[Read]):
 
     def result(self, seconds: float) -> Result:
         told = self.retelling.text.strip() if self.retelling and self.retelling.is_whole else ""
+        if self.intent == Intent.QUESTION:  # the model may go on to say who asked it
+            told = "".join(told.rpartition("?")[:2])
         return messages.Reading(self.request.id, self.intent, told)
 
 

@@ -55,7 +55,7 @@ async def passages_keep_the_storys_order(game, processes):
 
 async def a_reply_supplies_what_was_asked_for(game):
     question = await game.send(1, "/story")
-    assert await game.reply(3, "lol", question) is None
+    assert labels(await game.reply(3, "lol", question)) == ["Continue it"]
     await game.reply(2, "The fox", question)
     await game.reply(1, "It ran.", question)  # too late to be the opening, and so a line
     assert [turn[:7] for turn in await game.story()] == ["The fox", "It ran."]

@@ -16,7 +16,8 @@ from engine.api.messages import Chunk, Prompt, Read, Summarize, Write, decode, e
 from engine.api.params import SamplingParams
 from engine.evaluation import games
 from engine.generation import asides, summary
-from engine.generation.half_words import stops_mid_word
+from engine.generation.half_words import word_ending
+from engine.generation.reader import opens_with_other_name
 from engine.generation.sequence import StepOutput
 from engine.serving.engine import Engine
 from engine.steering.tuning import Tuning
@@ -157,8 +158,16 @@ def test_a_story_that_is_told_to_you_has_no_i_outside_speech(engine):
     assert "second person, present tense" in asked and i in passage.barred()
     dictate(passage, ' "Well,')
     assert i not in passage.barred()
-    for passage, asked in (passage_after(PAST), passage_after(PRESENT, is_group=True)):
-        assert "person" not in asked and i not in passage.barred()
+    (alone, asked), (group, named) = passage_after(PAST), passage_after(PRESENT, is_group=True)
+    assert "person" not in asked + named and i not in alone.barred() and i in group.barred()
+
+
+def test_what_someone_else_in_the_story_does_is_not_the_players_action():
+    story = "They fed Brenda, and then Orla shut the Gate. Run, said Tom."
+    typed = ["brenda bites him", "orla bites him", "i bite Brenda", "gate open", "run away"]
+    requests = (Read("", Prompt(text, "s", story), speaker="Orla") for text in typed)
+    found = [opens_with_other_name(request, language()) for request in requests]
+    assert found == [True, False, False, False, False]
 
 
 def test_what_players_have_set_reaches_the_writer(tuned):
@@ -192,7 +201,7 @@ def test_a_speech_is_closed_wherever_a_long_story_is_cut(model, start):
 )
 @pytest.mark.sampled
 def test_a_half_typed_word_is_finished(tuned, engine, text, expected):
-    assert stops_mid_word(tuned.model, text) == expected
+    assert (word_ending(tuned.model, text) is not None) == expected
     request = Write("", Prompt(text, brief=Brief(Task.CONTINUE)), SamplingParams(max_tokens=8))
     assert not expected or result(engine, request).text[0].isalpha()
 
