@@ -27,6 +27,7 @@ from bot.storage.database import open_database
 from bot.storage.erasing import prune
 from bot.storage.languages import LanguageMemory
 from bot.storage.wiping import Wiper
+from bot.stories.recalling import Recaller
 from engine.api.detection import identifier
 
 
@@ -66,7 +67,14 @@ async def create_app(settings: Settings, bot: ExtBot[Any], bot_id: int) -> Async
         await access.reload()
         await remembered.load()
         engine = BrokerClient(settings, bot_id) if settings.queue_url else LocalClient(settings)
-        shared = JobContext(settings, database, engine, bot, lambda *sent: reroute(services, *sent))
+        shared = JobContext(
+            settings,
+            database,
+            engine,
+            bot,
+            Recaller(database),
+            lambda *sent: reroute(services, *sent),
+        )
         jobs, wiper = JobQueue(shared, RUNNERS), Wiper(database)
         services = Services(
             **vars(shared),

@@ -31,6 +31,7 @@ from bot.handlers import (
     writing,
 )
 from bot.handlers.context import Context, Handler
+from bot.jobs.attempts import AgainRunner, AttemptRunner, EditRunner
 from bot.jobs.goals import GoalRunner
 from bot.jobs.ideas import IdeasRunner
 from bot.jobs.insight import CompareRunner, WhyRunner
@@ -39,7 +40,7 @@ from bot.jobs.memory import MemoryRunner
 from bot.jobs.messages import MessageRunner
 from bot.jobs.moods import MoodRunner
 from bot.jobs.recaps import RecapRunner
-from bot.jobs.repairs import AgainRunner, AttemptRunner, EditRunner, ReplaceRunner
+from bot.jobs.replacing import ReplaceRunner
 from bot.jobs.replies import InlineRunner, WriteRunner
 from bot.jobs.runner import AnyRunner
 from bot.jobs.screening import ScreenRunner
@@ -151,9 +152,6 @@ BUTTONS: dict[type[buttons.CallbackData], Callable[..., Awaitable[None]]] = {
     buttons.Speak: language.pressed,
     buttons.StoryLanguage: language.change_story,
     buttons.More: writing.more,
-    buttons.Again: writing.again,
-    buttons.Page: writing.turn_page,
-    buttons.RewriteAs: writing.rewrite_as,
     buttons.Stop: writing.stop,
     buttons.NewStory: lifecycle.begin,
     buttons.Resume: lifecycle.resume,
@@ -162,7 +160,6 @@ BUTTONS: dict[type[buttons.CallbackData], Callable[..., Awaitable[None]]] = {
     buttons.GoOn: play.go_on,
     buttons.Ideas: play.ideas,
     buttons.Skip: play.skip,
-    buttons.Edit: repairs.edit,
     buttons.Retry: repairs.again,
     buttons.ShowAttempt: repairs.show_attempt,
     buttons.ReadAs: repairs.read_as,

@@ -62,8 +62,10 @@ def _context(services: Services, raw: Json, key: str) -> Context | None:
 
 async def perform(context: Context, action: Action) -> None:
     step = replace(context, command=action.command or None, text=action.text)
-    await (_command(step) if action.command else _press(buttons.unpack(action.button)))(step)
-    context.toast = step.toast
+    try:
+        await (_command(step) if action.command else _press(buttons.unpack(action.button)))(step)
+    finally:
+        context.toast, context.aim = step.toast, step.aim
 
 
 async def _serve(context: Context) -> None:

@@ -15,7 +15,7 @@ from bot.core.settings import AllowList, Settings
 from bot.core.tasks import race
 from bot.jobs.votes import PollRunner
 from bot.storage import offers
-from bot.stories import queries
+from bot.stories import messages, queries
 
 
 class Terminal:
@@ -76,7 +76,7 @@ async def _openings(app: App, people: People) -> Openings:
     chat_id, newest = people.chat_id, people.newest
     async with app.services.database.begin() as session:
         story = await queries.current(session, chat_id, None)
-        shown = await queries.newest_message(session, story.id, chat_id) if story else 0
+        shown = await messages.newest(session, story.id) if story else 0
         asked = await offers.of_message(session, chat_id, newest)
     is_asked = asked and asked.awaited and (asked.shared or asked.user_id == people.user["id"])
     return Openings(story=shown, question=newest if is_asked else 0)

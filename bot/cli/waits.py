@@ -19,7 +19,7 @@ from bot.core.settings import Settings
 from bot.storage.database import Database
 from bot.storage.tables import Story, Turn
 from bot.storage.values import SteeringSettings
-from bot.stories import queries
+from bot.stories import history, turns
 from engine.api import prose
 from engine.api.language import language
 from engine.api.memory import LEAST_IN_VIEW
@@ -90,11 +90,11 @@ async def _lengthen(database: Database, length: int) -> None:
     sentences, random = prose.sentences(language().prose), Random(length)
     async with database.begin() as session:
         story = (await session.scalars(select(Story).where(Story.current))).one()
-        told = await queries.texts(session, story.id)
-        for number in range(len(told), length):
+        told = [each.text for each in await history.in_view(session, story.id, story.head_id, 1)]
+        while len(told) < length:
             told.append(" ".join(random.sample(sentences, 5)))
             fields = {"line": "", "passage": told[-1], "steering": SteeringSettings()}
-            session.add(Turn(id=uuid4().hex, story_id=story.id, number=number, **fields))
+            await turns.append(session, story, Turn(id=uuid4().hex, **fields))
         # The least stays in view, as it does after a summary.
         sizes = accumulate(map(len, reversed(told)))
         story.window = max(1, length - sum(size <= LEAST_IN_VIEW for size in sizes))

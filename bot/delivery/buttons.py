@@ -21,9 +21,10 @@ _KINDS: dict[str, Any] = {}
 class CallbackData:
     tag: ClassVar[str]
 
-    def __init_subclass__(cls, tag: str, version: int = 1) -> None:
+    def __init_subclass__(cls, tag: str, version: int = 1, formerly: str = "") -> None:
+        """`formerly` is another tag, with the same fields, that buttons in old messages have."""
         cls.tag = tag if version == 1 else f"{tag}.{version}"
-        _KINDS[cls.tag] = dataclass(frozen=True)(cls)
+        _KINDS[cls.tag] = _KINDS[formerly or cls.tag] = dataclass(frozen=True)(cls)
 
     def pack(self) -> str:
         return ":".join([self.tag, *(str(each) for each in vars(self).values() if each != "")])
@@ -106,16 +107,7 @@ class Forget(CallbackData, tag="forget"):
 
 
 class More(CallbackData, tag="more"):
-    reply: str
-    attempt: int
-
-
-class Again(CallbackData, tag="again"):
-    reply: str
-
-
-class Page(CallbackData, tag="page"):
-    reply: str
+    line: str  # and `attempt`: as in a `Turn`
     attempt: int
 
 
@@ -128,24 +120,20 @@ class GoOn(CallbackData, tag="on"):
 
 
 class Undo(CallbackData, tag="undo"):
-    turn: str
+    entry: str
 
 
 class Redo(CallbackData, tag="redo"):
-    story: str
+    entry: str  # or the story's own id, for whatever was undone last
 
 
-class Edit(CallbackData, tag="edit"):
+class Retry(CallbackData, tag="retry", formerly="again"):
     turn: str
 
 
-class Retry(CallbackData, tag="retry"):
-    turn: str
-
-
-class ShowAttempt(CallbackData, tag="attempt"):
-    turn: str
-    number: int
+class ShowAttempt(CallbackData, tag="attempt", formerly="page"):
+    line: str  # and `attempt`: as in a `Turn`
+    attempt: int
 
 
 class Branch(CallbackData, tag="branch"):
@@ -156,14 +144,9 @@ class BranchAfter(CallbackData, tag="after"):
     turn: str
 
 
-class ReadAs(CallbackData, tag="as"):
+class ReadAs(CallbackData, tag="as", formerly="reply_as"):
     kind: Kind
     turn: str = ""  # whose message is to be read again, or else an action supplies the text
-
-
-class RewriteAs(CallbackData, tag="reply_as"):
-    kind: Kind
-    reply: str
 
 
 class Ideas(CallbackData, tag="ideas"):

@@ -45,15 +45,16 @@ class Access:
             }
 
     def is_banned(self, sender: int, chat: int) -> bool:
-        return sender != self.owner and False in (self._grant(sender), self._grant(chat))
+        return sender != self.owner and False in (self.granted(sender), self.granted(chat))
 
     def allows(self, sender: int, chat: int) -> bool:
         """A group's id lets its members in within that group only."""
         listed = bool({sender, chat, self._former.get(chat)} & self._allow.ids)
-        welcome = self._allow.everyone or listed or self._grant(sender) or self._grant(chat)
+        welcome = self._allow.everyone or listed or self.granted(sender) or self.granted(chat)
         return sender == self.owner or (bool(welcome) and not self.is_banned(sender, chat))
 
-    def _grant(self, who: int) -> bool | None:
+    def granted(self, who: int) -> bool | None:
+        """True if the owner has let them in, and False if the owner has banned them."""
         return self.grants.get(who, self.grants.get(self._former.get(who, who)))
 
     def present_id(self, who: int) -> int:

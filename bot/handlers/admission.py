@@ -24,12 +24,18 @@ async def joined(context: Context) -> None:
 
 
 async def membership_changed(context: Context, change: ChatMemberUpdated) -> None:
-    """A large group may show no message that the bot has joined, but this update still comes."""
+    """A large group may show no message that the bot has joined, but this update still comes.
+
+    A group that removes the bot is let in no longer, or anyone there could bring it back.
+    """
+    access, group = context.services.access, change.chat.id
+    if change.chat.type not in (change.chat.GROUP, change.chat.SUPERGROUP):
+        return
     outside = (change.new_chat_member.LEFT, change.new_chat_member.BANNED)
-    is_new = (
-        change.old_chat_member.status in outside and change.new_chat_member.status not in outside
-    )
-    if is_new and change.chat.type in (change.chat.GROUP, change.chat.SUPERGROUP):
+    if change.new_chat_member.status in outside:
+        if access.granted(group) and access.present_id(group) == group:
+            await access.grant(group, None)
+    elif change.old_chat_member.status in outside:
         await _admit_if_owners(context)
 
 
@@ -81,12 +87,15 @@ async def _ask_owner(context: Context) -> bool:
 async def decide(context: Context, button: Admit) -> None:
     access, asked = context.services.access, (context.message and context.message.text) or ""
     await context.require_being(access.owner or 0)
+    who = access.present_id(button.who)
+    if not access.has_requested(who) or access.granted(who) is False:  # settled since, by a command
+        raise InputError(_("That button is out of date."))
     if button.allowed:
-        await access.grant(button.who, True, asked.partition("\n")[0])
+        await access.grant(who, True, asked.partition("\n")[0])
     verdict = _("Allowed") if button.allowed else _("Ignored")
     await context.show(literal(asked) + literal(f"\n\n{verdict}.", "italic"))
     if button.allowed:
-        asker = Destination(context.services.bot, access.present_id(button.who))
+        asker = Destination(context.services.bot, who)
         with speaking(button.language), suppress(BadRequest, Forbidden):
             text = _("My owner has let you in. Try /start, or begin with a story.")
             await asker.say(text, keyboard([(_("Start a story"), NewStory())]))

@@ -1,15 +1,17 @@
 """The chat's stories: /stories, /title, /export and /delete."""
 
 import asyncio
+from functools import partial
 
 from bot.delivery import export as exporting
 from bot.delivery.buttons import Browse, Button, Delete, Resume, keyboard
 from bot.delivery.rendering import literal
-from bot.handlers import offers, stories
+from bot.handlers import offers, privacy, stories
 from bot.handlers.context import Context
 from bot.locale.i18n import _, language, speaking
-from bot.storage.values import Action
-from bot.stories import queries, rights
+from bot.storage.tables import Offer
+from bot.storage.values import Action, Aim
+from bot.stories import branches, history, queries, rights
 from bot.stories.showing import MAX_TITLE
 from engine.api.errors import InputError
 
@@ -48,8 +50,9 @@ async def title(context: Context) -> None:
 
 async def export(context: Context) -> None:
     story = await stories.meant_story(context)
-    async with context.begin() as session:
-        turns = await queries.turns(session, story.id)
+    credits = ("author_id", "author", "steering", "edited")
+    pages = history.pages(context.services.database, story.id, story.head_id, more=credits)
+    turns = [turn async for page in pages for turn in page][::-1]
     with speaking(story.language or language.get()):
         files = await asyncio.to_thread(exporting.files, story.title, turns)
     for name, content in files.items():
@@ -65,8 +68,14 @@ async def delete(context: Context, button: Delete | None = None) -> None:
         question = _("Delete “{title}” for good? That cannot be undone.", title=story.title)
         confirm = Delete(story.id, confirmed=True)  # not a choice, so that its presser is checked
         markup, actions = keyboard([(_("Delete it"), confirm)]), [Action(button=confirm.pack())]
+        context.aim = Aim(story=story.id)
         return await offers.post(context, literal(question), markup, actions=actions)
     await context.services.jobs.drop(lambda job: job.payload.get("story") == story.id)
-    async with context.begin() as session:
-        await queries.delete_story(session, story)
-    await context.show(literal(_("Deleted “{title}”.", title=story.title)))
+    done = literal(_("Deleted “{title}”.", title=story.title))
+    await privacy.wipe(context, partial(branches.delete_story, story=story), done)
+
+
+async def keep(context: Context, offer: Offer) -> None:
+    """The answer to /delete's question is no."""
+    await offers.mark_taken(context, await offers.find(context, offer.id), context.key)
+    await context.chat.say(_("Nothing was deleted."))

@@ -10,7 +10,7 @@ from bot.handlers.stories import manages
 from bot.locale.i18n import _
 from bot.storage.tables import Consent, Offer, Story
 from bot.storage.values import Action
-from bot.stories import queries
+from bot.stories import history
 from engine.api.errors import InputError
 
 
@@ -72,7 +72,7 @@ async def _count(context: Context, story: Story, offer: Offer, agrees: bool) -> 
 async def _voters(context: Context, story: Story) -> set[int]:
     """The starter always counts, so that no one becomes the only player by a flood of lines."""
     async with context.begin() as session:
-        return {*await queries.players(session, story.id), *filter(None, [story.starter_id])}
+        return {*await history.players(session, story.id), *filter(None, [story.starter_id])}
 
 
 def _majority(voters: set[int]) -> int:

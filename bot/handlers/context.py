@@ -24,7 +24,7 @@ from bot.locale.languages import language_of, require_language
 from bot.storage import preferences
 from bot.storage.languages import LanguageMemory
 from bot.storage.tables import JobState, Json, Offer
-from bot.storage.values import Action, SteeringSettings
+from bot.storage.values import Action, Aim, SteeringSettings
 from bot.storage.wiping import Wiper
 from bot.stories.lines import MAX_TEXT
 from engine.api.errors import InputError
@@ -60,6 +60,7 @@ class Context:
     text: str = ""  # what follows the command, or else the whole text
     mentions_bot: bool = False  # by a name that has been taken out of `text`
     awaited: Offer | None = None  # in a private chat, the question that was asked just before
+    aim: Aim | None = None  # what it is about, which any question that it leads to remembers
     agreed: bool = False  # whether the story's players have agreed to this
     screened: Screened | None = None  # what the model has made of the text, if it was asked
     toast: str | None = None  # set by a handler, to be shown to whoever pressed

@@ -4,7 +4,7 @@ from bot.handlers import offers, writing
 from bot.handlers.context import Context
 from bot.jobs.insight import ComparePayload, WhyPayload
 from bot.locale.i18n import _
-from bot.storage.tables import Turn
+from bot.stories import history, prompts
 from engine.api.errors import InputError
 
 
@@ -26,17 +26,19 @@ async def compare(context: Context) -> None:
 
 async def why(context: Context) -> None:
     """The sender's last reply here, or the story's last passage if that is newer."""
-    last = await writing.last_written(context)
-    if isinstance(last, Turn):
-        if last.edited or not last.passage:
-            raise InputError(
-                _("The story's last words are a player's own, so no steering wrote them.")
-            )
-        payload = WhyPayload(turn=last.id, steering=last.steering)
-    elif last:
-        payload = WhyPayload(prompt=last.prompt, **vars(last.attempts[last.shown]))
-    else:
+    story = await writing.last_written(context)
+    async with context.begin() as session:
+        last = await history.last_turn(session, story.id) if story else None
+    if not (story and last):
         raise InputError(_("I have written nothing for you here yet."))
+    if last.edited or not last.passage:
+        raise InputError(_("The story's last words are a player's own, so no steering wrote them."))
+    payload = WhyPayload(story=story.id, turn=last.id, steering=last.steering)
+    if story.one_off:
+        brief = prompts.brief_of(last)
+        payload = WhyPayload(
+            prompt=last.line, text=last.passage, steering=last.steering, brief=brief
+        )
     if not payload.steering.steers:
         raise InputError(
             _("That text was not steered. Set a /topic or a /sentiment, and write another.")

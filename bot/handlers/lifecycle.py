@@ -7,14 +7,14 @@ from dataclasses import replace
 
 from bot.delivery import buttons
 from bot.delivery.rendering import literal
-from bot.handlers import consent, offers, play, quoting, scenarios, screening, stories
+from bot.handlers import aims, consent, offers, play, quoting, scenarios, screening, stories
 from bot.handlers.context import Context
 from bot.jobs.undoing import UndoPayload
 from bot.locale.i18n import _
 from bot.locale.languages import language_of
 from bot.storage.tables import Story, Turn
-from bot.storage.values import Action
-from bot.stories import characters, lines, queries, showing
+from bot.storage.values import Action, Aim
+from bot.stories import branches, characters, history, lines, queries, showing
 from bot.stories.showing import MAX_TITLE
 from engine.api.errors import InputError
 from engine.api.intents import LINE_KINDS, OPENING_KINDS, Intent
@@ -37,7 +37,8 @@ async def begin(context: Context, button: buttons.NewStory | None = None) -> Non
     if story := await _switch(context, _new(context, title, code), Action(command="story")):
         asked = context.replied_to or (context.message if context.query else None)
         if asked and asked.from_user and asked.from_user.id == context.chat.bot.id:
-            await _adopt(context, story, asked.message_id)
+            # A second reply to the question for an opening is then a line, and no second story.
+            await stories.link(context, story, asked.message_id)
         async with context.begin() as session:
             await characters.adopt(session, story)
         await context.submit(await stories.new_line(context, story, OPENING_KINDS))
@@ -50,13 +51,6 @@ def _may_be_question(context: Context) -> bool:
     """
     is_typed = context.update.message and not (context.agreed or context.screened)
     return bool(is_typed) and len(context.text) <= _LONGEST_QUESTION and context.text.islower()
-
-
-async def _adopt(context: Context, story: Story, message_id: int) -> None:
-    """A second reply to the question for an opening is then a line, and no second story."""
-    async with context.begin() as session:
-        if not await queries.of_message(session, *context.chat.key, message_id):
-            await queries.link(session, story.id, context.chat.chat_id, message_id)
 
 
 async def resume(context: Context, button: buttons.Resume) -> None:
@@ -85,46 +79,51 @@ async def recall(context: Context, story: Story) -> None:
     await stories.announce(context, story, *shown)
 
 
-async def put_away(context: Context, story: Story, replied_to: Turn | None) -> None:
+async def put_away(context: Context, story: Story, replied_to: str | None) -> None:
     """A line for a story that is not being written is kept, for a tap."""
     await context.require_writable()
+    context.aim = Aim(story=story.id)
     ways: list[buttons.Button] = [(_("Resume"), buttons.Resume(story.id))]
-    ways += [(_("Branch from there"), buttons.BranchAfter(replied_to.id))] if replied_to else []
+    ways += [(_("Branch from there"), buttons.BranchAfter(replied_to))] if replied_to else []
     offered = [(label, Action(button=way.pack(), text=context.text)) for label, way in ways]
     await offers.ask(context, _("That story is put away. Shall I go on with your line?"), offered)
 
 
 async def branch_after(context: Context, button: buttons.BranchAfter) -> None:
-    await _branch(context, button.turn, context.text, Action(button=button.pack()))
+    source, fork = await _turn(context, button.turn)
+    await _branch(context, source, fork, context.text, Action(button=button.pack()))
 
 
 async def branch(context: Context, button: buttons.Branch) -> None:
     """Move a line to a new story that goes on from the passage which it answered."""
-    turn = await _turn(context, button.turn)
+    source, turn = await _turn(context, button.turn)
     await context.require_being(turn.author_id or 0)
-    if await _branch(
-        context, turn.replied_to, turn.typed or turn.line, Action(button=button.pack())
-    ):
-        moved = UndoPayload(story=turn.story_id, turn=turn.id, manager=True, quiet=True)
+    _source, fork = await _turn(context, turn.replied_to)
+    if await _branch(context, source, fork, turn.typed or turn.line, Action(button=button.pack())):
+        moved = UndoPayload(story=source.id, turn=turn.line_id, manager=True, quiet=True)
         await context.step(1).submit(moved)
 
 
-async def _branch(context: Context, after: str | None, line: str, action: Action) -> bool:
-    source = await stories.story_here(context, (await _turn(context, after)).story_id)
+async def _branch(context: Context, source: Story, fork: Turn, line: str, action: Action) -> bool:
     title = showing.head(source.title.removesuffix(" ↳"), MAX_TITLE - 2) + " ↳"
-    if story := await _switch(context, _new(context, title, source.language), action):
-        typed = replace(context, text=line)
-        await context.submit(await stories.new_line(typed, story, LINE_KINDS, branch_after=after))
-        await _say_put_away(context, story)
-    return story is not None
-
-
-async def _turn(context: Context, turn_id: str | None) -> Turn:
+    if not (story := await _switch(context, _new(context, title, source.language), action)):
+        return False
     async with context.begin() as session:
-        turn = await session.get(Turn, turn_id) if turn_id else None
-    if turn is None or turn.undone:
-        raise InputError(_("I no longer have that text."))
-    return turn
+        if not (story := await session.get_one(Story, story.id)).head_id:
+            await branches.branch(session, story, source, fork)
+    await context.submit(await stories.new_line(replace(context, text=line), story, LINE_KINDS))
+    await _say_put_away(context, story)
+    return True
+
+
+async def _turn(context: Context, turn_id: str | None) -> tuple[Story, Turn]:
+    """The turn with this id, in the story that the press is about."""
+    story, _entry = await aims.target(context, turn_id)
+    context.aim = Aim(story=story.id)
+    async with context.begin() as session:
+        if turn := await history.turn(session, story.id, turn_id):
+            return story, turn
+    raise InputError(_("I no longer have that text."))
 
 
 async def end(context: Context) -> None:
@@ -145,8 +144,8 @@ async def end(context: Context) -> None:
 def _new(context: Context, title: str, language: str | None) -> Story:
     chat_id, thread_id = context.chat.key
     return Story(
-        id=context.key, chat_id=chat_id, thread_id=thread_id, starter_id=context.sender,
-        title=title, language=language, current=False,
+        id=context.key, tree_id=context.key, chat_id=chat_id, thread_id=thread_id,
+        starter_id=context.sender, title=title, language=language, current=False,
     )  # fmt: skip
 
 

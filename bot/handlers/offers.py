@@ -52,7 +52,7 @@ async def show(context: Context, text: Text | str, markup: Keyboard, command: st
 async def _store(context: Context, columns: dict[str, Any]) -> None:
     who = {"chat_id": context.chat.chat_id, "user_id": context.sender, "name": context.name}
     async with context.begin() as session:
-        await session.merge(Offer(id=context.key, **who, **columns))
+        await session.merge(Offer(id=context.key, aim=context.aim, **who, **columns))
 
 
 async def _note_message(context: Context, message_id: int) -> None:
@@ -68,7 +68,8 @@ async def find(context: Context, offer_id: str) -> Offer:
     async with context.begin() as session:
         offer = await session.get(Offer, offer_id)
         story = await session.get(Story, offer.story_id) if offer and offer.story_id else None
-    if offer is None or (story and not story.current and offer.taken_by != context.key):
+    is_here = offer and offer.chat_id == context.chat.chat_id
+    if not (offer and is_here) or (story and not story.current and offer.taken_by != context.key):
         raise InputError(_("That button is out of date."))
     if offer.taken_by not in (None, context.key):
         raise InputError(_("That has been settled already."))
@@ -84,16 +85,24 @@ async def choose(context: Context, button: Choose) -> None:
 
 async def carry_out(context: Context, offer: Offer, index: int) -> None:
     """For whoever was asked, unless the offer is shared. If that fails, it stays open."""
-    step = replace(context, agreed=bool(offer.motion))
+    step = replace(context, agreed=bool(offer.motion), aim=offer.aim)
     if not offer.shared:
         step.sender, step.name = offer.user_id, offer.name or context.name
     await mark_taken(context, offer, context.key)
     try:
         await context.services.perform(step, offer.actions[index])
     except InputError:
+        context.aim = step.aim
         await mark_taken(context, offer, None)
         raise
     context.toast = step.toast
+
+
+async def ask_again(context: Context, offer: Offer) -> None:
+    """The reply was no plain yes or no, which a step that cannot be taken back needs."""
+    offer, asked = await find(context, offer.id), context.replied_to
+    text = _("I need a plain yes or no, so I have changed nothing yet.")
+    await post(context, text, asked.reply_markup if asked else None, repeats=offer.id)
 
 
 async def mark_taken(context: Context, offer: Offer, key: str | None) -> None:

@@ -36,7 +36,8 @@ async def grant(context: Context) -> None:
         raise InputError(_("The owner cannot be banned."))
     for each, name in ids.items():
         await access.grant(each, allowed, name)
-    await context.services.jobs.drop(lambda job: access.is_banned(job.user_id, job.chat_id))
+    for step in (context.services.jobs.disown, context.services.jobs.drop):
+        await step(lambda job: access.is_banned(job.user_id, job.chat_id))
     # A group is told only of what was just changed.
     shown = access.grants if context.chat.private else dict.fromkeys(ids, allowed)
     labels = {who: f"{who} ({access.names[who]})" if who in access.names else who for who in shown}

@@ -10,7 +10,7 @@ from bot.jobs.ideas import IdeasPayload
 from bot.jobs.recaps import RecapPayload
 from bot.locale.i18n import _
 from bot.storage.tables import Story
-from bot.stories import lines, queries, rights, rota, showing
+from bot.stories import history, lines, rights, rota, showing
 from engine.api.errors import InputError
 from engine.api.intents import LINE_KINDS, Kind
 
@@ -83,7 +83,7 @@ async def keep_turns(context: Context) -> None:
         await rota.clear(session, story.id)
         text = _("Anyone may write at any time again.")
         if not lines.means_off(context.text):
-            players = await queries.players(session, story.id) or {context.sender: context.name}
+            players = await history.players(session, story.id) or {context.sender: context.name}
             for user, name in reversed(players.items()):
                 await rota.to_back(session, story.id, user, name, context.key)
             text = _(

@@ -2,11 +2,8 @@
 
 import re
 
-from sqlalchemy import select
-
 from bot.handlers.context import Context
-from bot.storage.tables import Reply, Turn
-from bot.stories import queries
+from bot.stories import history, messages
 from bot.stories.lines import MAX_TEXT
 
 _COMMAND = re.compile(r"\A/\w+(?:@\w+)?(?:\s+|\Z)", re.ASCII)
@@ -30,12 +27,9 @@ async def take_replied_text(context: Context, *, passages: bool = False) -> None
 
 async def _written_in(context: Context, message_id: int, passages: bool) -> str:
     """The stored prose that one of the bot's messages shows, without its credit and notes."""
-    chat = context.chat
     async with context.begin() as session:
-        shown = select(Reply).filter_by(chat_id=chat.chat_id, message_id=message_id)
-        if reply := await session.scalar(shown):
-            return reply.prompt + reply.attempts[reply.shown].text
-        if passages and (story := await queries.of_message(session, *chat.key, message_id)):
-            turn = await queries.find_turn(session, story.id, Turn.message_id == message_id)
-            return turn.text if turn else ""
-    return ""
+        story, link = await messages.find(session, *context.chat.key, message_id)
+        if not (story and link and (story.one_off or (passages and link.shows))):
+            return ""
+        turn = await history.turn(session, story.id, link.entry_id)
+    return turn.text if turn else ""

@@ -1,49 +1,77 @@
 """Mending a story: /again, /edit, /replace, /undo, /redo and their buttons.
 
-Their jobs check again when their turn comes. A press is checked here too, since a toast troubles a
-group less than a message.
+Each names its story and its turn when it is accepted. Its job checks again when it runs, and
+refuses if the story has gone on. A press is checked here too, since a toast troubles a group less
+than a message.
 """
 
 import re
 
+from sqlalchemy.ext.asyncio import AsyncSession
+
 from bot.delivery import buttons
-from bot.handlers import consent, lifecycle, offers, play, stories, writing
+from bot.handlers import aims, consent, lifecycle, offers, play, stories, writing
 from bot.handlers.context import Context
 from bot.handlers.question import Question
+from bot.jobs.attempts import AgainPayload, AttemptPayload, EditPayload
 from bot.jobs.lines import LinePayload
-from bot.jobs.repairs import AgainPayload, AttemptPayload, EditPayload, ReplacePayload
+from bot.jobs.replacing import ReplacePayload
 from bot.jobs.undoing import RedoPayload, UndoPayload
 from bot.locale.i18n import _
 from bot.locale.phrases import phrase
-from bot.storage.tables import Revision, Story, Turn
-from bot.storage.values import Action
-from bot.stories import queries, rights
+from bot.storage.tables import Replacement, Story, Turn
+from bot.storage.values import Action, Aim
+from bot.stories import history, rights
 from engine.api.intents import MAX_RETOLD
 
 MAX_EDIT, MAX_PHRASE = 3000, 100  # characters
-_ARROWS = (r"\s*(?:[-–—=]+>|→)\s*", rf"\s+{phrase('replaced_with')}\s+", r"\s+(?:to|by|[-–—=>])\s+")
+_ARROWS = (r"\s*(?:[-–—=]+>|→)\s*", rf"\s+{phrase('replaced_with')}\s+")
+_LOOSE_ARROWS = (r"\s+(?:to|by|[-–—=>])\s+", r"\s+")  # which may be part of one phrase, so we ask
 
 
 async def again(context: Context, button: buttons.Retry | None = None) -> None:
-    """Where a reply is the last thing written for the sender, the command is about that."""
+    """Where a one-off reply is the last thing written for the sender, a bare command means that."""
     context.require_at_most(MAX_RETOLD)
-    if not button and await writing.again_if_last(context):
-        return
-    meant = button.turn if button else None
-    story = await _story_to_rewrite(context, meant)
-    steering, direction = await stories.steering(context), "" if button else context.text
-    payload = AgainPayload(story=story.id, turn=meant, steering=steering, direction=direction)
+    named = button.turn if button else None
+    story, _entry = await aims.pointed_at(context, named)
+    if (story := story or await writing.last_written(context)) and story.one_off:
+        return await writing.again(context, story)
+    story, meant = await _passage(context, named)
+    await stories.require_player(context, story)
+    payload = AgainPayload(
+        story=story.id, turn=named or meant, steering=await stories.steering(context),
+        direction="" if button else context.text, in_place=bool(button),
+    )  # fmt: skip
+    turn = await aims.name_turn(context, story, payload, rights.rewritable)
+    if not isinstance(turn, Turn) or turn.edited:
+        payload.manager = await _manages(
+            context, story, turn.editor_id if isinstance(turn, Turn) else None
+        )
+    if isinstance(turn, Turn):
+        rights.require_editor(turn, context.sender, payload.manager)
     await stories.submit(context, story, payload)
+
+
+async def _passage(context: Context, named: str | None = None) -> tuple[Story, str | None]:
+    """As `aims.target`, but the answer to a /replace points at no turn."""
+    story, meant = await aims.target(context, named)
+    async with context.begin() as session:
+        replacement = await session.get(Replacement, (story.id, meant or ""))
+    return story, None if replacement else meant
 
 
 async def read_as(context: Context, button: buttons.ReadAs) -> None:
     """Take a message for another kind: the one that a turn was made of, or one that was held."""
     if not button.turn:
         return await play.add_line(context, await stories.current_story(context), [button.kind])
-    story = await stories.latest_story(context)
+    story, _entry = await aims.pointed_at(context, button.turn)
+    assert story is not None
+    if story.one_off:
+        return await writing.rewrite_as(context, story, button.kind)
     async with context.begin() as session:
-        turn = await rights.rereadable(session, story.id, button.turn)
-    await _entitled(context, turn, await stories.manages(context, story))
+        turn = await rights.rereadable(session, story, button.turn)
+    manager = await _manages(context, story, turn.author_id)
+    rights.require_author(turn.author_id, context.sender, manager)
     payload = LinePayload(
         story=story.id, text=turn.typed or "", kinds=[button.kind], author=turn.author or "",
         steering=await stories.steering(context, turn.author_id), takes_turn=False,
@@ -53,60 +81,53 @@ async def read_as(context: Context, button: buttons.ReadAs) -> None:
 
 
 async def show_attempt(context: Context, button: buttons.ShowAttempt) -> None:
-    story = await _story_to_rewrite(context, button.turn)
-    payload = AttemptPayload(story=story.id, turn=button.turn, number=button.number)
+    story, shown = await aims.pointed_at(context, button.line)
+    assert story is not None
+    if story.one_off:
+        return await writing.turn_page(context, story, button)
+    await stories.require_player(context, story)
+    async with context.begin() as session:
+        old, new = await rights.pageable(session, story, shown, button.line, button.attempt)
+    manager = await _manages(context, story, rights.author_of(old, old.edited))
+    rights.require_pager(old, new, context.sender, manager)
+    payload = AttemptPayload(
+        story=story.id, turn=old.id, line=button.line, number=button.attempt, manager=manager
+    )
     await stories.submit(context, story, payload)
 
 
-async def _story_to_rewrite(context: Context, meant: str | None) -> Story:
-    story = await stories.latest_story(context)
-    await stories.require_player(context, story)
-    await _require_last(context, story, meant)
-    return story
-
-
-async def _require_last(context: Context, story: Story, meant: str | None) -> None:
-    """A button means its own turn, and a command the one that it replies to, if any."""
-    async with context.begin() as session:
-        if not meant and (earlier := context.replied_to):
-            old = await queries.old_turn_in(session, story.id, earlier.message_id)
-            meant = old.id if old else None
-        if meant:
-            await rights.rewritable(session, story.id, meant)
-
-
-async def edit(context: Context, button: buttons.Edit | None = None) -> None:
-    """Someone else's passage takes the players' agreement, which comes back as `button`."""
-    story, meant = await stories.latest_story(context), button.turn if button else None
-    await _require_last(context, story, meant)
+async def edit(context: Context) -> None:
+    """Someone else's passage takes the players' agreement."""
+    story, meant = await _passage(context)
+    payload = EditPayload(story=story.id, turn=meant, text=context.text)
+    last = await aims.name_turn(context, story, payload, rights.rewritable)
+    context.aim = Aim(story=story.id, entry=None if payload.after else payload.turn)
     offers.require_text(context, _("Give me the new passage, like this: /edit The door held."))
     context.require_at_most(MAX_EDIT)
     await context.require_writable()
-    manager = await stories.manages(context, story)
-    async with context.begin() as session:
-        last = await queries.last_turn(session, story.id)
-    if not manager and story.current and last and last.author_id != context.sender:
+    payload.manager = await stories.manages(context, story)
+    if not payload.manager and story.current and last and last.author_id != context.sender:
         wish = _(
             "{name} wants this in place of the last passage, before play goes on:",
             name=context.name,
         )
-        action = Action(button=buttons.Edit(last.id).pack(), text=context.text)
+        action = Action(command="edit", text=context.text)
         if not await consent.granted(context, story, action, f"{wish}\n\n{context.text}"):
             return
-        manager = True
-    payload = EditPayload(story=story.id, turn=meant, text=context.text, manager=manager)
+        payload.manager = True
     await stories.submit(context, story, payload)
 
 
 async def replace(context: Context) -> None:
-    story = await stories.latest_story(context)
+    story, _entry = await aims.target(context)
+    context.aim = Aim(story=story.id)
     usage = _("Give me the old words and the new, like this: /replace Bob -> Robin")
     offers.require_text(context, usage)
     context.require_at_most(2 * MAX_PHRASE)
-    halves = next((h for a in _ARROWS if len(h := re.split(a, context.text)) == 2), None)
-    words = [" ".join(half.strip('"“”«» ').split()) for half in halves or context.text.split()]
-    if len(words) != 2 or not words[0]:
-        raise Question(usage, command="replace")
+    if not (words := _halves(context.text, _ARROWS)):
+        guess = " → ".join(_halves(context.text, _LOOSE_ARROWS))
+        offered = [(guess, Action(command="replace", text=guess))] if guess else []
+        raise Question(usage, offered, command="replace")
     old, new = words
     wish = _("{name} wants “{old}” changed to “{new}”.", name=context.name, old=old, new=new)
     action = Action(command="replace", text=context.text)
@@ -116,34 +137,56 @@ async def replace(context: Context) -> None:
         await stories.submit(context, story, ReplacePayload(story=story.id, old=old, new=new))
 
 
+def _halves(text: str, arrows: tuple[str, ...]) -> list[str]:
+    """The old words and the new, or nothing unless one of these stands between them."""
+    halves = next((found for arrow in arrows if len(found := re.split(arrow, text)) == 2), [""])
+    words = [" ".join(half.strip('"“”«» ').split()) for half in halves]
+    return words if words[0] else []
+
+
 async def undo(context: Context, button: buttons.Undo | None = None) -> None:
-    story = await stories.latest_story(context)
-    if story.current and story.replaced_id and not button:
+    named = button.entry if button else None
+    story, meant = await aims.target(context, named)
+    meant = named or meant
+    if story.current and story.replaced_id and not meant:
         return await lifecycle.undo_switch(context, story)
-    manager, meant = await stories.manages(context, story), button.turn if button else None
-    if button:
-        async with context.begin() as session:
-            done = await rights.undoable(session, story.id, meant)
-        manager = await _entitled(context, done, manager)
-    payload = UndoPayload(story=story.id, manager=manager, turn=meant, reopens=not story.current)
+    payload = UndoPayload(story=story.id, turn=meant)
+    payload.reopens = not (meant or story.current or await stories.running_story(context))
+    only_edit = False
+
+    async def undoable(session: AsyncSession, story: Story, meant: str | None) -> history.Entry:
+        nonlocal only_edit
+        entry, only_edit = await rights.undoable(session, story, meant)
+        return entry
+
+    done = await aims.name_turn(context, story, payload, undoable)
+    author = rights.author_of(done, only_edit) if done else None
+    payload.manager = await _manages(context, story, author)
+    if button and done:
+        rights.require_author(author, context.sender, payload.manager)
     await stories.submit(context, story, payload)
 
 
 async def redo(context: Context, button: buttons.Redo | None = None) -> None:
-    story = await stories.current_story(context, button.story if button else None)
-    manager = await stories.manages(context, story)
+    """A reply counts only if it is to something that is undone."""
+    story, meant = await aims.target(context)
+    async with context.begin() as session:
+        last = await rights.last_turn(session, story, None)
+        entry = await history.entry(session, story.id, meant) if meant else None
+    is_ahead = isinstance(entry, Turn) and (entry.number > last.number or entry.edits == last.id)
+    if not (is_ahead or (isinstance(entry, Replacement) and entry.undone)):
+        meant = None
     if button:
-        async with context.begin() as session:
-            undone = await rights.redoable(session, story.id)
-        if isinstance(undone, Turn) and undone.ending:
-            rights.require_manager(manager)
-        manager = await _entitled(context, undone, manager)
-    await stories.submit(context, story, RedoPayload(story=story.id, manager=manager))
+        meant = None if button.entry == story.id else button.entry
+    payload = RedoPayload(story=story.id, turn=meant)
+    entry = await aims.name_turn(context, story, payload, rights.redoable)
+    payload.manager = await _manages(context, story, entry.author_id if entry else None)
+    if button and entry:
+        rights.require_redoer(entry, last, context.sender, payload.manager)
+    await stories.submit(context, story, payload)
 
 
-async def _entitled(context: Context, done: Turn | Revision, manager: bool) -> bool:
-    """Whether the presser counts as a manager, as one does who speaks for the author's chat."""
-    author = done.author_id or 0
-    manager = manager or (author < 0 and await context.speaks_for(author) is not False)
-    rights.require_author(done, context.sender, manager)
-    return manager
+async def _manages(context: Context, story: Story, author: int | None) -> bool:
+    """Whoever presses for the chat that is a turn's author counts as a manager too."""
+    is_theirs = author and author < 0 and await context.speaks_for(author) is not False
+    return bool(is_theirs) or await stories.manages(context, story)

@@ -7,28 +7,20 @@ from sqlalchemy import update
 from bot.core.retry import with_retries
 from bot.delivery.rendering import Text
 from bot.delivery.sending import Keyboard
+from bot.handlers import aims
 from bot.handlers.context import Context
 from bot.jobs.lines import LinePayload
 from bot.jobs.stories import StoryPayload, TurnPayload
 from bot.locale.i18n import _
-from bot.storage.tables import Story
-from bot.storage.values import SteeringSettings
-from bot.stories import lines, queries
+from bot.storage.tables import Story, StoryMessage
+from bot.storage.values import Aim, SteeringSettings
+from bot.stories import history, lines, messages, queries
 from engine.api.errors import InputError
 from engine.api.intents import Kind
 from engine.api.params import DEFAULT_TOKENS
 
 # A turn of medium length. Fewer sentences go wrong less often, and hand the turn back sooner.
 _TURN_TOKENS = 72
-
-
-def _not_current() -> InputError:
-    return InputError(
-        _(
-            "That story is not being written now. /story starts one, and /stories lists "
-            "the old ones."
-        )
-    )
 
 
 async def running_story(context: Context) -> Story | None:
@@ -40,24 +32,18 @@ async def current_story(context: Context, meant: str | None = None) -> Story:
     """The story being written here. A button names its story, which must be that one."""
     if (story := await running_story(context)) and meant in (None, story.id):
         return story
-    raise _not_current()
-
-
-async def latest_story(context: Context) -> Story:
-    """The story being written here, or else the one that was written last."""
-    async with context.begin() as session:
-        if story := await queries.latest(session, *context.chat.key):
-            return story
-    raise _not_current()
+    raise aims.no_story()
 
 
 async def meant_story(context: Context) -> Story:
     """The story replied to, or else the latest."""
-    here, earlier = context.chat.key, context.replied_to
+    story, _entry = await aims.pointed_at(context)
     async with context.begin() as session:
-        story = await queries.of_message(session, *here, earlier.message_id) if earlier else None
-        if story := story or await queries.latest(session, *here):
-            return story
+        if not story or story.one_off:
+            story = await queries.latest(session, *context.chat.key)
+    if story:
+        context.aim = Aim(story=story.id)
+        return story
     raise InputError(_("There are no stories here yet. /story starts one."))
 
 
@@ -76,7 +62,7 @@ async def manages(context: Context, story: Story) -> bool:
 
 async def plays(context: Context, story: Story) -> bool:
     async with context.begin() as session:
-        return await queries.has_played(session, story.id, context.sender)
+        return await history.has_played(session, story, context.sender)
 
 
 async def require_player(context: Context, story: Story) -> None:
@@ -130,5 +116,7 @@ async def announce(context: Context, story: Story, text: Text, markup: Keyboard 
 
 
 async def link(context: Context, story: Story, message_id: int) -> None:
+    """Unless it belongs to a story already. It is about any turn that this update makes."""
     async with context.begin() as session:
-        await queries.link(session, story.id, context.chat.chat_id, message_id)
+        if not await session.get(StoryMessage, (chat_id := context.chat.chat_id, message_id)):
+            await messages.link(session, story.id, chat_id, message_id, context.key)

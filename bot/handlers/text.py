@@ -3,18 +3,26 @@
 from dataclasses import dataclass
 from functools import partial
 
-from sqlalchemy import select
-
-from bot.delivery.buttons import Agree, Choose
+from bot.delivery.buttons import Agree, Choose, Delete, unpack
 from bot.delivery.rendering import styled
-from bot.handlers import consent, lifecycle, offers, play, screening, stories, votes, writing
+from bot.handlers import (
+    archive,
+    consent,
+    lifecycle,
+    offers,
+    play,
+    screening,
+    stories,
+    votes,
+    writing,
+)
 from bot.handlers.context import Context, Handler
 from bot.handlers.question import Choice
 from bot.locale.i18n import _
 from bot.storage import offers as stored_offers
-from bot.storage.tables import Offer, Reply, Story, Turn
+from bot.storage.tables import Offer, Story
 from bot.storage.values import Action
-from bot.stories import lines, queries
+from bot.stories import lines, messages
 from engine.api.intents import Intent, Kind
 
 
@@ -23,9 +31,9 @@ class _Target:
     """What a message answers."""
 
     offer: Offer | None = None
-    reply: Reply | None = None
+    reply: str | None = None  # the id of a one-off reply's turn
     story: Story | None = None
-    old_turn: Turn | None = None  # of that story
+    old_turn: str | None = None  # the id of a turn that this story has gone on from
 
 
 async def handler_for(context: Context) -> Handler | None:
@@ -54,23 +62,28 @@ async def _target(context: Context) -> _Target:
     chat_id, shown = context.chat.chat_id, earlier.message_id
     async with context.begin() as session:
         offer = await stored_offers.of_message(session, chat_id, shown)
-        if story := await queries.of_message(session, *context.chat.key, shown):
-            return _Target(offer, None, story, await queries.old_turn_in(session, story.id, shown))
-        if offer:
-            story = await session.get(Story, offer.story_id) if offer.story_id else None
-            return _Target(offer, story=story)
-        reply = select(Reply).filter_by(chat_id=chat_id, message_id=shown)
-        return _Target(reply=await session.scalar(reply))
+        story, link = await messages.find(session, *context.chat.key, shown)
+        if story and link and story.one_off:
+            return _Target(reply=link.entry_id)
+        if story and link:
+            is_old = link.shows and link.entry_id != story.head_id
+            return _Target(offer, None, story, link.entry_id if is_old else None)
+        story = await session.get(Story, offer.story_id) if offer and offer.story_id else None
+        return _Target(offer, story=story)
 
 
 def _answer(context: Context, offer: Offer, in_story: bool) -> Handler | None:
     """A number or a yes stands for a tap. Any other text goes to the command that asked."""
     text, count = context.text, len(offer.actions)
-    agrees, number = lines.leaning(text), lines.number_in(text)
+    agrees, number = lines.yes_or_no(text), lines.number_in(text)
     if offer.motion:
-        return None if agrees is None else partial(consent.answer, button=Agree(offer.id, agrees))
+        if agrees is None:
+            return None if offer.taken_by else partial(offers.ask_again, offer=offer)
+        return partial(consent.answer, button=Agree(offer.id, agrees))
     if not text or not (offer.shared or offer.user_id == context.sender):
         return None
+    if not agrees and any(isinstance(unpack(each.button), Delete) for each in offer.actions):
+        return partial(offers.ask_again if agrees is None else archive.keep, offer=offer)
     holds_line = count and offer.story_id and not (offer.shared or offer.command)
     if agrees and (count == 1 or holds_line):
         return partial(offers.choose, button=Choose(offer.id, 0))
@@ -80,7 +93,7 @@ def _answer(context: Context, offer: Offer, in_story: bool) -> Handler | None:
         return None
     if offer.shared and not context.chat.private and not context.screened:
         return screening.screen  # anyone may answer it, and so anyone may remark on it
-    action = Action(command=offer.command, text=text)
+    action, context.aim = Action(command=offer.command, text=text), offer.aim
     if _kind(context) == Kind.TALK:
         return partial(_talk, choice=(_("Continue it"), action), story_id=None)
     return partial(context.services.perform, action=action)
@@ -110,7 +123,7 @@ def _in_story(context: Context, story: Story, target: _Target) -> Handler | None
             proposal = _("Propose it"), Action(command="vote", text=context.text)
             return partial(_talk, choice=proposal, story_id=story.id)
         return partial(votes.propose, story=story, poll=poll)
-    return partial(play.add_line, story=story, replied_to=old_turn.id if old_turn else None)
+    return partial(play.add_line, story=story, replied_to=old_turn)
 
 
 async def _talk(context: Context, choice: Choice, story_id: str | None) -> None:

@@ -39,7 +39,7 @@ async def vote(context: Context, button: buttons.Vote | None = None) -> None:
 
 
 def open_poll(context: Context, story: Story) -> PollRunner | None:
-    return next((poll for poll in _open_polls(context) if poll.payload.story == story.id), None)
+    return next((poll for poll in open_polls(context) if poll.payload.story == story.id), None)
 
 
 def is_ballot(text: str) -> bool:
@@ -122,13 +122,13 @@ async def close_vote(context: Context, button: buttons.CloseVote) -> None:
     poll.wake(close=True)
 
 
-def _open_polls(context: Context) -> list[PollRunner]:
+def open_polls(context: Context) -> list[PollRunner]:
     runners = context.services.jobs.runners(lambda job: job.kind == "poll")
     return [each for each in runners if isinstance(each, PollRunner) and not each.closed]
 
 
 def _poll_of(context: Context, job_id: str) -> PollRunner:
-    for poll in _open_polls(context):
+    for poll in open_polls(context):
         if poll.job.id == job_id:
             return poll
     raise InputError(_("That vote is over."))

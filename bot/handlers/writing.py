@@ -4,15 +4,16 @@ from typing import Any
 
 from sqlalchemy import select
 
+from bot.core import clock
 from bot.delivery import buttons
-from bot.handlers import offers, quoting
+from bot.handlers import aims, offers, quoting
 from bot.handlers.context import Context
 from bot.jobs.messages import MessagePayload
-from bot.jobs.replies import WritePayload, page, text_after
+from bot.jobs.replies import WritePayload, text_after
 from bot.jobs.runner import STOPPED, AnyRunner
 from bot.locale.i18n import _
-from bot.storage.tables import Reply, Turn
-from bot.stories import lines, queries
+from bot.storage.tables import Story, Turn
+from bot.stories import history, lines, messages, prompts, queries, showing
 from engine.api.brief import Brief, Task
 from engine.api.errors import InputError
 from engine.api.intents import OPENING_KINDS, Kind
@@ -25,18 +26,21 @@ async def write(context: Context) -> None:
     await _submit(context, context.text, OPENING_KINDS)
 
 
-async def message(context: Context, reply: Reply | None = None) -> None:
-    """A text with no command, outside any story. `reply` is the answer that it replies to.
+async def message(context: Context, reply: str | None = None) -> None:
+    """A text with no command, outside any story. `reply` is the id of the turn that it replies to.
 
     In a private chat it may also be about the last answer, without replying to it.
     """
-    about = reply or (await last_written(context) if context.chat.private else None)
-    earlier = about.id if isinstance(about, Reply) and (reply or not context.quoted) else None
-    action = lines.marked_action(context.text)
+    earlier = reply
+    if not reply and context.chat.private and not context.quoted:
+        last = await last_written(context)
+        earlier = last.head_id if last and last.one_off else None
     if reply and (await context.steering()).mode == "plain":
-        return await _submit(context, text_after(reply, reply.shown, context.text), [Kind.PROSE])
+        async with context.begin() as session:
+            text = text_after(await session.get_one(Turn, reply), context.text)
+        return await _submit(context, text, [Kind.PROSE])
     await _submit(
-        context, context.text, list(Kind), action,
+        context, context.text, list(Kind), lines.marked_action(context.text),
         earlier=earlier, quoted=context.quoted * (not reply), follows=bool(reply),
     )  # fmt: skip
 
@@ -53,68 +57,77 @@ async def _submit(
     await context.submit(MessagePayload(text=text, steering=steering, kinds=kinds, **fields))
 
 
-async def rewrite_as(context: Context, button: buttons.RewriteAs) -> None:
+async def rewrite_as(context: Context, story: Story, kind: Kind) -> None:
     """Answer afresh, with the message taken for another kind."""
-    reply = await _reply(context, button.reply)
-    typed, steering = reply.typed or "", await context.steering(reply.user_id)
-    payload = MessagePayload(text=typed, steering=steering, kinds=[button.kind])
-    await context.submit(payload, user_id=reply.user_id)
+    asker, turn = await _own_turn(context, story)
+    steering = await context.steering(asker)
+    payload = MessagePayload(text=turn.typed or "", steering=steering, kinds=[kind])
+    await context.submit(payload, user_id=asker)
 
 
 async def more(context: Context, button: buttons.More) -> None:
-    reply = await _reply(context, button.reply)
-    prompt = text_after(reply, button.attempt)
-    steering = await context.steering_for(prompt, reply.user_id)
+    story, _entry = await aims.pointed_at(context, button.line)
+    asker, turn = await _own_turn(context, story, button)
+    steering = await context.steering_for(prompt := text_after(turn), asker)
     payload = WritePayload(prompt=prompt, steering=steering, brief=Brief(Task.CONTINUE))
-    await context.submit(payload, user_id=reply.user_id)
+    await context.submit(payload, user_id=asker)
 
 
-async def again(context: Context, button: buttons.Again) -> None:
-    message = context.message
-    await _write_again(
-        context, await _reply(context, button.reply), message.message_id if message else None
-    )
-
-
-async def again_if_last(context: Context) -> bool:
-    """For /again. False unless a reply is the last thing that was written for the sender."""
-    if not isinstance(last := await last_written(context), Reply):
-        return False
+async def again(context: Context, story: Story) -> None:
+    """After a press it writes into the reply's message. After a command it posts a new one."""
+    asker, turn = await _own_turn(context, story)
     if context.text:
-        payload = MessagePayload(
+        directed = MessagePayload(
             text=context.text, steering=await context.steering(), kinds=[Kind.DIRECTION],
-            earlier=last.id, retries=True,
+            earlier=turn.id, retries=True,
         )  # fmt: skip
-        await context.submit(payload)
-    else:
-        await _write_again(context, last, None)
-    return True
+        return await context.submit(directed)
+    steering, brief = (
+        await context.steering_for(turn.line, asker),
+        Brief(prompts.brief_of(turn).task),
+    )
+    payload = WritePayload(prompt=turn.line, steering=steering, reply=story.id, brief=brief)
+    pressed = context.message.message_id if context.query and context.message else None
+    await context.submit(payload, user_id=asker, message_id=pressed)
 
 
-async def _write_again(context: Context, reply: Reply, message_id: int | None) -> None:
-    steering = await context.steering_for(reply.prompt, reply.user_id)
-    brief = Brief(reply.attempts[reply.shown].brief.task)
-    payload = WritePayload(prompt=reply.prompt, steering=steering, reply=reply.id, brief=brief)
-    await context.submit(payload, user_id=reply.user_id, message_id=message_id)
-
-
-async def last_written(context: Context) -> Reply | Turn | None:
-    """The sender's last reply here, or the story's last passage if that is newer."""
-    chat_id, thread_id = context.chat.key
-    own = select(Reply).filter_by(user_id=context.sender, chat_id=chat_id, thread_id=thread_id)
+async def turn_page(context: Context, story: Story, button: buttons.ShowAttempt) -> None:
+    """It needs no job, since nothing is ever written after a one-off reply."""
+    _asker, turn = await _own_turn(context, story, button)
     async with context.begin() as session:
-        reply = await session.scalar(own.order_by(Reply.updated.desc()).limit(1))
-        story = await queries.latest(session, chat_id, thread_id)
-        turn = await queries.last_turn(session, story.id) if story else None
-    return turn if turn and (reply is None or turn.created > reply.updated) else reply
+        story = await session.get_one(Story, story.id)
+        story.head_id, story.updated = turn.id, clock.time()
+        if pressed := context.message:
+            await messages.link(session, story.id, pressed.chat_id, pressed.message_id, turn.id)
+        shown = await showing.passage(session, story, turn, context.chat.private)
+    await context.show(*shown)
 
 
-async def turn_page(context: Context, button: buttons.Page) -> None:
-    reply = await _reply(context, button.reply)
+async def _own_turn(
+    context: Context, story: Story | None, button: buttons.More | buttons.ShowAttempt | None = None
+) -> tuple[int, Turn]:
+    """Who asked for a one-off reply, and the attempt that the button names or that is shown."""
+    turn = None
     async with context.begin() as session:
-        reply = await session.get_one(Reply, reply.id)
-        reply.shown = button.attempt
-    await context.show(*page(reply))
+        if story and button:
+            turn = await history.attempt(session, story.id, button.line, button.attempt)
+        elif story:
+            turn = await history.last_turn(session, story.id)
+    if not (story and story.starter_id and turn):
+        raise InputError(_("I no longer have that text."))
+    await context.require_being(story.starter_id)
+    return story.starter_id, turn
+
+
+async def last_written(context: Context) -> Story | None:
+    """The sender's last one-off reply here, or the latest story if its last turn is newer."""
+    here = queries.held_in(*context.chat.key, one_off=True)
+    own = select(Story).where(here, Story.starter_id == context.sender)
+    async with context.begin() as session:
+        reply = await session.scalar(own.order_by(Story.updated.desc()).limit(1))
+        story = await queries.latest(session, *context.chat.key)
+        turn = await history.last_turn(session, story.id) if story else None
+    return story if turn and (reply is None or turn.created > reply.updated) else reply
 
 
 async def stop(context: Context, button: buttons.Stop | None = None) -> None:
@@ -157,12 +170,3 @@ async def _managed(context: Context, runners: list[AnyRunner]) -> list[AnyRunner
     if story is None or story.starter_id != context.sender:
         return []
     return [runner for runner in runners if getattr(runner.payload, "story", None) == story.id]
-
-
-async def _reply(context: Context, reply_id: str) -> Reply:
-    async with context.begin() as session:
-        reply = await session.get(Reply, reply_id)
-    if reply is None:
-        raise InputError(_("I no longer have that text."))
-    await context.require_being(reply.user_id)
-    return reply

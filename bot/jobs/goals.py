@@ -5,7 +5,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from bot.jobs.memory import MemoryPayload
 from bot.jobs.runner import Outcome, Runner
 from bot.storage.tables import Story
-from bot.stories import queries
+from bot.stories import history, queries
 from engine.api.messages import Prompt, Summarize, Summary
 from engine.api.params import SamplingParams
 
@@ -28,7 +28,7 @@ class GoalRunner(Runner[GoalPayload, Outcome]):
     async def run(self) -> Outcome:
         async with self.context.database.begin() as session:
             story = await session.get(Story, self.payload.story)
-            texts = await queries.texts(session, self.payload.story)
+            texts = await history.texts_in_view(session, story) if story else []
         if not (story and texts):
             return Outcome()
         prompt = Prompt(opening=texts[0], turns=texts[1:][-_TURNS_READ:])

@@ -10,9 +10,9 @@ from bot.jobs import reading
 from bot.jobs.replies import ReplyRunner, WritePayload
 from bot.jobs.runner import Outcome, Payload, Runner
 from bot.locale.i18n import N_, _, named
-from bot.storage.tables import Turn
+from bot.storage.tables import Story, Turn
 from bot.storage.values import SteeringSettings
-from bot.stories import turns
+from bot.stories import history, prompts
 from engine.api.brief import Brief, task_for
 from engine.api.intents import OPENING_KINDS
 from engine.api.messages import Explain, Explanation, Failed, Prompt
@@ -85,6 +85,7 @@ class WhyPayload(Payload):
     kind = "why"
     steering: SteeringSettings
     turn: str | None = None
+    story: str | None = None  # if that is not the one that the turn was written in
     prompt: str = ""
     text: str = ""
     brief: Brief = Brief()
@@ -106,9 +107,13 @@ class WhyRunner(Runner[WhyPayload, Shading]):
         payload = self.payload
         if payload.turn:
             async with self.context.database.begin() as session:
-                if not (turn := await session.get(Turn, payload.turn)):
+                stored = await session.get(Turn, payload.turn)
+                story = (
+                    await session.get(Story, payload.story or stored.story_id) if stored else None
+                )
+                if not story or not (turn := await history.turn(session, story.id, payload.turn)):
                     return Shading(failure=N_("I no longer have that text."))
-                prompt, text = await turns.prompt_of(session, turn)
+                prompt, text = await prompts.prompt_of(session, story, turn)
         else:
             prompt, text = Prompt(payload.prompt, brief=payload.brief), payload.text
         params = await self.params(payload.steering)

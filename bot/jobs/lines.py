@@ -12,9 +12,19 @@ from bot.jobs.recaps import RecapPayload
 from bot.jobs.runner import Payload
 from bot.jobs.stories import StoryPayload, StoryRunner, TurnPayload
 from bot.locale.i18n import _
-from bot.storage.tables import Story, Turn
+from bot.storage.tables import Story
 from bot.storage.values import Action, SteeringSettings
-from bot.stories import characters, lines, queries, rights, rota, showing, turns
+from bot.stories import (
+    characters,
+    history,
+    lines,
+    messages,
+    prompts,
+    queries,
+    rights,
+    rota,
+    showing,
+)
 from engine.api.brief import Task, task_for
 from engine.api.errors import InputError
 from engine.api.intents import Intent, Kind
@@ -30,7 +40,6 @@ class LinePayload(StoryPayload):
     verbatim: bool = False  # whether it is kept word for word, with no reading
     takes_turn: bool = True  # whether it has to wait for its turn, in a story that keeps turns
     replied_to: str | None = None  # and the rest: as in a `TurnPayload`
-    branch_after: str | None = None
     replaces: str | None = None
 
     @property
@@ -56,17 +65,16 @@ class LineRunner(StoryRunner[LinePayload, Held]):
         payload, user = self.payload, self.job.user_id
         async with self.context.database.begin() as session:
             story = await self.story(session)
-            if payload.branch_after:
-                await turns.branch(session, story, payload.branch_after)
             try:
-                old = await self._replaced(session)
+                meant = payload.replaces
+                old = await rights.rereadable(session, story, meant) if meant else None
             except InputError as error:
                 return Held(failure=str(error))
-            end = old.number if old else None
-            prompt = await turns.next_prompt(session, story, payload.text, end)
+            prompt = await prompts.next_prompt(session, story, payload.text, old)
             cast = await characters.cast(session, story, {user: payload.author})
-        if old:
-            self.stream.take_over(old.message_id)
+            if old:
+                payload.replaces = old.id
+                self.stream.take_over(await messages.showing(session, story.id, old.id))
         speakers = sorted(cast, key=lambda each: each != user)  # all of them, for an opening's “we”
         names = [cast[each].name for each in speakers if each == user or not prompt.opening]
         found = await self._read(story, prompt, ", ".join(names))
@@ -74,6 +82,7 @@ class LineRunner(StoryRunner[LinePayload, Held]):
         if intent == Intent.RECAP and not old:
             return RecapPayload(story=story.id)
         if intent and intent.kind == Kind.QUESTION:
+            prompt = await self.context.recaller.added_to(prompt, story)
             asked = replace(prompt, text=found.text or payload.text)
             return Held(**vars(await reading.answer(self, asked, story.language)))
         if intent == Intent.TALK:
@@ -81,10 +90,6 @@ class LineRunner(StoryRunner[LinePayload, Held]):
         if prompt.opening and intent and intent.kind == Kind.REQUEST:
             return Held(kind=Kind.REQUEST)
         return await self._held_back(intent) or self._turn(story, found)
-
-    async def _replaced(self, session: AsyncSession) -> Turn | None:
-        meant = self.payload.replaces
-        return await rights.rereadable(session, self.payload.story, meant) if meant else None
 
     async def _read(self, story: Story, prompt: Prompt, speaker: str) -> Reading:
         kinds = self.payload.kinds
@@ -98,7 +103,7 @@ class LineRunner(StoryRunner[LinePayload, Held]):
         if not payload.takes_turn:
             return None
         async with self.context.database.begin() as session:
-            story, last = await self.story(session), await queries.last_turn(session, payload.story)
+            story, last = await self.story(session), await history.last_turn(session, payload.story)
             if last and last.ending and not story.current:
                 return Held(kind=kind, is_late=True)
             other = await rota.take(
@@ -138,9 +143,14 @@ class LineRunner(StoryRunner[LinePayload, Held]):
         # After an answer, “ok lets go” is a line, and no yes to the first button.
         offer.command = "add" if outcome.kind == Kind.QUESTION else None
         session.add(offer)
-        if self.payload.replaces:  # it was taken for a line, and is a question
-            await self.take_back(session, self.payload.replaces)
-            await rota.give_back(session, self.payload.story, self.job.user_id)
+        # If it has a turn, it was taken for a line and is a question.
+        if self.payload.replaces and (
+            misread := await history.last_turn(session, self.payload.story)
+        ):
+            await self.step_back(session, story := await self.story(session), misread)
+            await self.note_change(session, story)
+            if misread.ending:
+                await queries.reopen(session, story)
 
     async def deliver(self, outcome: Held) -> None:
         if outcome.failure:

@@ -9,9 +9,10 @@ from bot.jobs.replies import WritePayload, text_after
 from bot.jobs.runner import Payload, Runner
 from bot.locale.i18n import _
 from bot.locale.languages import language_of
-from bot.storage.tables import Reply
+from bot.storage.tables import Turn
 from bot.storage.values import Action, SteeringSettings
 from bot.stories import lines
+from bot.stories.prompts import brief_of
 from engine.api.brief import Brief, Task, task_for
 from engine.api.intents import OPENING_KINDS, Intent, Kind
 from engine.api.messages import Prompt, Reading
@@ -25,7 +26,7 @@ class MessagePayload(Payload):
     text: str
     steering: SteeringSettings
     kinds: list[Kind] = list(Kind)  # that it may be
-    earlier: str | None = None  # the id of the reply that it may be about
+    earlier: str | None = None  # the id of the one-off turn that it may be about
     quoted: str = ""  # or else someone's message that it may be about
     follows: bool = False  # whether it is a reply to `earlier`, so that prose carries that on
     retries: bool = False  # whether any direction asks for a rewrite, as after /again
@@ -55,10 +56,10 @@ class MessageRunner(Runner[MessagePayload, reading.Aside]):
         written.steering = written.steering.model_copy(update={"language": code})
         return written
 
-    async def _earlier(self) -> tuple[Reply | None, str]:
+    async def _earlier(self) -> tuple[Turn | None, str]:
         async with self.context.database.begin() as session:
-            reply = await session.get(Reply, self.payload.earlier) if self.payload.earlier else None
-        return reply, text_after(reply, reply.shown) if reply else self.payload.quoted
+            reply = await session.get(Turn, self.payload.earlier) if self.payload.earlier else None
+        return reply, text_after(reply) if reply else self.payload.quoted
 
     def _continued(self, found: Reading, kind: Kind, before: str) -> WritePayload:
         """A request is written from its own words, which a reply shows as its heading."""
@@ -72,7 +73,7 @@ class MessageRunner(Runner[MessagePayload, reading.Aside]):
             typed=payload.text if found.intent else None, read_as=kind if found.intent else None,
         )  # fmt: skip
 
-    def _directed(self, found: Reading, reply: Reply | None, before: str) -> WritePayload:
+    def _directed(self, found: Reading, reply: Turn | None, before: str) -> WritePayload:
         payload = self.payload
         orders = reading.Orders.of(found, payload.text, self.context.engine.sentiments)
         written = WritePayload(
@@ -81,14 +82,10 @@ class MessageRunner(Runner[MessagePayload, reading.Aside]):
             typed=payload.text, read_as=Kind.DIRECTION,
         )  # fmt: skip
         if reply and (payload.retries or found.intent not in _GOING_ON):
-            shown = reply.attempts[reply.shown]
-            length = {
-                "max_tokens": shown.steering.max_tokens,
-                "sentiment": shown.steering.sentiment,
-            }
-            written.prompt, written.reply = reply.prompt, reply.id
-            written.steering = orders.applied(payload.steering.model_copy(update=length))
-            written.brief = Brief(shown.brief.task, orders.direction, shown.text)
+            kept = reply.steering.model_dump(include={"max_tokens", "sentiment"})
+            written.prompt, written.reply = reply.line, reply.story_id
+            written.steering = orders.applied(payload.steering.model_copy(update=kept))
+            written.brief = Brief(brief_of(reply).task, orders.direction, reply.passage)
         elif found.intent == Intent.DIRECTION and found.text:
             written.prompt, written.brief = f"{before} {found.text}", Brief(Task.CONTINUE)
         elif found.intent == Intent.ENDING:
@@ -97,8 +94,8 @@ class MessageRunner(Runner[MessagePayload, reading.Aside]):
 
     async def record(self, session: AsyncSession, outcome: reading.Aside) -> None:
         payload, text = self.payload, self.payload.text
-        if payload.follows and (reply := await session.get(Reply, payload.earlier)):
-            text = text_after(reply, reply.shown, text)
+        if payload.follows and (reply := await session.get(Turn, payload.earlier)):
+            text = text_after(reply, text)
         session.add(self.offer(actions=[Action(command="write", text=text)]))
 
     async def deliver(self, outcome: reading.Aside) -> None:

@@ -10,7 +10,7 @@ from bot.jobs.runner import STOPPED, O
 from bot.jobs.stories import StoryPayload, StoryRunner
 from bot.storage.tables import Story
 from bot.storage.values import Attempt, SteeringSettings
-from bot.stories import queries, turns
+from bot.stories import history, prompts
 from engine.api.brief import Brief, Task
 from engine.api.messages import Prompt
 from engine.api.prose import words
@@ -48,8 +48,8 @@ class OptionsRunner(StoryRunner[OptionsPayload, O]):
         async with self.context.database.begin() as session:
             story = await self.story(session)
             brief = Brief(task, keeps_topic=True, is_group=not self.chat.private)
-            prompt = await turns.next_prompt(session, story, brief=brief)
-            recent = await queries.recent(session, story.id)
+            prompt = await prompts.next_prompt(session, story, brief=brief)
+            recent = await history.recent(session, story.id)
         by_player = {self.job.user_id: self.payload.steering}
         for turn in recent:
             if turn.author_id and turn.author and turn.passage:
@@ -72,8 +72,8 @@ class OptionsRunner(StoryRunner[OptionsPayload, O]):
         for first in range(0, _ROUNDS * OPTIONS, OPTIONS):
             params = [await self.story_params(story, s, n) for n, s in enumerate(wanted, first)]
             briefs = [replace(prompt.brief, variant=each.seed or 0) for each in params]
-            prompts = (replace(prompt, brief=brief) for brief in briefs)
-            outcomes = await asyncio.gather(*map(self.write, prompts, params))
+            variants = (replace(prompt, brief=brief) for brief in briefs)
+            outcomes = await asyncio.gather(*map(self.write, variants, params))
             asked, wanted = wanted, []
             for outcome, steering, brief in zip(outcomes, asked, briefs, strict=True):
                 if outcome.failure:

@@ -103,6 +103,17 @@ class JobQueue:
         for entry in entries:
             await self._close(entry.runner.job)
 
+    async def disown(self, wanted: Callable[[Job], bool]) -> None:
+        """Those of these jobs that are a whole group's count as that group's own from now on."""
+        for runner in self.runners(lambda job: wanted(job) and job.chat_id < 0):
+            if runner.is_shared:
+                job = runner.job
+                async with self._context.database.begin() as session:
+                    await session.execute(
+                        update(Job).filter_by(id=job.id).values(user_id=job.chat_id)
+                    )
+                job.user_id = job.chat_id
+
     async def rewrite(self, change: Callable[[Json], Json]) -> None:
         """Apply this to every open job's payload and outcome, and to all that it stores later."""
         async with self._storing:

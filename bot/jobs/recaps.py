@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from bot.jobs.runner import Outcome
 from bot.jobs.stories import StoryPayload, StoryRunner
-from bot.stories import characters, queries, showing
+from bot.stories import characters, history, showing
 from engine.api.memory import Memory
 from engine.api.messages import Prompt, Summarize, Summary
 from engine.api.params import SamplingParams
@@ -32,12 +32,12 @@ class RecapRunner(StoryRunner[RecapPayload, RecapOutcome]):
     async def run(self) -> RecapOutcome:
         async with self.context.database.begin() as session:
             story = await self.story(session)
-            texts = await queries.texts(session, story.id)
+            texts = await history.texts_in_view(session, story)
             played = await characters.chosen(session, story.chat_id, story.thread_id, story.id)
             roles = [characters.described(each) for each in played if each.description]
             memory = replace(story.memory or Memory(), characters=roles)
             preview, _ = await showing.recap(session, story, self.chat.private, memory, True)
-        if len(texts) >= _SHORTEST:
+        if story.window + len(texts) - 1 >= _SHORTEST:
             self.stream.stop_drafting()
             self.preview = preview
             prompt = Prompt.of_story(story.id, texts, story.window, memory)

@@ -2,20 +2,18 @@
 
 from functools import partial
 
-from sqlalchemy import update
 from sqlalchemy.ext.asyncio import AsyncSession
 from telegram import InlineKeyboardButton, InlineKeyboardMarkup
 
-from bot.delivery.buttons import Again, Button, More, Page, RewriteAs, keyboard
-from bot.delivery.rendering import Text, continuation, literal
+from bot.delivery.rendering import continuation
 from bot.jobs.runner import O, Outcome, Payload, Runner
 from bot.locale.i18n import _
-from bot.storage.tables import Reply
-from bot.storage.values import MAX_ATTEMPTS, Attempt, SteeringSettings
+from bot.storage.tables import Story, Turn
+from bot.storage.values import SteeringSettings
+from bot.stories import history, messages, showing, turns
 from bot.stories.lines import MAX_TEXT
-from bot.stories.showing import reading_label
 from engine.api.brief import Brief
-from engine.api.intents import OPENING_KINDS, Kind
+from engine.api.intents import Kind
 from engine.api.messages import Prompt
 
 
@@ -23,7 +21,7 @@ class WritePayload(Payload):
     kind = "write"
     prompt: str
     steering: SteeringSettings
-    reply: str | None = None  # the reply that this is another attempt at
+    reply: str | None = None  # the one-off story that this is another attempt at
     brief: Brief = Brief()
     typed: str | None = None  # the message that it was made of, and what that was taken for
     read_as: Kind | None = None
@@ -33,43 +31,39 @@ class InlinePayload(WritePayload):
     kind = "inline"
 
 
-def text_after(reply: Reply, attempt: int, line: str = "") -> str:
+def text_after(reply: Turn, line: str = "") -> str:
     """A reply and a line that follows it, as the prompt for another."""
-    return f"{reply.prompt}{reply.attempts[attempt].text} {line}".rstrip()[-MAX_TEXT:]
-
-
-def page(reply: Reply) -> tuple[Text, InlineKeyboardMarkup | None]:
-    """The attempt that is shown, and its buttons."""
-    at, count = reply.shown, len(reply.attempts)
-    actions: list[Button] = [(_("More"), More(reply.id, at)), (_("Again"), Again(reply.id))]
-    paging = [(f"‹ {at}/{count}", Page(reply.id, at - 1))] if at else []
-    paging += [(f"{at + 2}/{count} ›", Page(reply.id, at + 1))] if at + 1 < count else []
-    kinds = [kind for kind in OPENING_KINDS if reply.typed and kind != reply.kind]
-    readings = [(reading_label(kind), RewriteAs(kind, reply.id)) for kind in kinds]
-    return continuation(reply.prompt, reply.attempts[at].text), keyboard(actions, paging, readings)
+    return f"{reply.line}{reply.passage} {line}".rstrip()[-MAX_TEXT:]
 
 
 class ReplyRunner(Runner[WritePayload, O]):
-    """Keeps its text as an attempt at a reply, for the buttons and /why."""
+    """Keeps its text as the one turn of a one-off story, for the buttons and /why."""
+
+    @property
+    def story_id(self) -> str:
+        return self.payload.reply or self.job.id
 
     async def record(self, session: AsyncSession, outcome: O) -> None:
         job, payload = self.job, self.payload
-        if not outcome.failure:
-            reply = await session.get(Reply, payload.reply or job.id) or Reply(
-                id=payload.reply or job.id, user_id=job.user_id, chat_id=job.chat_id,
-                thread_id=job.thread_id, prompt=payload.prompt, attempts=[],
-            )  # fmt: skip
-            if payload.typed:
-                reply.typed, reply.kind = payload.typed, payload.read_as
-            steering = outcome.applied(payload.steering)
-            attempt = Attempt(text=outcome.text, steering=steering, brief=payload.brief)
-            reply.attempts = [*reply.attempts, attempt][-MAX_ATTEMPTS:]
-            reply.shown = len(reply.attempts) - 1
-            session.add(reply)
+        if outcome.failure:
+            return
+        story = await session.get(Story, self.story_id, with_for_update=True) or Story(
+            id=self.story_id, tree_id=self.story_id, chat_id=job.chat_id, thread_id=job.thread_id,
+            starter_id=job.user_id, title="", current=False, one_off=True,
+        )  # fmt: skip
+        session.add(story)
+        fields = {"id": job.id, "passage": outcome.text, "brief": payload.brief}
+        fields["steering"] = outcome.applied(payload.steering)
+        if payload.typed:
+            fields |= {"typed": payload.typed, "kind": payload.read_as}
+        if earlier := await history.last_turn(session, story.id):
+            await turns.add_attempt(session, story, earlier, **fields)
+        else:
+            await turns.append(session, story, Turn(line=payload.prompt, **fields))
 
     async def on_sent(self, session: AsyncSession, message_id: int) -> None:
-        own = update(Reply).where(Reply.id == (self.payload.reply or self.job.id))
-        await session.execute(own.values(message_id=message_id))
+        if story := await session.get(Story, self.story_id):
+            await messages.link(session, story.id, self.chat.chat_id, message_id, story.head_id)
 
 
 class WriteRunner(ReplyRunner[Outcome]):
@@ -83,12 +77,13 @@ class WriteRunner(ReplyRunner[Outcome]):
 
     async def deliver(self, outcome: Outcome) -> None:
         async with self.context.database.begin() as session:
-            reply = await session.get(Reply, self.payload.reply or self.job.id)
-        if reply is None:
+            story = await session.get(Story, self.story_id)
+            turn = await history.last_turn(session, self.story_id)
+            private, failure = self.chat.private, outcome.failure
+            shown = story and turn and await showing.passage(session, story, turn, private, failure)
+        if not shown:
             return await super().deliver(outcome)
-        text, markup = page(reply)
-        if outcome.failure:
-            text += literal("\n\n" + _(outcome.failure), "italic")
+        text, markup = shown
         await self.stream.finish(text + outcome.note, markup)
 
 

@@ -27,6 +27,7 @@ from bot.storage import bags, moves, offers
 from bot.storage.database import Database
 from bot.storage.tables import Bag, Job, Json, Offer
 from bot.storage.values import SteeringSettings
+from bot.stories.recalling import Recaller
 from engine.api.intents import Intent
 from engine.api.language import language
 from engine.api.messages import AnyRequest, Chunk, Done, Failed, Prompt, Result, Write
@@ -93,6 +94,7 @@ class JobContext:
     database: Database
     engine: EngineClient
     bot: ExtBot[Any]
+    recaller: Recaller
     reroute: Callable[[Json, str, Screened], Awaitable[None]]  # takes an update, and its new key
 
 
@@ -121,6 +123,11 @@ class Runner(Generic[P, O]):
     @property
     def is_blank(self) -> bool:
         """Whether it could be dropped without losing anything that a person wrote or saw."""
+        return False
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether it is a whole group's, and so goes on without whoever asked for it."""
         return False
 
     @property

@@ -9,7 +9,7 @@ from sqlalchemy import select
 from bot.jobs import reading
 from bot.jobs.runner import Outcome, Payload, Runner, Screened
 from bot.storage.tables import Json, Story
-from bot.stories import characters, lines, turns
+from bot.stories import characters, lines, prompts
 from engine.api.intents import Intent, Kind
 from engine.api.messages import Prompt
 
@@ -42,7 +42,7 @@ class ScreenRunner(Runner[ScreenPayload, Verdict]):
         prompt, speaker, code = Prompt(text), "", payload.language
         async with self.context.database.begin() as session:
             if story := await session.scalar(select(Story).where(Story.id == payload.story)):
-                prompt = await turns.next_prompt(session, story, text)
+                prompt = await prompts.next_prompt(session, story, text)
                 cast = await characters.cast(session, story, {user: payload.author})
                 speaker = cast[user].name if user in cast else ""
                 code = story.language or code

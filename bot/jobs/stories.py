@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import TypeVar
 
-from sqlalchemy import update
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from bot.delivery.rendering import literal
@@ -15,7 +14,7 @@ from bot.jobs.runner import STOPPED, O, Outcome, Payload, Runner
 from bot.locale.i18n import _
 from bot.storage.tables import Story, Turn
 from bot.storage.values import SteeringSettings
-from bot.stories import briefs, queries, rota, showing, summaries, turns
+from bot.stories import briefs, history, messages, prompts, queries, rota, showing, summaries, turns
 from engine.api.brief import Brief, Task
 from engine.api.intents import Kind
 from engine.api.memory import Memory
@@ -42,7 +41,7 @@ class PassageOutcome(Outcome):
     def written(self) -> dict[str, object]:
         """As the fields of a turn."""
         made = {"steering": self.steering, "window": self.window, "memory": self.memory}
-        return made | {"passage": self.text, "brief": self.brief, "edited": False}
+        return made | {"passage": self.text, "brief": self.brief}
 
 
 def _in_language_of(story: Story, steering: SteeringSettings) -> SteeringSettings:
@@ -64,17 +63,14 @@ class StoryRunner(Runner[S, O]):
         """A queue notice becomes the passage only if the story has posted nothing below it."""
         if self.announces_wait and (notice := self.stream.message_id):
             async with self.context.database.begin() as session:
-                newest = await queries.newest_message(
-                    session, self.payload.story, self.chat.chat_id
-                )
+                newest = await messages.newest(session, self.payload.story)
             if newest > notice:
                 await self.stream.withdraw()
 
     async def on_sent(self, session: AsyncSession, message_id: int) -> None:
-        await queries.link(session, self.payload.story, self.chat.chat_id, message_id)
-        if self.shown_turn:
-            shown = update(Turn).where(Turn.id == self.shown_turn)
-            await session.execute(shown.values(message_id=self.stream.message_id))
+        story_id, entry_id = self.payload.story, self.shown_turn or self.job.id
+        shows = bool(self.shown_turn) and message_id == self.stream.message_id
+        await messages.link(session, story_id, self.chat.chat_id, message_id, entry_id, shows=shows)
 
     async def story_params(
         self, story: Story, steering: SteeringSettings, part: int = 0
@@ -89,18 +85,19 @@ class StoryRunner(Runner[S, O]):
         steering: SteeringSettings,
         orders: Orders,
         author: tuple[int | None, str | None],  # their id and their name
-        end: int | None = None,
+        in_place_of: Turn | None = None,
     ) -> PassageOutcome:
-        """What follows the line. With `end`, it comes in place of the turn with that number."""
+        """What follows the line."""
         self.preview = showing.body(line, "") if line and self.shows_line else None
         async with self.context.database.begin() as session:
             story = await self.story(session)
             steering = orders.applied(story.steering or steering)
-            is_kept = await briefs.keeps_topic(session, story, steering, end)
+            is_kept = await briefs.keeps_topic(session, story, steering, in_place_of)
             direction = " ".join(filter(None, [brief.direction, orders.direction]))
             brief = Brief(brief.task, direction, keeps_topic=is_kept, variant=self.payload.seed)
-            prompt = await turns.next_prompt(session, story, line, end, brief)
+            prompt = await prompts.next_prompt(session, story, line, in_place_of, brief)
             prompt = await briefs.with_cast(session, story, prompt, *author)
+        prompt = await self.context.recaller.added_to(prompt, story)
         steering = await self.available(steering)
         tokens = steering.max_tokens + _PART_TOKENS * len(prompt.brief.characters)
         params = await self.story_params(story, steering.model_copy(update={"max_tokens": tokens}))
@@ -112,27 +109,32 @@ class StoryRunner(Runner[S, O]):
 
     async def append(self, session: AsyncSession, turn: Turn) -> None:
         story, turn.id = await self.story(session), self.job.id
-        turn.author_id, turn.message_id = turn.author_id or self.job.user_id, self.stream.message_id
+        turn.author_id = turn.author_id or self.job.user_id
         await turns.append(session, story, turn)
-        await self.summarize_if_due(session, story)
+        await self.note_change(session, story)
         self.follow_ups += [goals.GoalPayload(story=story.id)] * goals.is_due(turn.number)
 
-    async def take_back(self, session: AsyncSession, turn_id: str) -> None:
-        """Undo a turn whose message was misread. If it ended the story, that opens again."""
-        story, turn = await self.story(session), await session.get_one(Turn, turn_id)
-        await turns.undo(session, story, turn)
-        if turn.ending and not await queries.current(session, story.chat_id, story.thread_id):
-            story.current = True
+    async def step_back(self, session: AsyncSession, story: Story, last: Turn) -> int | None:
+        """Undo the last turn. Returns the id of the message that showed it."""
+        turns.move(story, last.parent_id)
+        story.undone = [*story.undone, last.id]
+        await summaries.rewind(session, story, last)
+        await rota.give_back(session, story.id, last.author_id if last.author else None)
+        return await messages.hand_on(session, story.id, last.id, None)
 
-    async def summarize_if_due(self, session: AsyncSession, story: Story) -> None:
+    async def note_change(self, session: AsyncSession, story: Story) -> None:
+        """This job has changed the story's text, which may make a summary due."""
+        story.changed_by = self.job.id
         self.follow_ups = [MemoryPayload(story=story.id)] * await summaries.is_due(session, story)
 
     async def show_turn(self, turn_id: str, outcome: Outcome) -> bool:
         """Make this job's message the turn's. False if there is no such turn."""
         async with self.context.database.begin() as session:
-            if not (turn := await session.get(Turn, turn_id)):
+            story = await self.story(session)
+            if not (turn := await history.turn(session, story.id, turn_id)):
                 return False
-            text, markup = await showing.passage(session, turn, self.chat.private, outcome.failure)
+            private = self.chat.private
+            text, markup = await showing.passage(session, story, turn, private, outcome.failure)
         self.shown_turn = turn_id
         await self.stream.finish(text + outcome.note, markup)
         return True
@@ -155,7 +157,6 @@ class TurnPayload(StoryPayload):
     ending: bool = False  # whether this is the story's last turn
     replied_to: str | None = None  # and `tally`: as in a `Turn`
     tally: list[int] | None = None
-    branch_after: str | None = None  # the turn of another story, up to which this one is a copy
     typed: str | None = None  # the message that it was made of, and what that was taken for
     read_as: Kind | None = None
     task: Task = Task.CONTINUE
@@ -178,22 +179,23 @@ class TurnRunner(StoryRunner[TurnPayload, PassageOutcome]):
         payload = self.payload
         return not (payload.line or payload.typed or payload.ending or self.stream.message_id)
 
+    @property
+    def is_shared(self) -> bool:
+        return bool(self.payload.tally)
+
     async def run(self) -> PassageOutcome:
         payload = self.payload
         async with self.context.database.begin() as session:
-            story = await self.story(session)
-            if payload.branch_after:
-                await turns.branch(session, story, payload.branch_after)
-            last = await queries.last_turn(session, story.id)
-        end = last.number if last and payload.replaces else None
+            last = await history.last_turn(session, payload.story)
         is_wound_up = last and last.brief and last.brief.task == Task.ENDING and not last.ending
         if payload.ending and (payload.line or (is_wound_up and not payload.typed)):
             return PassageOutcome()  # the story ends on those very words, or on its last passage
         self.shows_line = payload.typed not in (None, payload.line)
         brief = Brief(Task.ENDING if payload.ending else payload.task)
         author = payload.author_id or self.job.user_id, payload.author
+        misread = last if payload.replaces else None
         return await self.write_passage(
-            payload.line, brief, payload.steering, payload.orders, author, end
+            payload.line, brief, payload.steering, payload.orders, author, misread
         )
 
     async def record(self, session: AsyncSession, outcome: PassageOutcome) -> None:
@@ -203,9 +205,15 @@ class TurnRunner(StoryRunner[TurnPayload, PassageOutcome]):
         turn = Turn(**payload.model_dump(include=kept), **outcome.written, kind=payload.read_as)
         if not turn.text:
             return
-        if payload.replaces:
-            await self.take_back(session, payload.replaces)
-        await self.append(session, turn)
+        if payload.replaces and (misread := await history.last_turn(session, story.id)):
+            read = {"line": turn.line, "kind": turn.kind, "ending": turn.ending} | outcome.written
+            turn = await turns.add_attempt(session, story, misread, id=self.job.id, **read)
+            await messages.hand_on(session, story.id, misread.id, turn.id)
+            await self.note_change(session, story)
+            if misread.ending:
+                await queries.reopen(session, story)
+        else:
+            await self.append(session, turn)
         if turn.number == 0 and turn.typed and story.title == showing.title(turn.typed):
             story.title = showing.title(turn.line)
         story.current &= not payload.closes

@@ -1,54 +1,74 @@
-"""/undo and /redo, of a turn, an ending or a revision."""
+"""/undo and /redo, of a turn, an edit or a replacement."""
 
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from bot.delivery.buttons import Button, Redo
-from bot.jobs.repairs import Repair, RepairPayload, RepairRunner
+from bot.jobs.repairs import MAX_REFRESHED, Repair, RepairPayload, RepairRunner
 from bot.locale.i18n import _
-from bot.storage.tables import Revision, Story, Turn
-from bot.stories import queries, revisions, rights, rota, showing, turns
+from bot.storage.tables import Replacement, Story, Turn
+from bot.stories import history, messages, queries, replacements, rights, rota, showing, turns
+
+
+async def _flip(session: AsyncSession, story: Story, replacement: Replacement) -> list[str]:
+    """Returns the ids of the latest turns whose text that has changed."""
+    before = await history.in_view(session, story.id, story.head_id, story.window)
+    await replacements.flip(session, story, replacement)
+    after = await history.in_view(session, story.id, story.head_id, story.window)
+    changed = [new.id for old, new in zip(before, after, strict=True) if old.text != new.text]
+    return changed[-MAX_REFRESHED:]
 
 
 class UndoPayload(RepairPayload):
     kind = "undo"
-    reopens: bool = False  # whether the story had been ended when this was asked for
+    # Whether a bare command came for a story that was put away. If that has no last passage, it is
+    # only opened again.
+    reopens: bool = False
     quiet: bool = False  # whether the line has moved to a branch, so that there is nothing to say
 
 
 class UndoRunner(RepairRunner[UndoPayload]):
     payload_type = UndoPayload
 
-    def buttons(self) -> list[Button]:
-        return [*super().buttons(), (_("Redo"), Redo(self.payload.story))]
+    def buttons(self, outcome: Repair) -> list[Button]:
+        redo = Redo(outcome.undone or self.payload.story)
+        return [*super().buttons(outcome), (_("Redo"), redo)]
 
     async def repair(self, session: AsyncSession, story: Story, outcome: Repair) -> None:
-        done = await rights.undoable(session, story.id, self.payload.turn)
-        reopens = self.payload.reopens and isinstance(done, Turn)
-        if isinstance(done, Turn) and reopens and not done.ending:
-            rights.require_manager(self.payload.manager)  # it was put away with no last passage
+        payload = self.payload
+        done, only_edit = await rights.undoable(session, story, payload.meant(story))
+        turn = done if isinstance(done, Turn) and not only_edit else None
+        if turn and payload.reopens and not (turn.ending or story.current):
+            rights.require_manager(payload.manager)
         else:
-            rights.require_author(done, self.job.user_id, self.payload.manager)
-            await self._take_back(session, story, done, outcome)
+            author = rights.author_of(done, only_edit)
+            rights.require_author(author, self.job.user_id, payload.manager)
+            await self._take_back(session, story, done, only_edit, outcome)
         outcome.answer = _("Undone. Reply to go on from here:")
-        if reopens and not await queries.current(session, story.chat_id, story.thread_id):
-            story.current = True
+        if turn and (turn.ending or payload.reopens) and await queries.reopen(session, story):
             outcome.answer = _("Undone, and the story is open again. Reply to go on from here:")
-        (last,) = await queries.recent(session, story.id, 1)
+        (last,) = await history.recent(session, story.id, 1)
         outcome.answer += "\n\n" + showing.tail(last.text, 150)
 
     async def _take_back(
-        self, session: AsyncSession, story: Story, done: Turn | Revision, outcome: Repair
-    ) -> None:
-        if isinstance(done, Revision):
-            return outcome.refresh(await revisions.flip(session, story, done))
-        outcome.strike(done)
-        if done.number:
-            await turns.undo(session, story, done)
-            await rota.give_back(session, story.id, done.author_id if done.author else None)
-        else:  # of the first turn, the opening line stays
-            outcome.kept, outcome.removed = done.line, done.passage
-            undone = Revision(id=self.job.id, author_id=done.author_id, undone=True)
-            await revisions.edit(session, story, done, undone, None)
+        self, session: AsyncSession, story: Story, done: history.Entry, only_edit: bool,
+        outcome: Repair,
+    ) -> None:  # fmt: skip
+        outcome.undone = done.id
+        if isinstance(done, Replacement):
+            outcome.refreshed = await _flip(session, story, done)
+            story.undone = [*story.undone, done.id]
+        elif done.number and not only_edit:
+            outcome.message_id = await self.step_back(session, story, done)
+            outcome.removed = done.text
+        else:  # a sibling takes its place: what it was an edit of, or the opening line alone
+            earlier = done.edits if only_edit else await history.bare_sibling(session, done)
+            if earlier is None:
+                earlier = f"{self.job.id}-0"
+                await turns.add_attempt(session, story, done, id=earlier, passage="")
+            turns.move(story, earlier)
+            await messages.hand_on(session, story.id, done.id, earlier)
+            outcome.refreshed = [earlier]
+            story.undone = [*story.undone, done.id]
 
     async def deliver(self, outcome: Repair) -> None:
         if self.payload.quiet:
@@ -64,16 +84,19 @@ class RedoRunner(RepairRunner[RedoPayload]):
     payload_type = RedoPayload
 
     async def repair(self, session: AsyncSession, story: Story, outcome: Repair) -> None:
-        undone = await rights.redoable(session, story.id)
-        rights.require_author(undone, self.job.user_id, self.payload.manager)
-        if isinstance(undone, Revision):
-            outcome.refresh(await revisions.flip(session, story, undone))
-            outcome.answer = _("Redone.")
+        entry = await rights.redoable(session, story, self.payload.meant(story))
+        (last,) = await history.recent(session, story.id, 1)
+        rights.require_redoer(entry, last, self.job.user_id, self.payload.manager)
+        story.undone = [each for each in story.undone if each != entry.id]
+        outcome.answer = _("Redone.")
+        if isinstance(entry, Replacement):
+            outcome.refreshed = await _flip(session, story, entry)
             return
-        if undone.ending:
-            rights.require_manager(self.payload.manager)
-            story.current = False
-        await turns.redo(session, story, undone)
-        if undone.author_id and undone.author:
-            await rota.take(session, story.id, undone.author_id, undone.author, self.job.id)
-        outcome.shown = undone.id
+        if entry.line_id == last.line_id:
+            turns.move(story, entry.id)
+            await messages.hand_on(session, story.id, last.id, entry.id)
+            outcome.refreshed = [entry.id]
+        else:
+            story.current &= not entry.ending
+            await rota.retake(session, story.id, entry, self.job.id)
+            outcome.shown = await turns.redo(session, story, entry, last, self.job.id)

@@ -22,7 +22,7 @@ from bot.jobs.stories import StoryPayload, StoryRunner, TurnPayload
 from bot.locale.i18n import _
 from bot.storage.tables import Ballot, Job, JobState, Proposal, Turn
 from bot.storage.values import Attempt
-from bot.stories import queries, showing
+from bot.stories import history, showing
 from engine.api.brief import Task
 from engine.api.intents import Kind
 from engine.api.memory import Memory
@@ -49,6 +49,10 @@ class PollPayload(StoryPayload):
 
 class VoteRunner(OptionsRunner[Outcome]):
     payload_type, outcome_type = VotePayload, Outcome
+
+    @property
+    def is_shared(self) -> bool:
+        return True
 
     async def run(self) -> Outcome | PollPayload:
         options, prompt, failure = await self.write_options(Task.CONTINUE, _MAX_TOKENS)
@@ -88,6 +92,10 @@ class PollRunner(StoryRunner[PollPayload, Outcome]):
         super().__init__(context, job)
         self.closed, self._woken = job.state != JobState.WAITING, asyncio.Event()
 
+    @property
+    def is_shared(self) -> bool:
+        return True
+
     def wake(self, *, close: bool = False) -> None:
         """There is a new ballot or proposal, or the poll is to end now."""
         self.closed, self.awaits_people = self.closed or close, False
@@ -99,7 +107,7 @@ class PollRunner(StoryRunner[PollPayload, Outcome]):
         options: dict[int, Attempt | Proposal] = dict(enumerate(self.payload.options))
         options |= {proposal.choice: proposal for proposal in proposals}
         cast = await session.scalars(select(Ballot).filter_by(job_id=self.job.id))
-        players = {*await queries.players(session, self.payload.story), self.job.user_id}
+        players = {*await history.players(session, self.payload.story), self.job.user_id}
         players |= {proposal.user_id for proposal in proposals}
         # A channel or an anonymous admin presses buttons under another id, so none is waited for.
         people = {player for player in players if player > 0}

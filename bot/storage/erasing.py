@@ -19,14 +19,11 @@ from bot.storage.tables import (
     Offer,
     Preferences,
     Proposal,
-    Reply,
-    Revision,
+    Replacement,
     Seat,
     StoredUpdate,
     Story,
     Turn,
-    TurnAttempt,
-    Written,
 )
 from bot.storage.values import SteeringSettings
 from engine.api.catalog import SHIPPED, known_sentiments
@@ -46,7 +43,7 @@ async def prune(session: AsyncSession) -> None:
     await session.execute(delete(StoredUpdate).where(seen))
     finished = (Job.state == JobState.DELIVERED) & (Job.created < now - SEEN_SECONDS)
     await session.execute(delete(Job).where(finished))
-    await session.execute(delete(Reply).where(Reply.updated < now - REPLY_SECONDS))
+    await session.execute(delete(Story).where(Story.one_off, Story.updated < now - REPLY_SECONDS))
     await session.execute(delete(Offer).where(Offer.created < now - OFFER_SECONDS))
     await session.execute(
         delete(AccessRequest).where(AccessRequest.created < now - REQUEST_SECONDS)
@@ -60,8 +57,9 @@ async def prune(session: AsyncSession) -> None:
 
 async def forget(session: AsyncSession, user_id: int) -> None:
     """Group stories keep the person's lines, without their name."""
-    for table in (Preferences, Bag, Reply, Ballot, Proposal, Consent, Offer, Seat, Character, Job):
+    for table in (Preferences, Bag, Ballot, Proposal, Consent, Offer, Seat, Character, Job):
         await session.execute(delete(table).where(table.user_id == user_id))
+    await session.execute(delete(Story).where(Story.one_off, Story.starter_id == user_id))
     if user_id > 0:  # an anonymous admin's id is the group's own
         await session.execute(delete(Story).where(Story.chat_id == user_id))
         await session.execute(delete(Job).where(Job.chat_id == user_id))
@@ -72,7 +70,8 @@ async def forget(session: AsyncSession, user_id: int) -> None:
         updates.values(user_id=None, payload=None),
         update(Story).where(Story.starter_id == user_id).values(starter_id=None),
         update(Turn).where(Turn.author_id == user_id).values(author_id=None, author=None),
-        update(Revision).where(Revision.author_id == user_id).values(author_id=None),
+        update(Turn).where(Turn.editor_id == user_id).values(editor_id=None),
+        update(Replacement).where(Replacement.author_id == user_id).values(author_id=None),
         update(Grant).where(Grant.id == user_id).values(name=None),
         delete(AccessRequest).where(AccessRequest.id == user_id),
     ):
@@ -84,19 +83,18 @@ async def _forget_topics(session: AsyncSession, user_id: int) -> None:
 
     Settings from version 0.1.0 name no owner. Those count if they name a bag that no one has now.
     """
-    for table in (Story, Turn, TurnAttempt):
+    for table in (Story, Turn):
         owner = table.steering["owner"].as_string()
         ownerless = owner.is_(None) & cast(table.steering, Text).contains('"bags": {"')
         found = select(table).where((cast(owner, Text) == str(user_id)) | ownerless)
         for row in (await session.scalars(found)).all():
-            assert isinstance(row, Story | Written) and row.steering
+            assert isinstance(row, Story | Turn) and row.steering
             bag_ids = row.steering.bags
             if row.steering.owner or len(await bags.find(session, bag_ids)) < len(bag_ids):
                 row.steering = _anonymous(row.steering)
-    for kind in (select(Turn), select(TurnAttempt).join(Turn)):
-        for each in await session.scalars(kind.where(Turn.author_id == user_id)):
-            if each.steering.owner is None and not each.steering.fixed:
-                each.steering = _anonymous(each.steering)
+    for turn in await session.scalars(select(Turn).where(Turn.author_id == user_id)):
+        if turn.steering.owner is None and not turn.steering.fixed:
+            turn.steering = _anonymous(turn.steering)
 
 
 def without_traces_of(user_id: int, owned: set[str], value: Any) -> Any:

@@ -9,8 +9,7 @@ from bot.storage.tables import (
     Job,
     Move,
     Offer,
-    Reply,
-    Revision,
+    Replacement,
     Seat,
     Story,
     StoryMessage,
@@ -23,22 +22,20 @@ async def move(session: AsyncSession, old: int, new: int) -> bool:
     if await session.get(Move, old):
         return False
     session.add(Move(old_id=old, new_id=new))
-    moved = select(Story.id).where(Story.chat_id == old)
     newer = await session.scalar(select(Story.id).where(Story.chat_id == new, Story.current))
     seated = select(Seat.story_id).where(Seat.user_id == new)
     for statement in (
         delete(StoryMessage).where(StoryMessage.chat_id == old),
-        update(Turn).where(Turn.story_id.in_(moved)).values(message_id=None),
         update(Story)
         .where(Story.chat_id == old)
         .values(chat_id=new, current=Story.current & (newer is None)),
         update(Story).where(Story.starter_id == old).values(starter_id=new),
         update(Turn).where(Turn.author_id == old).values(author_id=new),
-        update(Revision).where(Revision.author_id == old).values(author_id=new),
+        update(Turn).where(Turn.editor_id == old).values(editor_id=new),
+        update(Replacement).where(Replacement.author_id == old).values(author_id=new),
         update(Seat).where(Seat.user_id == old, Seat.story_id.not_in(seated)).values(user_id=new),
         update(Character).where(Character.chat_id == old).values(chat_id=new),
         update(Character).where(Character.user_id == old).values(user_id=new),
-        update(Reply).where(Reply.chat_id == old).values(chat_id=new, message_id=None),
         update(Offer).where(Offer.chat_id == old).values(chat_id=new, message_id=None),
         delete(AccessRequest).where(AccessRequest.id == new),
         update(AccessRequest).where(AccessRequest.id == old).values(id=new),

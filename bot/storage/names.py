@@ -9,10 +9,11 @@ from pydantic import TypeAdapter
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from bot.storage.tables import Story, Turn, TurnAttempt
+from bot.storage.tables import Replacement, Story, Turn
 from engine.api import prose
 
-_TEXTS = ("title", "line", "passage", "memory", "brief", "draft")  # columns that the model fills
+# The columns that hold a story's text, or a copy of part of it.
+_TEXTS = ("title", "line", "passage", "memory", "brief", "old", "new", "changes")
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
@@ -29,18 +30,20 @@ async def forget(session: AsyncSession, user_id: int) -> None:
 
     A story's text changes only if the narrator has used the name, since it may be a common word.
     """
-    played = select(Turn.story_id, Turn.author).where(Turn.author_id == user_id).distinct()
-    for story_id, author in (await session.execute(played)).all():
-        name, own = default_name(author or "?"), Turn.story_id == story_id
+    played = select(Turn.tree_id, Turn.author).where(Turn.author_id == user_id).distinct()
+    for tree_id, author in (await session.execute(played)).all():
+        name = default_name(author or "?")
         pattern = re.compile(rf"(?<!\w)({re.escape(name[0])}){re.escape(name[1:])}(?!\w)")
-        turns = (await session.scalars(select(Turn).where(own))).all()
+        turns = (await session.scalars(select(Turn).filter_by(tree_id=tree_id))).all()
         is_told = any(
             (turn.typed and pattern.search(turn.line) and not pattern.search(turn.typed))
             or (turn.brief and name in turn.brief.characters)
             for turn in turns
         )
-        attempts = await session.scalars(select(TurnAttempt).join(Turn).where(own))
-        for row in (await session.get_one(Story, story_id), *turns, *attempts):
+        shared = Story.tree_id == tree_id
+        stories = await session.scalars(select(Story).where(shared))
+        replacements = await session.scalars(select(Replacement).join(Story).where(shared))
+        for row in (*stories, *turns, *replacements):
             for column in _TEXTS if is_told else ("brief",):
                 if value := getattr(row, column, None):
                     adapter = _adapter(type(value))
@@ -51,6 +54,6 @@ async def forget(session: AsyncSession, user_id: int) -> None:
 def _shortened(pattern: re.Pattern[str], value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _shortened(pattern, each) for key, each in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_shortened(pattern, each) for each in value]
     return pattern.sub(r"\1", value) if isinstance(value, str) else value

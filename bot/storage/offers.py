@@ -12,7 +12,8 @@ async def shown_in(session: AsyncSession, offer_id: str, message_id: int) -> Non
 
 async def of_message(session: AsyncSession, chat_id: int, message_id: int) -> Offer | None:
     found = select(Offer).filter_by(chat_id=chat_id, message_id=message_id)
-    return await session.scalar(found.order_by(Offer.created.desc()).limit(1))
+    offer = await session.scalar(found.order_by(Offer.created.desc()).limit(1))
+    return await session.get(Offer, offer.repeats) if offer and offer.repeats else offer
 
 
 async def awaited(session: AsyncSession, chat_id: int, key: str) -> Offer | None:

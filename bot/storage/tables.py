@@ -3,18 +3,21 @@
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Double, ForeignKey, MetaData, Text, UniqueConstraint, false
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Double,
+    ForeignKey,
+    Index,
+    MetaData,
+    Text,
+    UniqueConstraint,
+    false,
+)
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from bot.core import clock
-from bot.storage.values import (
-    Action,
-    Attempt,
-    SteeringSettings,
-    SummaryDraft,
-    TextChange,
-    TypedJson,
-)
+from bot.storage.values import Action, Aim, SteeringSettings, TextChange, TypedJson
 from engine.api.brief import Brief
 from engine.api.memory import Memory
 
@@ -43,16 +46,20 @@ class Base(DeclarativeBase):
         str: Text,
         float: Double,
         Json: JSON(none_as_null=True),
-        list[Attempt]: TypedJson(list[Attempt]),
         SteeringSettings: TypedJson(SteeringSettings),
         Memory: TypedJson(Memory),
         Brief: TypedJson(Brief),
-        SummaryDraft: TypedJson(SummaryDraft),
+        Aim: TypedJson(Aim),
         list[Action]: TypedJson(list[Action]),
         list[TextChange]: TypedJson(list[TextChange]),
         list[str]: JSON,
         list[int]: JSON(none_as_null=True),
     }
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """The row's values, from which to make another."""
+        return {each.key: getattr(self, each.key) for each in self.__mapper__.column_attrs}
 
 
 class Owner(Base):
@@ -90,6 +97,14 @@ class Move(Base):
 
     old_id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     new_id: Mapped[int]
+
+
+class Wipe(Base):
+    """A deletion whose rows may still linger in the database's files."""
+
+    __tablename__ = "wipes"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
 
 
 class Preferences(Base):
@@ -172,113 +187,96 @@ class Job(Base):
     outcome: Mapped[Json] = mapped_column(default=dict)  # an `Outcome`
 
 
-class Typed:
-    """A person's message, beside the text that was made of it. Both are None if it was not read."""
-
-    typed: Mapped[str | None]
-    kind: Mapped[str | None]  # that it was taken for: an `engine.api.intents.Kind`
-
-
-class Reply(Typed, Base):
-    """A prompt and the attempts at continuing it."""
-
-    __tablename__ = "replies"
-
-    id: Mapped[str] = mapped_column(primary_key=True)
-    updated: Mapped[float] = mapped_column(default=_now, onupdate=_now, index=True)
-    user_id: Mapped[int] = mapped_column(index=True)
-    chat_id: Mapped[int]
-    thread_id: Mapped[int | None]
-    prompt: Mapped[str]
-    attempts: Mapped[list[Attempt]]
-    shown: Mapped[int]
-    message_id: Mapped[int | None] = mapped_column(index=True)
-
-
 class Story(Base):
+    """A pointer into a tree of turns. The story's text is the path from a root to `head_id`."""
+
     __tablename__ = "stories"
+    __table_args__ = (Index(None, "chat_id", "one_off"),)
 
     id: Mapped[str] = mapped_column(primary_key=True)
     created: Mapped[float] = mapped_column(default=_now)
-    chat_id: Mapped[int] = mapped_column(index=True)
+    updated: Mapped[float] = mapped_column(default=_now, server_default="0")  # when its head moved
+    chat_id: Mapped[int]
     thread_id: Mapped[int | None]
     starter_id: Mapped[int | None]
     title: Mapped[str]
     language: Mapped[str | None]  # None in a story from before revision 0007, whose text tells
     current: Mapped[bool]  # at most one in a chat or forum topic
+    # An answer to /write, which has one turn, is never current or listed, and expires.
+    one_off: Mapped[bool] = mapped_column(default=False, server_default=false())
+    tree_id: Mapped[str] = mapped_column(server_default="")  # its own id, unless it is a branch
+    head_id: Mapped[str | None]  # its last turn
+    changed_by: Mapped[str | None]  # the id of the job that changed its text last
+    # The ids of the turns and replacements that have been undone since the last new turn, in order.
+    undone: Mapped[list[str]] = mapped_column(default=list, server_default="[]")
     steering: Mapped[SteeringSettings | None]  # fixed for all, in place of each author's own
     window: Mapped[int] = mapped_column(default=1)  # the model sees turn 0, and from this one on
     memory: Mapped[Memory | None]
-    draft: Mapped[SummaryDraft | None]
-    # Whether old turns have been changed, which outdates the summaries that turns have recorded.
-    revised: Mapped[bool] = mapped_column(default=False, server_default=false())
     never: Mapped[list[str]] = mapped_column(default=list, server_default="[]")  # phrases
     replaced_id: Mapped[str | None]  # the story that it has just put away, until play goes on
 
 
-class Written:
-    """A passage, and how it came about."""
+class Turn(Base):
+    """Someone's line, and the passage after it. Either may be empty.
 
-    passage: Mapped[str]
-    steering: Mapped[SteeringSettings]
-    # What its prompt was built from, or None in a turn from before revision 0002: the story's
-    # window and memory then, and from revision 0008 on, what the writer was asked.
-    window: Mapped[int | None]
-    memory: Mapped[Memory | None]
-    brief: Mapped[Brief | None]
-    edited: Mapped[bool] = mapped_column(default=False, server_default=false())  # by a player
-
-    @property
-    def written(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in Written.__annotations__}
-
-
-class Turn(Written, Typed, Base):
-    """Someone's line, and the passage that the bot wrote after it. Either may be empty."""
+    Only /forget changes a turn's text. Another attempt, an edit, or another line in its place is a
+    sibling: a turn with the same parent.
+    """
 
     __tablename__ = "turns"
-    __table_args__ = (UniqueConstraint("story_id", "number"),)
+    __table_args__ = (UniqueConstraint("tree_id", "parent_id", "attempt"),)
 
     id: Mapped[str] = mapped_column(primary_key=True)  # its job's
     created: Mapped[float] = mapped_column(default=_now)
-    story_id: Mapped[str] = mapped_column(_part_of("stories.id"))
-    number: Mapped[int]
+    story_id: Mapped[str] = mapped_column(_part_of("stories.id"), index=True)  # that it goes with
+    tree_id: Mapped[str]
+    parent_id: Mapped[str | None]  # None for an opening
+    opening_id: Mapped[str]  # the root of its path
+    number: Mapped[int]  # its place on that path, from 0
+    attempt: Mapped[int]  # its place among its siblings
+    line_id: Mapped[str] = mapped_column(index=True)  # shared by all attempts at one line
+    replacements: Mapped[int]  # that the story had by then. Only later ones apply to it.
+
     author_id: Mapped[int | None] = mapped_column(index=True)
     author: Mapped[str | None]  # None if the turn is to no one's credit
+    typed: Mapped[str | None]  # the message that the line was made of, if the model read one
+    kind: Mapped[str | None]  # what that was taken for: an `engine.api.intents.Kind`
     line: Mapped[str]
-    message_id: Mapped[int | None] = mapped_column(index=True)
-    ending: Mapped[bool] = mapped_column(default=False, server_default=false())
-    # An undone turn is no part of the story. It is kept for /redo until the next line comes.
-    undone: Mapped[bool] = mapped_column(default=False, server_default=false())
-    attempt: Mapped[int | None]  # the number of the `TurnAttempt` that its passage is a copy of
+    ending: Mapped[bool] = mapped_column(default=False)
     tally: Mapped[list[int] | None]  # if it won a vote: its ballots, and all that were cast
     replied_to: Mapped[str | None]  # the turn that its line answered, if that was not the last
+
+    passage: Mapped[str]
+    steering: Mapped[SteeringSettings]
+    # What its prompt was built from: the story's window and memory then, and what the writer was
+    # asked. These are None in turns from before revisions 0002, 0005 and 0008.
+    window: Mapped[int | None]
+    memory: Mapped[Memory | None]
+    brief: Mapped[Brief | None]
+    edited: Mapped[bool] = mapped_column(default=False)  # whether a player wrote the passage
+    editor_id: Mapped[int | None]
+    edits: Mapped[str | None]  # the sibling that /undo goes back to from this edit
 
     @property
     def text(self) -> str:
         return (self.line + self.passage).strip()
 
 
-class TurnAttempt(Written, Base):
-    """One of a turn's passages, once it has had more than one."""
+class Replacement(Base):
+    """A /replace. It is applied whenever a turn from before it is read, unless it is undone."""
 
-    __tablename__ = "turn_attempts"
-
-    turn_id: Mapped[str] = mapped_column(_part_of("turns.id"), primary_key=True)
-    number: Mapped[int] = mapped_column(primary_key=True)
-
-
-class Revision(Base):
-    """An /edit or a /replace, while it is the last thing done to its story and so can be undone."""
-
-    __tablename__ = "revisions"
+    __tablename__ = "replacements"
 
     story_id: Mapped[str] = mapped_column(_part_of("stories.id"), primary_key=True)
-    id: Mapped[str]  # its job's
+    id: Mapped[str] = mapped_column(primary_key=True)  # its job's
+    ordinal: Mapped[int]  # how many the story had before it
+    number: Mapped[int]  # of the turn that was last then
     author_id: Mapped[int | None]
+    old: Mapped[str]
+    new: Mapped[str]
     undone: Mapped[bool] = mapped_column(default=False)
-    changes: Mapped[list[TextChange]] = mapped_column(default=list)  # of a /replace
-    attempt: Mapped[int | None]  # or else the one that the last turn goes back to
+    # What it did to the title, the memory and the characters, which are changed in place.
+    changes: Mapped[list[TextChange]] = mapped_column(default=list)
 
 
 class Character(Base):
@@ -311,13 +309,18 @@ class Seat(Base):
 
 
 class StoryMessage(Base):
-    """A message that belongs to a story, so that a reply to it adds a line."""
+    """A message that belongs to a story, so that a reply to it adds a line or aims a repair."""
 
     __tablename__ = "story_messages"
+    __table_args__ = (Index(None, "story_id", "message_id"),)
 
     chat_id: Mapped[int] = mapped_column(primary_key=True)
     message_id: Mapped[int] = mapped_column(primary_key=True)
-    story_id: Mapped[str] = mapped_column(_part_of("stories.id"), index=True)
+    story_id: Mapped[str] = mapped_column(_part_of("stories.id"))
+    # The id of the turn or the replacement that it is about, or of a job that may make one.
+    entry_id: Mapped[str | None] = mapped_column(index=True)
+    # Whether it shows that turn now, with its buttons.
+    shows: Mapped[bool] = mapped_column(default=False, server_default=false())
 
 
 class Ballot(Base):
@@ -362,6 +365,8 @@ class Offer(Base):
     actions: Mapped[list[Action]] = mapped_column(default=list)
     taken_by: Mapped[str | None]  # the key of the update that chose one
     motion: Mapped[str | None]  # what the story's players are asked, if they must agree to it
+    aim: Mapped[Aim | None]  # what the command that it comes from was aimed at
+    repeats: Mapped[str | None]  # the id of the offer that it asks for the second time
 
 
 class Consent(Base):

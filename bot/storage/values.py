@@ -10,8 +10,6 @@ from engine.api.brief import Brief
 from engine.api.params import DEFAULT_STRENGTH, DEFAULT_TOKENS
 from engine.api.topics import parts_of, spell
 
-MAX_ATTEMPTS = 20  # that are kept of one reply or passage
-
 
 class SteeringSettings(BaseModel, frozen=True):
     """A person's settings as they stood when they asked for a text."""
@@ -37,6 +35,8 @@ class SteeringSettings(BaseModel, frozen=True):
 
 
 class Attempt(BaseModel):
+    """A text that could come next in a story."""
+
     text: str
     steering: SteeringSettings
     brief: Brief = Brief()
@@ -51,17 +51,16 @@ class Action(BaseModel, frozen=True):
 
 
 class TextChange(NamedTuple):
-    place: str  # names one text of a story, such as a turn's line
+    place: str  # names one text of a story, such as its title
     before: str
     after: str
 
 
-class SummaryDraft(BaseModel, frozen=True):
-    """A summary that is being written afresh. So far it covers the turns before `end`."""
+class Aim(BaseModel, frozen=True):
+    """The story that a command is about, and perhaps one of its turns or replacements."""
 
-    end: int = 1
-    summary: str = ""
-    cast: str = ""
+    story: str
+    entry: str | None = None
 
 
 class TypedJson(TypeDecorator[Any]):

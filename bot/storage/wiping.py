@@ -1,39 +1,42 @@
-"""Removes what has been deleted from SQLite's files.
+"""Removes what has been deleted from the database's files, by writing those afresh.
 
-Deleted rows linger in the write-ahead log. Even with `secure_delete`, copies also stay in pages
-whose rows were once moved, so the file is written afresh.
+In SQLite, deleted rows linger in the write-ahead log. Even with `secure_delete`, copies also stay
+in pages whose rows were once moved. PostgreSQL's plain VACUUM leaves such copies too.
 """
 
 import asyncio
 import sqlite3
 from typing import Any
+from uuid import uuid4
 
-from sqlalchemy import text
-from sqlalchemy.exc import OperationalError
-from sqlalchemy.ext.asyncio import AsyncSession
+from sqlalchemy import delete, select, text
+from sqlalchemy.exc import DBAPIError, OperationalError
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession
 
 from bot.core import clock
 from bot.core.retry import with_retries
 from bot.storage.database import BUSY_SECONDS, Database
+from bot.storage.tables import Base, Wipe
 
 _EMPTY_LOG = "PRAGMA wal_checkpoint(TRUNCATE)"  # gives 1 if a reader is in the way
+_OLDER_TRANSACTIONS = """SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
+    AND greatest(age(backend_xmin), age(backend_xid)) >= (SELECT min(age(xmin)) FROM wipes)"""
+_LOCK_NOT_AVAILABLE = "55P03"
 _RETRY_SECONDS = 2
 _REST = 10  # times as long as a wipe took, before the next, so that no one can stall the others
 
 
 class Wiper:
     def __init__(self, database: Database) -> None:
-        self._engine = database.kw["bind"]
-        self._needed = self._engine.dialect.name == "sqlite"
+        self._database, self._engine = database, database.kw["bind"]
         self._wanted, self.clean = asyncio.Event(), asyncio.Event()
 
-    async def note(self, session: AsyncSession) -> None:
+    def note(self, session: AsyncSession) -> None:
         """Call this in the transaction that deletes, so that the wipe outlives a restart."""
-        if self._needed:
-            await session.execute(text("PRAGMA user_version = 1"))
+        session.add(Wipe(id=uuid4().hex))
 
     def start(self) -> None:
-        """And this after it. `clean` is set once the wipe is done."""
+        """Call this once that transaction has committed. `clean` is set when the wipe is done."""
         self.clean.clear()
         self._wanted.set()
 
@@ -41,7 +44,7 @@ class Wiper:
         """Does any wipe that is due, and returns when another is."""
         self._wanted.clear()
         began = clock.monotonic()
-        while self._needed and not await with_retries(self._wipe):
+        while not await with_retries(self._wipe):
             await clock.sleep(_RETRY_SECONDS)
             began = clock.monotonic()
         if not self._wanted.is_set():
@@ -50,26 +53,51 @@ class Wiper:
         await self._wanted.wait()
 
     async def _wipe(self) -> bool:
-        """False, at once, if another process is reading, since it keeps the old pages alive."""
+        """False if another process is reading, since it keeps the deleted rows alive."""
+        async with self._database.begin() as session:
+            due = list(await session.scalars(select(Wipe.id)))
+        if not due:
+            return True
+        rewrite = _rewrite_sqlite if self._engine.dialect.name == "sqlite" else _rewrite_postgresql
         async with self._engine.connect() as connection:
-            raw: Any = (await connection.get_raw_connection()).driver_connection
+            if not await rewrite(connection):
+                return False
+        async with self._database.begin() as session:
+            await session.execute(delete(Wipe).where(Wipe.id.in_(due)))
+        return True
 
-            async def first(statement: str) -> Any:
-                try:
-                    return next(iter(await raw.execute_fetchall(statement)), [None])[0]
-                except sqlite3.OperationalError as error:  # a full disk, say
-                    raise OperationalError(statement, None, error) from None
 
-            if not await first("PRAGMA user_version"):
-                return True
-            await first("PRAGMA busy_timeout = 0")
-            try:
-                if await first(_EMPTY_LOG):
-                    return False
-                await first("VACUUM")
-                if await first(_EMPTY_LOG):
-                    return False
-                await first("PRAGMA user_version = 0")
-                return True
-            finally:
-                await first(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
+async def _rewrite_sqlite(connection: AsyncConnection) -> bool:
+    raw: Any = (await connection.get_raw_connection()).driver_connection
+
+    async def first(statement: str) -> Any:
+        try:
+            return next(iter(await raw.execute_fetchall(statement)), [None])[0]
+        except sqlite3.OperationalError as error:  # a full disk, say
+            raise OperationalError(statement, None, error) from None
+
+    await first("PRAGMA busy_timeout = 0")
+    try:
+        if await first(_EMPTY_LOG):
+            return False
+        await first("VACUUM")
+        return not await first(_EMPTY_LOG)
+    finally:
+        await first(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
+
+
+async def _rewrite_postgresql(connection: AsyncConnection) -> bool:
+    """It waits only briefly for a table's lock, since all other queries would wait behind it."""
+    await connection.execution_options(isolation_level="AUTOCOMMIT")
+    if await connection.scalar(text(_OLDER_TRANSACTIONS)):
+        return False
+    await connection.execute(text("SET lock_timeout = '1s'"))
+    try:
+        await connection.execute(text(f"VACUUM (FULL, ANALYZE) {', '.join(Base.metadata.tables)}"))
+    except DBAPIError as error:
+        if getattr(error.orig, "sqlstate", None) != _LOCK_NOT_AVAILABLE:
+            raise
+        return False
+    finally:
+        await connection.execute(text("RESET lock_timeout"))
+    return True

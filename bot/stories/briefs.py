@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from bot.storage.tables import Story
+from bot.storage.tables import Story, Turn
 from bot.storage.values import SteeringSettings
-from bot.stories import characters, queries
+from bot.stories import characters, history
 from engine.api import prose
 from engine.api.brief import Task
 from engine.api.messages import Prompt
@@ -42,11 +42,11 @@ async def with_cast(
 
 
 async def keeps_topic(
-    session: AsyncSession, story: Story, steering: SteeringSettings, end: int | None = None
+    session: AsyncSession, story: Story, steering: SteeringSettings, but_for: Turn | None = None
 ) -> bool:
-    """Whether the last passage with this person's settings, before turn `end`, had their topic."""
-    for turn in await queries.recent(session, story.id):
-        is_earlier = end is None or turn.number < end
+    """Whether the last passage with this person's settings had their topic."""
+    for turn in await history.recent(session, story.id):
+        is_earlier = but_for is None or turn.number < but_for.number
         if is_earlier and turn.passage and turn.steering.owner == steering.owner:
             return turn.steering.topic == steering.topic
     return False

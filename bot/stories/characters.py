@@ -8,7 +8,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from bot.storage.names import default_name
 from bot.storage.tables import Character, Story
-from bot.stories import queries
+from bot.stories import history
 
 
 def described(character: Character) -> str:
@@ -51,7 +51,7 @@ async def cast(
 
     Someone who plays alone is “you”, and so has a character only if they have named one.
     """
-    people = await queries.players(session, story.id) | (newcomers or {})
+    people = await history.players(session, story.id) | (newcomers or {})
     found = {
         user: Character(name=default_name(name), description="")
         for user, name in people.items()

@@ -51,17 +51,10 @@ def number_in(text: str) -> int | None:
 
 
 def yes_or_no(text: str) -> bool | None:
-    return (
-        True if is_phrase("yes", _bare(text)) else False if is_phrase("no", _bare(text)) else None
-    )
-
-
-def leaning(text: str) -> bool | None:
-    """Also from a few words that begin with a yes or a no, as “ok add it” does."""
-    words = text.split()
-    if (whole := yes_or_no(text)) is not None or text.endswith("."):
-        return whole
-    return yes_or_no(words[0]) if 0 < len(words) <= 4 else None
+    """Only from a whole, plain answer: “ok wait no” is neither, and nor is “sure?”."""
+    if is_phrase("no", _bare(text)):
+        return False
+    return True if is_phrase("yes", _bare(text)) and "?" not in text else None
 
 
 def means_none(text: str) -> bool:

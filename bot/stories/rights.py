@@ -1,63 +1,137 @@
-"""What of a story can be changed, and by whom. A manager is its starter or an admin."""
+"""What of a story can be changed, and by whom. A manager is its starter or an admin.
 
-from sqlalchemy import select
+`meant` is the id of the turn or the replacement that a repair names. None means the last one.
+"""
+
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from bot.locale.i18n import _
-from bot.storage.tables import Revision, Turn
-from bot.stories import queries
+from bot.storage.tables import Replacement, Story, Turn
+from bot.stories import history
+from bot.stories.history import Entry
 from engine.api.errors import InputError
 
 
-async def rewritable(session: AsyncSession, story_id: str, meant: str | None) -> Turn:
-    """The last turn, if it is the one that is meant and can have another passage."""
-    last = await queries.last_turn(session, story_id)
-    if last and meant not in (None, last.id):
+async def _is_meant(session: AsyncSession, story: Story, last: Turn, meant: str | None) -> bool:
+    """Any attempt at a line stands for the one that is shown."""
+    is_last = meant in (None, last.id, last.line_id)
+    named = last if is_last else await history.turn(session, story.id, meant)
+    return named is not None and named.line_id == last.line_id
+
+
+async def last_turn(session: AsyncSession, story: Story, meant: str | None) -> Turn:
+    last = await history.last_turn(session, story.id)
+    if last is None:
+        raise _no_passage()
+    if not await _is_meant(session, story, last, meant):
         raise InputError(_("Only the last passage can be changed. Reply to an old one to branch."))
-    if last is None or (last.ending and last.line):
-        raise InputError(_("There is no passage of mine to change. /undo takes back a line."))
     return last
 
 
-async def rereadable(session: AsyncSession, story_id: str, meant: str) -> Turn:
-    """The same, unless a new reading of its message would throw a player's edit away."""
-    if (last := await rewritable(session, story_id, meant)).edited:
+async def rewritable(session: AsyncSession, story: Story, meant: str | None) -> Turn:
+    """The last turn, if it is the one that is meant and can have another passage."""
+    if (last := await last_turn(session, story, meant)).ending and last.line:
+        raise _no_passage()
+    return last
+
+
+def _no_passage() -> InputError:
+    return InputError(_("There is no passage of mine to change. /undo takes back a line."))
+
+
+async def rereadable(session: AsyncSession, story: Story, meant: str) -> Turn:
+    """The same, unless a new reading of its message would put a player's edit aside."""
+    if (last := await rewritable(session, story, meant)).edited:
         raise InputError(_("That button is out of date."))
     return last
 
 
-async def undoable(session: AsyncSession, story_id: str, meant: str | None) -> Turn | Revision:
-    """The last thing done to the story. A button may mean the last turn in its place."""
-    revision = await session.get(Revision, story_id)
-    if revision and not revision.undone and meant in (None, revision.id):
-        return revision
-    last = await queries.last_turn(session, story_id)
-    if last and meant not in (None, last.id):
-        raise InputError(_("Only the last passage or change can be undone."))
-    if last is None or (last.number == 0 and not last.passage):
+async def pageable(
+    session: AsyncSession, story: Story, meant: str | None, line_id: str, attempt: int
+) -> tuple[Turn, Turn]:
+    """The last turn, and the sibling that is to take its place."""
+    last = await last_turn(session, story, meant)
+    sibling = await history.attempt(session, story.id, line_id, attempt, last.parent_id)
+    if not sibling or sibling.tree_id != last.tree_id:
+        raise InputError(_("That button is out of date."))
+    return last, sibling
+
+
+async def undoable(session: AsyncSession, story: Story, meant: str | None) -> tuple[Entry, bool]:
+    """What is to be undone, and whether that is only a turn's edit.
+
+    A replacement can be undone at any time, and a turn while it is the last.
+    """
+    if not (last := await history.last_turn(session, story.id)):
         raise InputError(_("There is nothing to undo."))
-    return last
+    if meant is None:
+        since = await history.replacements(session, story.id, last.replacements)
+        later = [each for each in since if each.number >= last.number and not each.undone]
+        meant = later[-1].id if later else last.id
+    named = await history.entry(session, story.id, meant)
+    if isinstance(named, Replacement) and not named.undone:
+        return named, False
+    is_last = await _is_meant(session, story, last, meant)
+    if is_last and meant == last.id and await history.turn(session, story.id, last.edits):
+        return last, True
+    if not is_last or (isinstance(named, Turn) and named.edits and meant != last.id):
+        raise InputError(_("That is no longer the last passage, so I undid nothing."))
+    if last.number == 0 and not last.passage:
+        raise InputError(_("There is nothing to undo."))
+    return last, False
 
 
-async def redoable(session: AsyncSession, story_id: str) -> Turn | Revision:
-    """The last thing that was undone."""
-    revision = await session.get(Revision, story_id)
-    if revision and revision.undone:
-        return revision
-    undone = select(Turn).where(Turn.story_id == story_id, Turn.undone).order_by(Turn.number)
-    if turn := await session.scalar(undone.limit(1)):
-        return turn
+async def redoable(session: AsyncSession, story: Story, meant: str | None) -> Entry:
+    """With None, the last thing that was undone, or else the turn that once came next."""
+    if last := await history.last_turn(session, story.id):
+        for entry_id in [meant] if meant else reversed(story.undone):
+            entry = await history.entry(session, story.id, entry_id)
+            if entry and await _follows(session, story, entry, last):
+                return entry
+        if not meant and (turn := await history.continuation(session, story.id, last)):
+            return turn
+    if meant:
+        raise InputError(_("The story has changed since, so I redid nothing. ‹ and › go back."))
     raise InputError(_("There is nothing to redo."))
 
 
-def require_author(done: Turn | Revision, user_id: int, manager: bool) -> None:
-    if done.author_id != user_id and not manager:
-        why = (
-            _("The last change was someone else's edit.") + " "
-            if isinstance(done, Revision)
-            else ""
-        )
-        raise InputError(why + _("Only its author, the story's starter or an admin can do that."))
+async def _follows(session: AsyncSession, story: Story, entry: Entry, last: Turn) -> bool:
+    if isinstance(entry, Replacement):
+        return entry.undone
+    if entry.line_id == last.line_id:  # an edit of it, or the passage that it has lost
+        is_sibling = entry.parent_id == last.parent_id and entry.id != last.id
+        return is_sibling and (entry.edits == last.id or not last.passage)
+    return bool(entry.parent_id) and await _is_meant(session, story, last, entry.parent_id)
+
+
+def author_of(entry: Entry, only_edit: bool = False) -> int | None:
+    return entry.editor_id if only_edit and isinstance(entry, Turn) else entry.author_id
+
+
+def require_author(author: int | None, user_id: int, manager: bool) -> None:
+    if author != user_id and not manager:
+        raise InputError(_("Only its author, the story's starter or an admin can do that."))
+
+
+def require_editor(turn: Turn, user_id: int, manager: bool) -> None:
+    """A passage that a player wrote by hand is theirs to put aside."""
+    if turn.edited:
+        require_author(turn.editor_id, user_id, manager)
+
+
+def require_pager(old: Turn, new: Turn, user_id: int, manager: bool) -> None:
+    """Paging to another line undoes one turn, and redoes another."""
+    require_editor(old, user_id, manager)
+    if old.line_id != new.line_id:
+        require_author(old.author_id, user_id, manager)
+        require_redoer(new, old, user_id, manager)
+
+
+def require_redoer(entry: Entry, last: Turn, user_id: int, manager: bool) -> None:
+    is_edit = isinstance(entry, Turn) and entry.edits == last.id
+    require_author(author_of(entry, is_edit), user_id, manager)
+    if isinstance(entry, Turn) and entry.ending and not is_edit:
+        require_manager(manager)
 
 
 def require_manager(manager: bool) -> None:

@@ -4,8 +4,8 @@ from sqlalchemy import delete, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from bot.core import clock
-from bot.storage.tables import Seat
-from bot.stories import queries
+from bot.storage.tables import Seat, Turn
+from bot.stories import history
 
 PATIENCE_MINUTES = 5  # after which the others may go on without whoever is next
 
@@ -53,6 +53,12 @@ async def give_back(session: AsyncSession, story_id: str, user_id: int | None) -
             seat.place, seat.moved = seated[0].place - 1, clock.time()
 
 
+async def retake(session: AsyncSession, story_id: str, turn: Turn, key: str) -> None:
+    """This turn is back in the story, so its author has had their go."""
+    if turn.author_id and turn.author:
+        await take(session, story_id, turn.author_id, turn.author, key)
+
+
 async def take(
     session: AsyncSession, story_id: str, user_id: int, name: str, key: str
 ) -> Seat | None:
@@ -62,7 +68,7 @@ async def take(
     if not seated or (own and own.moved_by == key):
         return None
     if own and own is not seated[0]:
-        last = await queries.last_turn(session, story_id)
+        last = await history.last_turn(session, story_id)
         since = max(last.created if last else 0, *(seat.moved for seat in seated))
         if clock.time() < since + 60 * PATIENCE_MINUTES:
             return seated[0]

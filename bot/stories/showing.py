@@ -8,7 +8,7 @@ from bot.delivery.rendering import Text, continuation, literal, mention, origin,
 from bot.delivery.sending import Keyboard
 from bot.locale.i18n import _
 from bot.storage.tables import Seat, Story, Turn
-from bot.stories import queries, rota
+from bot.stories import history, rota
 from engine.api import prose
 from engine.api.intents import OPENING_KINDS, Kind
 from engine.api.memory import Memory
@@ -55,20 +55,21 @@ def invitation(private: bool) -> str:
 
 
 async def passage(
-    session: AsyncSession, turn: Turn, private: bool, failure: str | None = None
+    session: AsyncSession, story: Story, turn: Turn, private: bool, failure: str | None = None
 ) -> tuple[Text, Keyboard]:
     """A turn's message. `failure` says why it has no passage, or no new one."""
     text = body(turn.line, turn.passage)
-    if credit := _credit(turn):
+    if not story.one_off and (credit := _credit(turn)):
         text += literal(f"\n\n— {credit}", "italic")
     if failure:
         text += literal("\n\n" + _(failure), "italic")
-    if turn.ending or turn.number == 0:
+    if turn.ending or (turn.number == 0 and not story.one_off):
         text += "\n\n" + (the_end() if turn.ending else invitation(private))
     if turn.replied_to:
         offer = _("That answered an earlier passage. Branch takes it there, as a new story.")
         text += styled("\n\n" + offer, "italic")
-    return text, keyboard(_row(turn, await queries.attempt_numbers(session, turn)), _readings(turn))
+    row = _row(story, turn, await history.siblings(session, turn))
+    return text, keyboard(row, _readings(turn))
 
 
 def _credit(turn: Turn) -> str:
@@ -80,16 +81,19 @@ def _credit(turn: Turn) -> str:
     return ": ".join(filter(None, [", ".join(filter(None, names)), origin(turn)]))
 
 
-def _row(turn: Turn, attempts: list[int]) -> list[Button]:
-    row = [] if turn.ending else onward(turn.story_id)[:2]
-    at, count = attempts.index(turn.attempt) if turn.attempt in attempts else 0, len(attempts)
+def _row(story: Story, turn: Turn, siblings: list[tuple[str, int]]) -> list[Button]:
+    row = [] if turn.ending else onward(story.id)[:2]
+    if story.one_off:
+        row = [(_("More"), buttons.More(turn.line_id, turn.attempt))]
+    at, count = siblings.index((turn.line_id, turn.attempt)), len(siblings)
     if at:
-        row.append((f"‹ {at}/{count}", buttons.ShowAttempt(turn.id, attempts[at - 1])))
+        row.append((f"‹ {at}/{count}", buttons.ShowAttempt(*siblings[at - 1])))
     if not (turn.ending and turn.line):
-        row.append((_("Again"), buttons.Retry(turn.id)))
+        row.append((_("Again"), buttons.Retry(turn.line_id)))
     if at + 1 < count:
-        row.append((f"{at + 2}/{count} ›", buttons.ShowAttempt(turn.id, attempts[at + 1])))
-    row.append((_("Undo"), buttons.Undo(turn.id)))
+        row.append((f"{at + 2}/{count} ›", buttons.ShowAttempt(*siblings[at + 1])))
+    if not story.one_off:
+        row.append((_("Undo"), buttons.Undo(turn.line_id)))
     if turn.replied_to:
         row.append((_("Branch"), buttons.Branch(turn.id)))
     return row
@@ -129,17 +133,20 @@ async def recap(
 
     A preview has only what needs no model.
     """
-    turns = await queries.recent(session, story.id, _OUTLINED_TURNS)
-    opening = await queries.find_turn(session, story.id, Turn.number == 0)
+    turns = await history.recent(session, story.id, _OUTLINED_TURNS)
+    opening = await history.turn(session, story.id, turns[0].opening_id) if turns else None
     outline = [head(opening.text, 300)] if opening and len(turns) > 1 else []
     outline += [
-        head(prose.sentences(turn.text[:400])[0], 200) for turn in turns[:0:-1] if turn.number
+        head(sentence, 200)
+        for turn in turns[:0:-1]
+        for sentence in prose.sentences(turn.text[:400])[:1]
+        if turn.number
     ]
     next_up = await rota.whose_turn(session, story.id)
     parts = {
         _("Players"): ""
         if private
-        else ", ".join((await queries.players(session, story.id)).values()),
+        else ", ".join((await history.players(session, story.id)).values()),
         _("So far"): "" if is_preview else memory.summary or " … ".join(outline),
         _("Cast"): "" if is_preview else memory.cast,
         _("Facts"): "; ".join(memory.facts),

@@ -1,6 +1,7 @@
 """What a long story keeps in view, and what it looks up from the turns that have left."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -13,6 +14,8 @@ from engine.api.language import Language
 LEAST_IN_VIEW, MOST_IN_VIEW = 9_000, 12_000
 _MAX_RECALLED = 3
 _MAX_CUES = 24  # words of a line that are looked up
+_MAX_POSTINGS = 200  # of the turns that have a word, the newest that are looked at
+_MAX_CANDIDATES = 12  # turns whose sentences are scored
 _LONGEST_NOTE = 240  # characters
 
 
@@ -52,20 +55,51 @@ def leaving(turns: Sequence[str], language: Language) -> int:
     )
 
 
-def recall(line: str, turns: Sequence[str], in_view: int, language: Language) -> list[str]:
-    """The sentences that share the rarest words with a line, from all but the last few turns."""
-    old = turns[: max(0, len(turns) - in_view)]
-    stems = [*dict.fromkeys(language.root(w) for w in prose.words(line) if len(w) > 2)][-_MAX_CUES:]
-    lowered, rarity = [turn.lower() for turn in turns], {}
-    for stem in stems if old else ():
-        if 0 < (count := sum(stem in turn for turn in lowered)) <= len(turns) / 3:
-            rarity[stem] = math.log(len(turns) / count)
-    scored: list[tuple[float, int, str]] = []
-    for turn, lower in zip(old, lowered, strict=False):
-        for sentence in prose.sentences(turn) if any(stem in lower for stem in rarity) else ():
-            shared = rarity.keys() & map(language.root, prose.words(sentence))
-            # It takes a word that is nowhere else, or several rare ones.
-            if (score := sum(map(rarity.__getitem__, shared))) >= math.log(len(turns)):
-                scored.append((-score, len(scored), sentence[:_LONGEST_NOTE]))
-    best = sorted(scored)[:_MAX_RECALLED]
-    return list(dict.fromkeys(sentence for *_, sentence in sorted(best, key=lambda it: it[1])))
+class RecallIndex:
+    """An inverted index of the turns that have left the view. A look-up takes constant time."""
+
+    def __init__(self, language: Language, turns: Sequence[str] = ()) -> None:
+        self._language = language
+        self._turns: list[str] = []
+        self._postings = defaultdict[str, list[int]](list)  # the turns that have each word root
+        self.extend(turns)
+
+    def __len__(self) -> int:
+        return len(self._turns)
+
+    def extend(self, turns: Sequence[str]) -> None:
+        for turn in turns:
+            for root in self._roots(turn):
+                self._postings[root].append(len(self._turns))
+            self._turns.append(turn)
+
+    def recall(self, line: str, in_view: Sequence[str]) -> list[str]:
+        """The sentences that share the rarest words with a line, in the story's order."""
+        total, rarity = len(self) + len(in_view), self._rarity(line, in_view)
+        turns = defaultdict[int, float](float)
+        for root, weight in rarity.items():
+            for number in self._postings[root][-_MAX_POSTINGS:]:
+                turns[number] += weight
+        scored: list[tuple[float, int, str]] = []
+        for number in sorted(dict(Counter(turns).most_common(_MAX_CANDIDATES))):
+            for sentence in prose.sentences(self._turns[number]):
+                shared = rarity.keys() & self._roots(sentence)
+                # It takes a word that is nowhere else, or several rare ones.
+                if (score := sum(map(rarity.__getitem__, shared))) >= math.log(total):
+                    scored.append((-score, len(scored), sentence[:_LONGEST_NOTE]))
+        best = sorted(sorted(scored)[:_MAX_RECALLED], key=lambda each: each[1])
+        return list(dict.fromkeys(sentence for *_, sentence in best))
+
+    def _rarity(self, line: str, in_view: Sequence[str]) -> dict[str, float]:
+        """The inverse document frequency of each of the line's rare roots that is in the index."""
+        cues = dict.fromkeys(self._language.root(w) for w in prose.words(line) if len(w) > 2)
+        total, lowered = len(self) + len(in_view), [turn.lower() for turn in in_view]
+        counts = {
+            root: len(self._postings[root]) + sum(root in turn for turn in lowered)
+            for root in list(cues)[-_MAX_CUES:]
+            if root in self._postings
+        }
+        return {root: math.log(total / n) for root, n in counts.items() if n <= total / 3}
+
+    def _roots(self, text: str) -> set[str]:
+        return set(map(self._language.root, set(prose.words(text))))

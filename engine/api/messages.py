@@ -50,8 +50,8 @@ class Prompt:
         line: str = "",
         brief: Brief | None = None,
     ) -> "Prompt":
-        """`texts` are all of its turns. Each window has a KV cache of its own."""
-        opening, turns = "".join(texts[:1]), texts[window:]
+        """`texts` are its opening and its turns from `window` on. Each window has a KV cache."""
+        opening, turns = "".join(texts[:1]), texts[1:]
         brief = brief or Brief(Task.CONTINUE)
         return cls(line, f"{story}:{window}", opening, turns, window, memory, brief)
 

@@ -104,7 +104,9 @@ class Ours(_Contender):
         memory = Memory(_filler(600, turn), _filler(400, -turn)) if window > 1 else Memory()
         seconds = []
         for trial in (Trial(tokens=_SENTENCE_TOKENS, seed=seed) for seed in range(4)):
-            prompt = Prompt.of_story(str(turn), texts, window, memory, trial.opening(0))
+            prompt = Prompt.of_story(
+                str(turn), texts[:1] + texts[window:], window, memory, trial.opening(0)
+            )
             timing = self._serve([Write("", prompt, trial.params(0))])
             seconds.append(timing.first_token + (_SENTENCE_TOKENS - 1) / timing.rate)
         return median(seconds[1:])  # the first fills the cache

@@ -39,7 +39,11 @@ class Case(SamplingParams):
             return Write(name, Prompt(self.prompt), self)
         turns = list(self.earlier)
         return Write(
-            name, Prompt.of_story(self.story, turns, self.window, self.memory, self.prompt), self
+            name,
+            Prompt.of_story(
+                self.story, turns[:1] + turns[self.window :], self.window, self.memory, self.prompt
+            ),
+            self,
         )
 
 

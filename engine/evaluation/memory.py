@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from engine.api.language import language
-from engine.api.memory import Memory, leaving, recall
+from engine.api.memory import Memory, RecallIndex, leaving
 from engine.api.messages import Prompt
 from engine.evaluation.cases import OPENINGS, Case
 from engine.evaluation.measures import Row, rate
@@ -22,8 +22,8 @@ class _Story:
     memory: Memory = field(default_factory=Memory)
 
     def case(self, line: str) -> Case:
-        in_view = len(self.texts) - self.window
-        recalled = recall(line, self.texts, in_view, language()) if self.window > 1 else []
+        index = RecallIndex(language(), self.texts[: self.window] * (self.window > 1))
+        recalled = index.recall(line, self.texts[self.window :])
         return Case(
             prompt=line, story=self.name, earlier=tuple(self.texts), window=self.window,
             memory=replace(self.memory, recalled=recalled), mode="story", seed=len(self.texts),
@@ -31,7 +31,8 @@ class _Story:
 
     def move(self, systems: Systems, window: int) -> None:
         if window > self.window:
-            going = Prompt.of_story(self.name, self.texts[:window], self.window, self.memory)
+            texts = self.texts[:1] + self.texts[self.window : window]
+            going = Prompt.of_story(self.name, texts, self.window, self.memory)
             self.window, self.memory = window, systems.summarize(going)
 
 

@@ -8,25 +8,20 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from engine.api import cache_files
 from engine.api.catalog import cache_folder
 from engine.model.checkpoint import Checkpoint
 
 T = TypeVar("T")  # tensors, numbers and strings, in plain containers
 
-_ENGINE = Path(__file__).parents[1]
-_WEIGHT_CODE = (
-    "kernels/packing.py",
-    "model/linear.py",
-    "model/loading.py",
-    "model/architectures.py",
-)
+# Raise this with any change to the code that would store something else for the same inputs.
+FORMAT = 1
 _DAMAGED = (
     OSError, ValueError, RuntimeError, EOFError, zipfile.BadZipFile, zlib.error,
     pickle.UnpicklingError,
@@ -47,10 +42,8 @@ class Store:
             for path in sorted(checkpoint.folder.glob("*.*"))
             if path.is_file() and path.suffix != ".md"
         }
-        self._sources = (
-            [(name, stat.st_size, stat.st_mtime_ns) for name, stat in files.items()],
-            _digest([(_ENGINE / path).read_bytes() for path in _WEIGHT_CODE]),
-        )
+        self._sources = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in files.items()]
+        cache_files.sweep(self.folder)
 
     def fetch(self, name: str, inputs: object, build: Callable[[], T]) -> T:
         """The `repr` of `inputs` must cover all that the result depends on, but for the model."""
@@ -70,21 +63,14 @@ class Store:
 
     def save(self, name: str, inputs: object, value: T) -> T:
         """Returns the value as `load` gives it, or as it is if the disk does not take it."""
-        with suppress(OSError, RuntimeError):  # torch reports a full disk as the latter
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with TemporaryDirectory(dir=self.folder) as scratch:
-                torch.save(
-                    tree_map_only(Tensor, Tensor.cpu, value), partial := Path(scratch, "partial")
-                )
-                with zipfile.ZipFile(partial, "a") as archive:
-                    archive.comment = self._key(inputs)
-                value = torch.load(partial, "cpu", mmap=True, weights_only=True)
-                partial.replace(self.folder / f"{name}.pt")
+        path = self.folder / f"{name}.pt"
+        # torch reports a full disk as a RuntimeError.
+        with suppress(OSError, RuntimeError), cache_files.replacing(path) as partial:
+            torch.save(tree_map_only(Tensor, Tensor.cpu, value), partial)
+            with zipfile.ZipFile(partial, "a") as archive:
+                archive.comment = self._key(inputs)
+            value = torch.load(partial, "cpu", mmap=True, weights_only=True)
         return value
 
     def _key(self, inputs: object) -> bytes:
-        return _digest([self._sources, inputs]).encode()
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()
+        return hashlib.sha256(repr([FORMAT, self._sources, inputs]).encode()).hexdigest().encode()

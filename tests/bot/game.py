@@ -5,9 +5,10 @@ import re
 from contextlib import asynccontextmanager
 
 from sqlalchemy import text
-from sqlalchemy.ext.asyncio import create_async_engine
+from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 
 from bot.core.settings import Settings
+from bot.stories import history, queries
 from tests.telegram_server.rules import buttons
 from tests.telegram_server.server import PATIENCE, until
 
@@ -42,6 +43,7 @@ async def reading(data_dir, database_url=None):
         async with engine.connect() as connection:
             return (await connection.execute(text(query))).all()
 
+    rows.database = async_sessionmaker(engine)
     try:
         yield rows
     finally:
@@ -100,11 +102,12 @@ class Game:
 
     async def story(self):
         """The turns of the story being written."""
-        found = await self.rows(
-            "SELECT line || passage FROM turns JOIN stories ON stories.id = story_id"
-            f' WHERE chat_id = {self.chat} AND "current" AND NOT undone ORDER BY number'
-        )
-        return [turn.strip() for (turn,) in found]
+        async with self.rows.database() as session:
+            if not (story := await queries.current(session, self.chat, None)):
+                return []
+            return [
+                turn.text for turn in await history.in_view(session, story.id, story.head_id, 1)
+            ]
 
     async def export(self, who=1):
         """The title and the byline, then the turns."""

@@ -4,7 +4,7 @@ import re
 import signal
 
 from bot.storage.tables import Base
-from engine.api.messages import Write
+from engine.api.messages import Summarize, Write
 from tests.bot.game import is_struck, labels, option, prose
 from tests.telegram_server.server import BOT, chat, until
 
@@ -187,13 +187,17 @@ async def test_anything_can_be_repaired(start, game_anywhere, database_url, proc
     assert await game.export() == before and "Bob limps" in await game.ask(1, "/memory")
 
     whole = await game.story()
-    await game.send(1, "/undo")
-    undone = await game.send(1, "/undo")
-    assert await game.story() == ["Bob will sail"]
+    for _ in range(6):  # a replacement, three edits, a turn, and the opening's passage
+        undone = await game.send(1, "/undo")
+    assert await game.story() == ["Bob will sail"] == [prose(opening)]
     await game.press(1, undone, "Redo")
     redone = await game.send(1, "/redo")
+    for _ in range(4):
+        await game.send(1, "/redo")
     assert await game.story() == whole and prose(redone) == whole[1]
+    await game.send(1, "/redo")  # the replacement that its button took back
     assert "nothing to redo" in await game.ask(1, "/redo")
+    await game.send(1, "/undo")
 
     stray = await game.reply(1, "Or he stayed.", opening)
     assert "earlier passage" in stray["text"] and "Branch" not in labels(redone)
@@ -212,7 +216,7 @@ async def test_anything_can_be_repaired(start, game_anywhere, database_url, proc
     assert (await game.story())[1].startswith("What if it rained?")
     assert "starter or an admin" in await game.ask(1, "/delete")
     await game.press(2, await game.send(2, "/delete"), "Delete it")
-    assert sorted(await game.rows("SELECT title FROM stories")) == [
+    assert sorted(await game.rows("SELECT title FROM stories WHERE NOT one_off")) == [
         ("Bob will sail",),
         ("The other way",),
     ]
@@ -238,7 +242,7 @@ async def nothing_is_left_of(game, someone):
         assert "zebrish" not in rows and str(someone) not in rows, table
 
 
-async def test_the_summary_is_redone_when_what_it_covers_changes(start, game, processes):
+async def test_the_summary_follows_the_turns_that_it_covers(start, game, processes):
     async def memory_after(line):
         await game.send(1, line)
         turns = [r for r in processes.requests() if isinstance(r, Write) and not r.background]
@@ -250,12 +254,14 @@ async def test_the_summary_is_redone_when_what_it_covers_changes(start, game, pr
     passages = [await game.send(1, f"Week {name} went by. " * 230) for name in "ABCD"]
     assert await memory_after("On.") == (2, "Up to Week A went by. Week")
     await game.send(1, "/replace went by -> flew")
-    assert await memory_after("On.") == (2, "Up to Week A flew. Week A")
+    assert await memory_after("On.") == (2, "Up to Week A flew. Week")
     await game.send(1, "/replace flew -> went by")
     await game.send(1, "/undo")
-    assert "Up to Week A flew. Week A" in await game.ask(1, "/memory")
+    assert "Up to Week A flew. Week" in await game.ask(1, "/memory")
     await game.send(1, "/redo")
     assert "Up to Week A went by. Week" in await game.ask(1, "/memory")
+
+    assert sum(isinstance(each, Summarize) for each in processes.requests()) == 1
 
     await game.press(1, await game.reply(1, "Or not.", passages[0]), "Branch")
     assert await memory_after("On.") == (1, "")
@@ -415,9 +421,27 @@ async def test_getting_in(start, game, telegram):
     assert set((await owner.ask(1, "/allow")).removeprefix("Allowed: ").split(", ")) == {
         "-1 (Club)", "-2", "-3 (@others)", "5 (User5)",
     }  # fmt: skip
+    await a_ban_and_a_removal_stand(owner, change)
     count = len(owner.messages)
     telegram.clock.advance(7200)
     for stranger in (6, *range(100, 112)):
         telegram.send(stranger, "/start")
     await game.settled()
     assert len(owner.messages) == count + 5 and "private" in game.at(6).messages[-1]["text"]
+
+
+async def a_ban_and_a_removal_stand(owner, added):
+    telegram = owner.telegram
+    await owner.at(7).send(7, "/start")
+    request = owner.messages[-1]
+    await owner.send(1, "/ban 7")
+    assert "out of date" in await owner.refusal(1, request, "Allow")
+    assert "Banned: 7" in await owner.ask(1, "/allow")
+
+    swapped = {
+        "old_chat_member": added["new_chat_member"],
+        "new_chat_member": added["old_chat_member"],
+    }
+    telegram.deliver("my_chat_member", added | swapped)
+    telegram.deliver("my_chat_member", added | {"from": telegram.person(2)})
+    assert "private" in await owner.at(-2).ask(2, "/settings")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bot.stories import lines
+from bot.stories import lines, substitution
 
 
 @pytest.mark.parametrize(
@@ -33,9 +33,26 @@ def test_an_edit_may_be_a_copy_of_the_whole_message(typed, passage):
     assert lines.as_passage(typed, "The door") == passage
 
 
-def test_a_short_answer_leans_by_its_first_word():
-    typed = ["ok add it", "no dev!! keep it", "Keep it", "No one came.", "no one came to the door"]
-    assert list(map(lines.leaning, typed)) == [True, False, False, None, None]
+def test_only_a_whole_plain_answer_is_a_yes_or_a_no():
+    assert all(map(lines.yes_or_no, ["yes", "OK!", " Sure. ", "да", "👍"]))
+    assert {lines.yes_or_no(each) for each in ["no", "Keep it", "cancel!"]} == {False}
+    unclear = ["ok cancel", "ok wait no", "yeah no", "sure?", "yes but not now", "No one came."]
+    assert {lines.yes_or_no(each) for each in unclear} == {None}
+
+
+@pytest.mark.parametrize(
+    "line, passage, left",
+    [
+        ("She waved to Bob.", " Nobody came.", "She waved to. Nobody came."),
+        ("Hello, Bob.", " Bob, Bob! We ran.", "Hello. We ran."),
+        ("It rained.", " Bob slept. Ann, Bob, and Cy ate.", "It rained. Slept. Ann, and Cy ate."),
+        ("The kitten", " Bob took Bob's hat.", "The kitten took hat."),
+        ("", " “Bob, wait!” Bobby said.", "“Wait!” Bobby said."),
+        ("Bob.", "", "…"),
+    ],
+)
+def test_taking_a_word_out_leaves_the_sentences_apart(line, passage, left):
+    assert "".join(substitution.in_turn("Bob", "", line, passage)).strip() == left
 
 
 def test_a_choice_is_read_as_people_type_it():

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engine.api.language import language
-from engine.api.memory import LEAST_IN_VIEW, MOST_IN_VIEW, leaving, recall
+from engine.api.memory import LEAST_IN_VIEW, MOST_IN_VIEW, RecallIndex, leaving
 from engine.api.messages import Explain, Write
 from tests.telegram_server.rules import buttons
 from tests.telegram_server.server import until
@@ -30,15 +30,10 @@ def test_the_window_moves_seldom_and_always_leaves_enough_in_view(lengths, repea
 def test_an_old_sentence_is_recalled_by_its_rare_words_alone():
     turns = [f"Ada walked on, and it was day {day}. The road was long." for day in range(1000)]
     turns[2] = "It rained. Ada promised Dr. Lee a trombone. They ate."
-    assert recall("What did Ada PROMISE?", turns, 30, language()) == [
-        "Ada promised Dr. Lee a trombone."
-    ]
-    assert (
-        recall("Ada walked on the road.", turns, 30, language())
-        == recall("", turns, 30, language())
-        == []
-    )
-    assert recall("What did Ada promise?", turns, 999, language()) == []
+    index, in_view = RecallIndex(language(), turns[:-30]), turns[-30:]
+    assert index.recall("What did Ada PROMISE?", in_view) == ["Ada promised Dr. Lee a trombone."]
+    assert index.recall("Ada walked on the road.", in_view) == index.recall("", in_view) == []
+    assert RecallIndex(language(), turns[:1]).recall("What did Ada promise?", turns[1:]) == []
 
 
 async def long_story(telegram):

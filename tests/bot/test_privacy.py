@@ -92,7 +92,7 @@ async def test_a_reader_delays_only_the_word_that_all_is_forgotten(start, telegr
     await telegram.ask(1, "My secret diary")
     with closing(sqlite3.connect(data_dir / "steerbot.sqlite3", isolation_level=None)) as reader:
         reader.execute("BEGIN")
-        reader.execute("SELECT * FROM replies").fetchall()
+        reader.execute("SELECT * FROM turns").fetchall()
         await telegram.press(1, question := await telegram.post(1, "/forget"), "Forget me")
         await until(lambda: "still wiping" in question["text"])
         assert "Topic" in await telegram.ask(1, "/settings")
@@ -102,7 +102,7 @@ async def test_a_reader_delays_only_the_word_that_all_is_forgotten(start, telegr
 
         await telegram.ask(1, "My secret letter")
         reader.execute("BEGIN")
-        reader.execute("SELECT * FROM replies").fetchall()
+        reader.execute("SELECT * FROM turns").fetchall()
         await telegram.press(1, question := await telegram.post(1, "/forget"), "Forget me")
         await until(lambda: "still wiping" in question["text"])
         await bot.stop(signal.SIGKILL)
@@ -110,6 +110,42 @@ async def test_a_reader_delays_only_the_word_that_all_is_forgotten(start, telegr
         assert holds(data_dir, "secret") == ["secret"]
         await start()  # which finishes the wipe
         await until(lambda: not holds(data_dir, "secret"))
+
+
+async def test_a_deleted_story_is_in_no_row_and_no_file(
+    start, game_anywhere, database_url, tmp_path
+):
+    game = game_anywhere
+    await start(database_url=database_url)
+    opening = await game.send(1, "/story The secret began")
+    for line in (
+        "A secret line.",
+        "who has the secret",
+        "/edit A secret edit.",
+        "/replace line -> secret",
+    ):
+        await game.reply(1, line, game.messages[-1])
+    paper = await game.send(1, "/vote A secret plan.")
+    await game.reply(1, "none", paper)
+    await game.settled(polls_too=True)
+    await game.press(1, await game.send(2, "/story The public one"), "Agree")
+    assert "put away" in (await game.reply(1, "A late secret.", opening))["text"]
+
+    async def stored():
+        """PostgreSQL's write-ahead log is the operator's to keep, so only its tables count."""
+        if database_url.startswith("sqlite"):
+            return b"".join(path.read_bytes() for path in tmp_path.glob("steerbot.sqlite3*"))
+        async with game.rows.database() as session:
+            await session.execute(text("CHECKPOINT"))
+            files = "SELECT pg_read_binary_file(pg_relation_filepath(oid)) FROM pg_class WHERE "
+            own = "relnamespace = 'public'::regnamespace"
+            return b"".join(await session.scalars(text(files + own)))
+
+    assert b"secret" in await stored()
+    question = await game.reply(1, "/delete", opening)
+    await game.press(1, question, "Delete it")
+    await until(lambda: question["text"].startswith("Deleted “"))
+    assert b"secret" not in await stored() and b"The public one" in await stored()
 
 
 async def test_no_copy_stays_in_pages_that_were_rearranged(tmp_path):
@@ -132,7 +168,7 @@ async def test_no_copy_stays_in_pages_that_were_rearranged(tmp_path):
         for user in range(9):
             async with database.begin() as session:
                 await erasing.forget(session, user)
-                await wiper.note(session)
+                wiper.note(session)
             wiper.start()
             await race(wiper.serve(), wiper.clean.wait())
             assert holds(tmp_path, f"secret{user}-", "secret9-") == ["secret9-"]

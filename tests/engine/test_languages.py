@@ -11,7 +11,7 @@ from engine.api.decency import has, is_decent
 from engine.api.detection import is_foreign, likeliest
 from engine.api.intents import Intent
 from engine.api.language import CODES, SCRIPTS, language, read_table
-from engine.api.memory import leaving, recall
+from engine.api.memory import RecallIndex, leaving
 from engine.api.messages import NOT_OFFERED
 from engine.evaluation.cases import LANGUAGES, OPENINGS
 from engine.generation.brief import slips_into_english
@@ -264,7 +264,10 @@ def test_the_guard_knows_each_language(polyglot, code):
 
 def test_memory_finds_another_form_and_keeps_fewer_characters_in_view():
     turns = ["Лиза спрятала ключ в сапог.", *["Они шли дальше."] * 30]
-    assert recall("Что стало с ключом?", turns, 5, language("ru")) == turns[:1]
+    assert (
+        RecallIndex(language("ru"), turns[:-5]).recall("Что стало с ключом?", turns[-5:])
+        == turns[:1]
+    )
     assert leaving(["." * 500] * 20, language("ru")) > leaving(["." * 500] * 20, language()) == 0
 
 

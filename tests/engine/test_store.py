@@ -1,7 +1,12 @@
 """What is kept on disk from one start to the next."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 
+from engine.api import cache_files
 from engine.model.model import Model
 from engine.steering.tuning import Tuning
 from tests.engine.conftest import save_random_model, steering_for, write
@@ -54,6 +59,47 @@ def test_a_folder_that_cannot_be_written_only_costs_time(start, tmp_path):
     text = start()[0].text
     (tmp_path / "cache").unlink()
     assert start()[0].text == text
+
+
+def test_a_new_format_outdates_every_file_and_partial_ones_are_swept(start, monkeypatch):
+    files = start()[1]
+    folder = next(iter(files)).parent
+    (left := folder / "tmpkilled").mkdir()
+    (left / "partial").touch()
+    monkeypatch.setattr("engine.model.store.FORMAT", 0)
+    times = {path: path.stat().st_mtime_ns for path in files}
+    with cache_files.replacing(folder / "another") as being_written:
+        being_written.touch()
+        start()
+    assert not left.exists() and (folder / "another").exists()
+    assert all(path.stat().st_mtime_ns > time for path, time in times.items())
+
+
+def test_a_kernel_runs_whatever_has_become_of_its_cache(tmp_path):
+    (tmp_path / "run.py").write_text(
+        """
+from engine.kernels import cache, jit
+
+def double(x):
+    return 2 * x
+
+def is_cached():
+    kernel = jit.serial(double)
+    assert kernel(21) == 42
+    return bool(kernel.stats.cache_hits)
+
+assert [is_cached(), is_cached()] == [False, True]
+(path,) = cache._FOLDER.iterdir()
+whole = path.read_bytes()
+for damaged in (b"", whole[:999], whole[:999] + bytes(50) + whole[1049:]):
+    path.write_bytes(damaged)
+    assert [is_cached(), is_cached()] == [False, True]
+cache._FOLDER = path / "a file is in its way"
+assert [is_cached(), is_cached()] == [False, False]
+"""
+    )
+    environment = os.environ | {"HF_ASSETS_CACHE": str(tmp_path / "cache")}
+    subprocess.run([sys.executable, tmp_path / "run.py"], env=environment, check=True)
 
 
 def test_the_method_paper_is_refused_where_its_copy_would_not_fit(start, monkeypatch):

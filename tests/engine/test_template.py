@@ -61,7 +61,7 @@ def test_a_turn_with_no_line_is_not_asked_about_one(tuned, tokenizer):
 
 def test_memory_is_in_the_prompt_and_only_its_notes_come_after_the_story(tuned, tokenizer):
     memory = Memory("A fox stole a hen.", "Rex is a fox.", ["Rex limps"], ["The key was red."])
-    prompt = Prompt.of_story("tale", ["Once.", "Gone.", "Still here."], 2, memory, "It ran.")
+    prompt = Prompt.of_story("tale", ["Once.", "Still here."], 2, memory, "It ran.")
     text = tokenizer.decode(build_prompt(tuned.model, prompt, language(), 80, []).tokens)
     parts = ["Once.", memory.cast, memory.summary, "Still here.", "Rex limps. The key was red."]
     places = [text.index(part) for part in [*parts, "It ran."]]

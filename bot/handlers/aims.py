@@ -1,0 +1,102 @@
+"""Which story and which turn a command or a press is aimed at."""
+
+from collections.abc import Awaitable, Callable
+
+from sqlalchemy.ext.asyncio import AsyncSession
+from telegram import Message
+
+from bot.delivery import buttons
+from bot.handlers.context import Context
+from bot.jobs.repairs import RepairPayload
+from bot.locale.i18n import _
+from bot.storage.tables import JobState, Story, Turn
+from bot.stories import history, messages, queries
+from engine.api.errors import InputError
+
+Check = Callable[[AsyncSession, Story, str | None], Awaitable[history.Entry]]
+
+_WRITING = ("line", "turn", "again")  # the kinds of job whose message may show a turn to come
+
+
+async def pointed_at(context: Context, named: str | None = None) -> tuple[Story | None, str | None]:
+    """The story, and the id of its turn or replacement, by the message that is pressed or replied
+    to. Either is None if that tells none. `named` is the id that a button has.
+    """
+    message = context.message if context.query else context.replied_to
+    seen = _named_by(message)
+    named = named or seen
+    async with context.begin() as session:
+        story, entry_id = None, None
+        if aim := context.aim:  # this answers a question about an earlier command
+            story, entry_id = await session.get(Story, aim.story), aim.entry
+        elif message:
+            story, link = await messages.find(session, *context.chat.key, message.message_id)
+            entry_id = link.entry_id if link else None
+        if not (story or aim) and named and (turn := await session.get(Turn, named)):
+            story, entry_id = await session.get(Story, turn.story_id), named
+        if (aim or named) and (story is None or story.chat_id != context.chat.chat_id):
+            raise InputError(_("I no longer have that text."))
+        if story and entry_id and (entry := await history.entry(session, story.id, entry_id)):
+            # Someone may have paged the message to another line since the sender saw it.
+            is_other = seen and not aim and isinstance(entry, Turn) and entry.line_id != seen
+            return story, seen if is_other else entry_id
+    is_coming = context.services.jobs.runners(
+        lambda job: job.id == entry_id and job.kind in _WRITING and job.state == JobState.WAITING
+    )
+    return story, entry_id if is_coming else None
+
+
+def _named_by(message: Message | None) -> str | None:
+    """The turn that a passage's own buttons name, which tells even if its story is gone."""
+    rows = message.reply_markup.inline_keyboard if message and message.reply_markup else ()
+    found = (buttons.unpack(str(each.callback_data)) for row in rows for each in row)
+    return next((each.turn for each in found if isinstance(each, buttons.Retry)), None)
+
+
+async def target(context: Context, named: str | None = None) -> tuple[Story, str | None]:
+    """The same, or else the latest story. A one-off reply is refused."""
+    story, entry_id = await pointed_at(context, named)
+    if story and story.one_off:
+        raise InputError(_("That answer is no part of a story. /again writes it afresh."))
+    async with context.begin() as session:
+        if story := story or await queries.latest(session, *context.chat.key):
+            return story, entry_id
+    raise no_story()
+
+
+def no_story() -> InputError:
+    return InputError(
+        _(
+            "That story is not being written now. /story starts one, and /stories lists "
+            "the old ones."
+        )
+    )
+
+
+async def name_turn(
+    context: Context, story: Story, payload: RepairPayload, check: Check
+) -> history.Entry | None:
+    """Have a repair name what it is about. `check` finds that, or says why it cannot be repaired.
+
+    None if only its job can tell, since it is about a turn that is still to be written, or about
+    whatever the sender's open jobs leave.
+    """
+    jobs = context.services.jobs.runners(
+        lambda job: (job.lane, job.state) == (payload.lane, JobState.WAITING)
+    )
+    open_jobs = [each for each in jobs if each.job.id != context.key]
+    if payload.turn and any(each.job.id == payload.turn for each in open_jobs):
+        return None
+    if not payload.turn:
+        own = (each for each in open_jobs if each.job.user_id == context.sender)
+        payload.after = [each.job.id for each in own if not each.is_shared]
+    async with context.begin() as session:
+        try:
+            entry = await check(session, await session.get_one(Story, story.id), payload.turn)
+        except InputError:
+            if not payload.after:
+                raise
+            payload.turn = context.key  # which names nothing
+            return None
+    payload.turn = payload.turn or entry.id
+    return None if payload.after else entry

@@ -1,0 +1,44 @@
+"""/replace."""
+
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from bot.delivery.buttons import Button, Undo
+from bot.jobs.repairs import MAX_REFRESHED, Repair, RepairPayload, RepairRunner
+from bot.locale.i18n import _
+from bot.storage.tables import Replacement, Story
+from bot.stories import replacements
+from engine.api.errors import InputError
+
+
+class ReplacePayload(RepairPayload):
+    kind = "replace"
+    old: str
+    new: str
+
+
+class ReplaceRunner(RepairRunner[ReplacePayload]):
+    payload_type, adds_text = ReplacePayload, True
+
+    def buttons(self, outcome: Repair) -> list[Button]:
+        return [*super().buttons(outcome), (_("Undo"), Undo(self.job.id))]
+
+    async def run(self) -> Repair:
+        """It reads the whole story here, where that holds up no other transaction."""
+        old, new, database = self.payload.old, self.payload.new, self.context.database
+        async with database.begin() as session:
+            story = await self.story(session)
+        try:
+            changed = await replacements.affected(database, story, old, new)
+        except InputError as error:
+            return Repair(answer=str(error), refused=True)
+        answer = _("“{old}” is now “{new}” throughout the story.", old=old, new=new)
+        if not new:
+            answer = _("“{old}” is gone from the story.", old=old)
+        if len(changed) > MAX_REFRESHED:
+            answer += " " + _("Older messages stay as they were, but the export has it.")
+        return Repair(refreshed=changed[:MAX_REFRESHED], answer=answer)
+
+    async def repair(self, session: AsyncSession, story: Story, outcome: Repair) -> None:
+        job, payload = self.job, self.payload
+        made = Replacement(id=job.id, author_id=job.user_id, old=payload.old, new=payload.new)
+        await replacements.add(session, story, made, changes_turns=bool(outcome.refreshed))

@@ -1,0 +1,38 @@
+"""Makes a story's turns into prompts."""
+
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from bot.storage.tables import Story, Turn
+from bot.stories import history
+from engine.api.brief import Brief, Task
+from engine.api.memory import Memory
+from engine.api.messages import Prompt
+
+
+async def next_prompt(
+    session: AsyncSession,
+    story: Story,
+    line: str = "",
+    in_place_of: Turn | None = None,
+    brief: Brief | None = None,
+) -> Prompt:
+    """It only grows at its end until the window moves, so the engine's KV cache stays of use."""
+    last = in_place_of.parent_id if in_place_of else story.head_id
+    texts = [each.text for each in await history.in_view(session, story.id, last, story.window)]
+    return Prompt.of_story(story.id, texts, story.window, story.memory or Memory(), line, brief)
+
+
+async def prompt_of(session: AsyncSession, story: Story, turn: Turn) -> tuple[Prompt, str]:
+    """The prompt that a turn's passage was written from, and what the model wrote after it."""
+    window, written = turn.window, turn.passage
+    if window is None:  # the turn has no record, so the story's present window is the best guess
+        window = max(1, min(turn.number - 1, story.window))
+        written = written if turn.line else " " + written
+    texts = [each.text for each in await history.in_view(session, story.id, turn.parent_id, window)]
+    memory, brief = turn.memory or Memory(), brief_of(turn)
+    return Prompt.of_story(story.id, texts, window, memory, turn.line, brief), written
+
+
+def brief_of(turn: Turn) -> Brief:
+    """Without a record, the engine sees for itself whether an opening is a request."""
+    return turn.brief or Brief(Task.ENDING if turn.ending else None)

@@ -1,0 +1,109 @@
+"""/replace, and taking it back. Only jobs call this, in the story's lane.
+
+A replacement changes no turn: `history` applies it to each turn that it reads. The title, the
+memory and the characters are short, and are changed in place.
+"""
+
+from collections.abc import Callable
+
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from bot.locale.i18n import _
+from bot.storage.database import Database
+from bot.storage.tables import Replacement, Story
+from bot.storage.values import TextChange
+from bot.stories import characters, history, queries, showing, substitution
+from engine.api.errors import InputError
+from engine.api.memory import Memory
+
+MAX_REPLACEMENTS = 500  # in one story, since reading an old turn applies them all
+_LONGEST_NOTE = 4000  # characters that a text of the memory may grow to
+
+Rewriter = Callable[[str, str], str]  # from a text's place and the text, to what it is to be
+
+
+def _too_long() -> InputError:
+    return InputError(_("That would make a passage too long, so I changed nothing."))
+
+
+async def affected(database: Database, story: Story, old: str, new: str) -> list[str]:
+    """The ids of the turns that a replacement would change, the newest first."""
+    found = []
+    async for page in history.pages(database, story.id, story.head_id):
+        for turn in page:
+            if not (changed := substitution.in_turn(old, new, turn.line, turn.passage)):
+                raise _too_long()
+            found += [turn.id] * (changed != (turn.line, turn.passage))
+    return found
+
+
+async def add(
+    session: AsyncSession, story: Story, replacement: Replacement, changes_turns: bool
+) -> None:
+    last = await history.last_turn(session, story.id)
+    replacement.story_id, replacement.number = story.id, last.number if last else 0
+    replacement.ordinal = len(await history.replacements(session, story.id))
+    if replacement.ordinal >= (most := MAX_REPLACEMENTS):
+        raise InputError(_("A story takes up to {count} replacements.", count=most))
+    await _apply(session, story, replacement)
+    if not (changes_turns or replacement.changes):
+        raise InputError(_("The story has no “{text}”.", text=replacement.old))
+    session.add(replacement)
+
+
+async def flip(session: AsyncSession, story: Story, replacement: Replacement) -> None:
+    """Undo it, or redo it if it is undone. Later ones are taken off first, and put back after."""
+    stack = await history.replacements(session, story.id, replacement.ordinal)
+    for each in reversed(stack):
+        if not each.undone:
+            await _revert(session, story, each)
+    replacement.undone = not replacement.undone
+    for each in stack:
+        if not each.undone:
+            await _apply(session, story, each, refuses=False)
+
+
+async def _apply(
+    session: AsyncSession, story: Story, replacement: Replacement, *, refuses: bool = True
+) -> None:
+    """A text that would grow too long is left as it is, or with `refuses` raises an error."""
+
+    def rewriter(place: str, text: str) -> str:
+        changed = substitution.substitute(replacement.old, replacement.new, text)
+        if place == "title" or place.endswith(".name"):
+            return showing.head(changed, max(showing.MAX_TITLE, len(text))) or "…"
+        if (is_too_long := len(changed) > max(_LONGEST_NOTE, len(text))) and refuses:
+            raise _too_long()
+        return text if is_too_long else changed
+
+    replacement.changes = await _rewrite(session, story, rewriter)
+
+
+async def _revert(session: AsyncSession, story: Story, replacement: Replacement) -> None:
+    """A text that has been changed in another way since stays as it is."""
+    earlier = {(place, after): before for place, before, after in replacement.changes}
+    await _rewrite(session, story, lambda place, text: earlier.get((place, text), text))
+
+
+async def _rewrite(session: AsyncSession, story: Story, rewriter: Rewriter) -> list[TextChange]:
+    """Nothing is changed if `rewriter` raises."""
+    changes: list[TextChange] = []
+
+    def rewritten(place: str, text: str) -> str:
+        if (changed := rewriter(place, text)) != text:
+            changes.append(TextChange(place, text, changed))
+        return changed
+
+    memory, title = story.memory or Memory(), rewritten("title", story.title)
+    notes = {n: rewritten(n, getattr(memory, n)) for n in ("summary", "cast", "goal", "note")}
+    facts = [rewritten("fact", fact) for fact in memory.facts]
+    roles = [
+        (each, field, rewritten(f"{each.id}.{field}", getattr(each, field)))
+        for each in await characters.chosen(session, story.chat_id, story.thread_id, story.id)
+        for field in ("name", "description")
+    ]
+    story.title = title
+    await queries.revise(session, story, **notes, facts=facts)
+    for character, field, text in roles:
+        setattr(character, field, text)
+    return changes
