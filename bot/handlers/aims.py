@@ -23,7 +23,7 @@ async def pointed_at(context: Context, named: str | None = None) -> tuple[Story 
     to. Either is None if that tells none. `named` is the id that a button has.
     """
     message = context.message if context.query else context.replied_to
-    seen = _named_by(message)
+    seen = named_by(message)
     named = named or seen
     async with context.begin() as session:
         story, entry_id = None, None
@@ -46,7 +46,7 @@ async def pointed_at(context: Context, named: str | None = None) -> tuple[Story 
     return story, entry_id if is_coming else None
 
 
-def _named_by(message: Message | None) -> str | None:
+def named_by(message: Message | None) -> str | None:
     """The turn that a passage's own buttons name, which tells even if its story is gone."""
     rows = message.reply_markup.inline_keyboard if message and message.reply_markup else ()
     found = (buttons.unpack(str(each.callback_data)) for row in rows for each in row)

@@ -6,6 +6,7 @@ from functools import partial
 from bot.delivery.buttons import Agree, Choose, Delete, unpack
 from bot.delivery.rendering import styled
 from bot.handlers import (
+    aims,
     archive,
     consent,
     lifecycle,
@@ -20,7 +21,7 @@ from bot.handlers.context import Context, Handler
 from bot.handlers.question import Choice
 from bot.locale.i18n import _
 from bot.storage import offers as stored_offers
-from bot.storage.tables import Offer, Story
+from bot.storage.tables import Offer, Story, Turn
 from bot.storage.values import Action
 from bot.stories import lines, messages
 from engine.api.intents import Intent, Kind
@@ -68,7 +69,14 @@ async def _target(context: Context) -> _Target:
         if story and link:
             is_old = link.shows and link.entry_id != story.head_id
             return _Target(offer, None, story, link.entry_id if is_old else None)
-        story = await session.get(Story, offer.story_id) if offer and offer.story_id else None
+        # A passage has no link if the bot was killed just as it sent it.
+        turn = await session.get(Turn, named) if (named := aims.named_by(earlier)) else None
+        source = offer or turn
+        story = await session.get(Story, source.story_id) if source and source.story_id else None
+        if story and (story.chat_id, story.thread_id) != context.chat.key:
+            story = None
+        if story and story.one_off:
+            return _Target(offer, story.head_id)
         return _Target(offer, story=story)
 
 

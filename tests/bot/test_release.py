@@ -146,7 +146,8 @@ async def test_play_goes_on_where_revision_0007_left_it(
     assert (await private.press(6, reply, "More"))["text"].startswith(reply["text"])
     question = game.at(-7).messages[-3]
     assert "plain yes" in (await game.at(-7).reply(1, "ok cancel", question))["text"]
-    assert "Deleted" in (await game.at(-7).reply(1, "yes", question))["text"]
+    await game.at(-7).reply(1, "yes", question)
+    await until(lambda: any("Deleted" in each["text"] for each in game.at(-7).messages))
     await game.at(-9).press(1, game.at(-9).messages[-3], "Agree")
     assert (await game.at(-9).story())[2].endswith("By agreement.")
 
