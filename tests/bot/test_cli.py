@@ -107,11 +107,11 @@ def test_chat_plays_a_group_story_in_several_voices(data_dir):
         :agree
         /export"""
     result = steerbot(data_dir, "chat", stdin=lines)
-    for words in ("— Bob: pirates", "— the vote, 1 of 1", "Branch]", "›]", "Agreed."):
+    for words in ("— Bob: pirates", "— the vote, 1 of 1", "Branch]", "›]", "plain yes", "Agreed."):
         assert words in result.stdout, result.stdout + result.stderr
     exported = (data_dir / "downloads/the-kitten.txt").read_text()
     assert "By You, Bob, Cleo" in exported and exported.endswith("\n\nThey all went home.\n")
-    assert "\n\nlol" in exported and "\n\nToo late." in exported and "brb" not in exported
+    assert "\n\nlol" in exported and "Too late." not in exported and "brb" not in exported
 
 
 @pytest.mark.sampled

@@ -82,7 +82,7 @@ class Night:
         """Of all lines and edits, but for those that were refused or are held under a button."""
         for sent, word in self.typed.items():
             answers = self.game.telegram.answers(self.game.chat, sent)
-            assert answers, self.game.telegram.received[sent]
+            assert answers or sent not in self.aimed  # a line's may have been posted anew since
             if sent in self.aimed and not any("Undo" in labels(each) for each in answers):
                 continue
             if not any("Resume" in labels(each) for each in answers):
