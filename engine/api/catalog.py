@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from engine.api.errors import InputError
 
 SHIPPED = Path(__file__).parents[1] / "trained"
+MAX_CLASSES = 20  # of one head
 GUARD_MODEL = "unitary/toxic-bert"
 GUARD_HEAD = "toxicity"
 MOODS = ("positive", "negative", "neutral")  # which every model offers

@@ -14,6 +14,7 @@ NEVER = re.compile(
 SIGNS = {"asterisks": "*", "underscores": "_", "hashes": "#"}
 WORD = re.compile(r"[^\W_]+(?:['’][^\W_]+)?")
 QUOTED = re.compile(r'"[^"]*"|„[^“”]*[“”]|“[^”]*”|«[^»]*»')
+_LAST_MARKS = frozenset(".!?…。！？؟।\"'“”’«)*»")  # one of which `_ENDING` ends with
 _ENDING = re.compile(r"[.!?…。！？؟।](?:[\"'“”’«)*]|\s?»)*$")
 # Those of every language, initials, and the numbers of a list.
 _ABBREVIATION = re.compile(
@@ -32,6 +33,7 @@ _DEBRIS = re.compile(
     r"|\b\d{3}[-.]\d{3,4}\b|(?-i:^\s*By [A-Z]\w+ [A-Z])",
     re.IGNORECASE,
 )
+_QUOTES = '"„“”'
 _OPENER = re.compile(r'„|["“](?=[\w¿¡])|(?<![^\s(*])["“]')
 _LONGEST_LINE = 120  # characters, above which a line is a paragraph
 # For each closing mark, an opening one with none after it. An apostrophe closes nothing, and the
@@ -52,12 +54,14 @@ _LEFT_OPEN = {
 
 def ends_sentence(text: str) -> bool:
     tail = text[-40:].rstrip()
+    if tail[-1:] not in _LAST_MARKS:
+        return False
     return bool(_ENDING.search(tail)) and not (_ABBREVIATION.search(tail) or _UNIT.search(tail))
 
 
 def starts_sentence(before: str, piece: str) -> bool:
     """Whether `piece` opens a new sentence after `before`, rather than carrying it on."""
-    if _UNIT.search(before):
+    if before.endswith((".", ".\n")) and _UNIT.search(before[-40:]):
         return piece[:1].isspace() and piece.lstrip()[:1].isupper()
     if not ends_sentence(before):
         return False
@@ -120,8 +124,14 @@ def is_quoting(text: str) -> bool:
     """Whether its last quotation mark is an opening one. Counting the marks would go wrong on a
     text that starts inside a speech, or that has one mark too few anywhere.
     """
-    at = max(map(text.rfind, '"„“”'))
+    at = max(map(text.rfind, _QUOTES))
     return at >= 0 and bool(_OPENER.match(text, at))
+
+
+def around_last_quote(text: str) -> str:
+    """A few characters that `is_quoting` takes as it does the text, whatever may follow."""
+    at = max(map(text.rfind, _QUOTES))
+    return text[-1:] if at < 0 else text[max(0, at - 1) : at + 2] + text[at + 2 :][-1:]
 
 
 def has_lines(text: str) -> bool:
@@ -133,6 +143,10 @@ def has_lines(text: str) -> bool:
 
 def is_debris(sentence: str) -> bool:
     return bool(_DEBRIS.search(sentence))
+
+
+def has_words(text: str) -> bool:
+    return WORD.search(text) is not None
 
 
 def words(text: str) -> list[str]:

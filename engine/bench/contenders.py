@@ -17,7 +17,7 @@ from engine.api.messages import Done, Failed, Prompt, Write
 from engine.bench import machine
 from engine.bench.random_model import guard_for
 from engine.bench.trial import Timing, Trial
-from engine.generation.rules import TOP_K
+from engine.generation.rules import PLAIN_SAMPLING
 from engine.model.checkpoint import Checkpoint
 from engine.model.linear import pick_device
 from engine.model.model import Model
@@ -70,8 +70,9 @@ class Baseline(_Contender):
         tokens = torch.tensor([prompt] * trial.rows, device=self.device)
         self._times, start = [], time.perf_counter()
         self._model.generate(
-            tokens, attention_mask=torch.ones_like(tokens), do_sample=True, top_k=TOP_K,
-            min_new_tokens=trial.tokens, max_new_tokens=trial.tokens, pad_token_id=0, streamer=self,
+            tokens, attention_mask=torch.ones_like(tokens), do_sample=True, pad_token_id=0,
+            top_k=PLAIN_SAMPLING.top_k, min_new_tokens=trial.tokens, max_new_tokens=trial.tokens,
+            streamer=self,
         )  # fmt: skip
         first, end = self._times[1], time.perf_counter()
         return Timing(trial.rows * (trial.tokens - 1) / (end - first), first - start)

@@ -1,10 +1,11 @@
-"""What the engine needs of a decoder."""
+"""What the engine needs of a decoder, and how sequences take its results."""
 
 from typing import Protocol
 
 import torch
 
 from engine.generation.sequence import Sequence, StepOutput
+from engine.steering.verdicts import answer_together
 
 StepOutputs = list[tuple[Sequence, StepOutput]]
 
@@ -22,4 +23,12 @@ class Decoder(Protocol):
         """Free a sequence's room, if it has any."""
 
     def step(self) -> StepOutputs:
-        """Prefill a chunk of the new prompts, and score the next token of every other sequence."""
+        """Prefill a chunk of the new prompts, and sample the next token of other sequences."""
+
+
+def advance(outputs: StepOutputs) -> None:
+    """Give each sequence its token. The sentences that these tokens end are checked together."""
+    taken = [(sequence, sequence.take(output)) for sequence, output in outputs]
+    answer_together([asked for sequence, token in taken for asked in sequence.questions(token)])
+    for sequence, token in taken:
+        sequence.accept(token)

@@ -2,15 +2,18 @@
 
 import torch
 
-from engine.api.params import MAX_SAMPLES
-from engine.decoding.kv_cache import bytes_per_token
-from engine.decoding.step import buffer_bytes
+from engine.api.params import MAX_SAMPLES, MAX_TOKENS
+from engine.decoding.batch import row_bytes
+from engine.decoding.kv_cache import PAGE, KVCache, bytes_per_token
+from engine.decoding.pages import Pages, pages_for
 from engine.model.model import Model
 from engine.model.resources import total_memory
 
 # For each parameter, with the embeddings and the transposed copies.
 _WEIGHT_BYTES = {"int4": 1.0, "int8": 1.7, "fp16": 2.0, "fp32": 4.0}
 _PROGRAM_BYTES = 10**9  # torch, the tokenizer and the guard
+_USUAL_TOKENS = 1024  # that a text shares with no other
+_KEPT_ON_CPU, _KEPT_ON_GPU = 16, 1024  # stories
 
 
 def _room(model: Model) -> int:
@@ -23,16 +26,17 @@ def _room(model: Model) -> int:
     return max(0, total_memory() - _PROGRAM_BYTES - int(weights)) // 2
 
 
-def cache_budget(model: Model) -> int:
-    """In tokens."""
-    return _room(model) // bytes_per_token(model.fast_network)
-
-
-def affordable_slots(model: Model, on_cpu: int = MAX_SAMPLES) -> int:
-    """A CPU gains little past 16 sequences, and a GPU past 64.
-
-    On a CPU a slot takes memory only as it fills, so together they may be twice the budget.
-    """
+def affordable_rows(model: Model, on_cpu: int = MAX_SAMPLES) -> int:
+    """A CPU gains little past 16 sequences, and a GPU past 64."""
     network = model.fast_network
-    full = _room(model) / (network.shape.context * bytes_per_token(network) + buffer_bytes(network))
-    return max(1, min(on_cpu, int(2 * full)) if network.quantized else min(64, int(full)))
+    each = min(_USUAL_TOKENS, network.shape.context) * bytes_per_token(network) + row_bytes(model)
+    return max(1, min(on_cpu if network.quantized else 64, _room(model) // each))
+
+
+def new_pages(model: Model, rows: int) -> Pages:
+    """However little memory there is, one request fits, with as many samples as there are rows."""
+    network = model.fast_network
+    context, kept = network.shape.context, _KEPT_ON_CPU if network.quantized else _KEPT_ON_GPU
+    least = min(2, rows) * context + rows * (MAX_TOKENS + 3 * PAGE)
+    affordable = min(_room(model) // bytes_per_token(network), (rows + kept) * context)
+    return Pages(KVCache(network, 1 + pages_for(max(least, affordable))), kept)

@@ -1,190 +1,206 @@
-"""The fast path's decoder: continuous batching over a static KV cache.
+"""The fast path's decoder: continuous batching over a paged KV cache."""
 
-It also serves the methods `plain` and `weighted`, which are the same step with less steering.
-"""
-
-from itertools import count, product
+from collections.abc import Callable
+from itertools import count
 
 import torch
-from torch import Tensor
 
 from engine.decoding.base import StepOutputs, prefill_chunk
-from engine.decoding.batches import Span, prefill
-from engine.decoding.capacity import cache_budget
-from engine.decoding.graphs import Graphs
-from engine.decoding.kv_cache import BLOCK
+from engine.decoding.batch import Batch
+from engine.decoding.forms import Form
+from engine.decoding.kv_cache import PAGE
 from engine.decoding.openings import Openings
-from engine.decoding.slots import Slot, Slots
-from engine.decoding.step import MAX_ATTRIBUTES, USUAL_ATTRIBUTES, Layout, Signal, Step, StepInput
-from engine.generation.rules import TokenRules
+from engine.decoding.orders import Layout, Row, least_layout, stack
+from engine.decoding.pages import Pages, PageTable, pages_for
+from engine.decoding.prefilling import Prefiller
+from engine.decoding.step import Step
 from engine.generation.sequence import Sequence
+from engine.model.launching import bucket
 from engine.model.model import Model
-from engine.steering.resumable import Resumable, run_to_end
-from engine.steering.tuning import Tuning
+from engine.steering.resumable import Resumable
 
-# What a padded step is padded to, short of all the slots and the whole context.
-_PADDED_ROWS, _PADDED_LENGTHS = (1, 4, 16), (512, 1536, 3072)
+_LEAST_MARKS, _LEAST_PAGES = 256, 32  # that a static layout has room for
 _BACKGROUND_STEPS = 24  # while others decode, a background prompt is read in one of so many steps
 _RECOVERY_STEPS = 256  # after running out of memory, until a larger batch is tried again
 
 
 class FastDecoder:
-    def __init__(self, model: Model, tuning: Tuning, slots: int) -> None:
+    def __init__(self, model: Model, batch: Batch, pages: Pages, form: Form) -> None:
         network = self._network = model.fast_network
-        budget, self.compute = cache_budget(model), Step(model, tuning, slots)
-        self.slots = Slots(self.compute.cache, slots, budget)
-        self._openings = Openings(model, self.compute.cache)
-        context = network.shape.context
-        self._sizes = [*(size for size in _PADDED_ROWS if size < slots), slots]
-        self._lengths = [*(length for length in _PADDED_LENGTHS if length < context), context]
-        self._rows: dict[Sequence, Slot] = {}
+        self.batch, self.pages, self.form, self._size = batch, pages, form, batch.num_free
+        self.launcher, self._storage = form.launcher(network.device), pages.cache.storage
+        self.compute = Step(network, pages.cache, batch, form, self._size, self.launcher.is_static)
+        self._prefiller = Prefiller(network, pages, form, self.launcher)
+        self._openings = Openings(model, pages)
+        self._tables: dict[Sequence, PageTable] = {}
+        self._reading: dict[Sequence, Row] = {}  # those whose prompt is not prefilled yet
+        self._writing: dict[Sequence, Row] = {}
+        # For each story that has had a turn, what gives the tokens that its next will start with.
+        self._expected: dict[str, Callable[[], list[int]]] = {}
         self._steps, self._shrunk, self._shrunk_at = count(1), 0, 0
-        self._graphs = None
-        if network.device.type == "cuda":
-            shapes = product(self._sizes, self._lengths, (0, 1))
-            layouts = (Layout(n, length, n * on, False, MAX_ATTRIBUTES) for n, length, on in shapes)
-            idle = {each: _packed([*map(self._idle, range(each.rows))], each) for each in layouts}
-            self._graphs = Graphs(self.compute, idle)
-        run_to_end(self.read_opening(model.languages[0], self._chunk()))
 
     @property
     def max_batch(self) -> int:
-        return self._sizes[-1 - self._shrunk]
+        return max(1, self._size >> 2 * self._shrunk)
 
     def admit(self, sequences: list[Sequence]) -> bool:
-        extents = [len(each.prompt.tokens) + each.params.max_tokens for each in sequences]
-        if not self.slots.has_room(extents):
+        tables = []
+        for sequence in sequences if len(sequences) <= self.batch.num_free else ():
+            # The prompt's last token is not prefilled, and the trunk may run one token ahead.
+            tokens = sequence.prompt.tokens
+            extent = min(len(tokens) + sequence.params.max_tokens + 1, self._network.shape.context)
+            if not (table := self.pages.take(tokens[:-1], extent)):
+                break
+            tables.append(table)
+        if len(tables) < len(sequences):
+            for table in tables:
+                self.pages.release(table)
             return False
-        for sequence, extent in zip(sequences, extents, strict=True):
-            # The prompt's last token is not prefilled: it is the first decoding step's input.
-            prompt = sequence.prompt
-            self._rows[sequence] = self.slots.take(prompt.story, prompt.tokens[:-1], extent)
+        for sequence, table in zip(sequences, tables, strict=True):
+            row = self._reading[sequence] = Row(sequence, self.batch.next_index(), table.indices)
+            self._tables[sequence] = table
+            self.batch.begin(row)
         return True
 
+    def fork(self, sequence: Sequence, seed: float) -> Sequence | None:
+        """Another sequence that shares this one's past, and goes on by another seed.
+
+        None if there is no room for one, or if the prompt is still being read.
+        """
+        if not (source := self._writing.get(sequence)) or not self.batch.num_free:
+            return None
+        fixed, written = source.start + sequence.num_final, source.start + len(sequence.output)
+        if not (table := self.pages.fork(self._tables[sequence], fixed, written)):
+            return None
+        other = sequence.fork(seed)
+        row = self._writing[other] = Row(other, self.batch.next_index(), table.indices)
+        self._tables[other] = table
+        self.batch.fork(source, row)
+        return other
+
     def release(self, sequence: Sequence) -> None:
-        if slot := self._rows.pop(sequence, None):
-            self.slots.release(slot, sequence.next_prefix())
+        if row := self._reading.pop(sequence, None) or self._writing.pop(sequence, None):
+            self.batch.release(row)
+            table, pages = self._tables.pop(sequence), self.pages
+            if story := sequence.prompt.story:
+                pages.keep(table, pages.stories, story)
+                self._expected[story] = sequence.next_prefix
+                self._expected = {s: f for s, f in self._expected.items() if s in pages.stories}
+            else:
+                pages.keep(table, pages.recent, object())
 
     def step(self) -> StepOutputs:
-        now, slots = next(self._steps), {True: list[Slot](), False: []}
+        now = next(self._steps)
         if self._shrunk and now > self._shrunk_at + _RECOVERY_STEPS:
             self._shrunk, self._shrunk_at = self._shrunk - 1, now
-        for sequence, slot in self._rows.items():
-            slots[sequence.prompt.background].append(slot)
         try:
-            self._prefill(slots[False], self._chunk())
-            if not slots[False] or not now % _BACKGROUND_STEPS:
-                self._prefill(slots[True], self._chunk() // 4)
-            ready = [sequence for sequence, slot in self._rows.items() if not slot.num_pending]
-            return self._decode(ready[: self.max_batch]) if ready else []
+            if self._reading:
+                self._read_prompts(now)
+            rows = list(self._writing.values())[: self.max_batch]
+            return self._decode(rows) if rows else []
         except torch.OutOfMemoryError:
             # A failed pass has changed no sequence, so the next step repeats it in smaller batches.
             if self.max_batch == 1:
                 raise
             self._shrunk, self._shrunk_at = self._shrunk + 1, now
+            for row in self._writing.values():
+                row.primed = None
             return []
 
     def prefill_idle(self) -> bool:
         """A story's last passage was decoded with steering, so it is prefilled again without."""
-        return self._prefill(self.slots.free, self._chunk() // 4)
-
-    def run(self, layout: Layout, inputs: Tensor) -> Tensor:
-        """From the host to the host."""
-        if self._graphs and layout in self._graphs:
-            return self._graphs.replay(layout, inputs)
-        return self.compute(layout, inputs.to(self._network.device)).cpu()
-
-    def _chunk(self) -> int:
-        return max(BLOCK, prefill_chunk(self._network.device) >> 2 * self._shrunk)
+        pages = self.pages
+        while self._expected:
+            story, expected = self._expected.popitem()
+            tokens = expected()[: self._network.shape.context - 1]
+            if story in pages.stories and (table := pages.take(tokens, len(tokens))):
+                pages.keep(table, pages.stories, story)
+        return self._prefill(list(pages.stories.values()), self._chunk() // 4)
 
     def read_opening(self, code: str, chunk: int | None = None) -> Resumable[None]:
         """Prefill a language's openings ahead of its first text, unless they are stored."""
         while tokens := self._openings.missing(code):
-            if not self.slots.has_room([len(tokens)]):
+            if not (table := self.pages.take(tokens, len(tokens))):
                 return
-            slot = self.slots.take(f"opening:{code}", tokens, len(tokens))
-            self._prefill([slot], chunk or self._chunk() // 4)
-            slot.story = slot.story if slot.num_pending else None
-            self.slots.release(slot, tokens)
+            self._prefill([table], chunk or self._chunk() // 4)
+            self.pages.keep(table, self.pages.recent, object())
             yield
 
-    def _prefill(self, slots: list[Slot], max_tokens: int) -> bool:
-        """The shortest prompts go first, and none is steered."""
-        spans, room = [], max_tokens
-        for slot in slots:
-            self._openings.lend(slot)
-            self.slots.borrow_prefix(slot)
-        for slot in sorted(slots, key=lambda slot: slot.num_pending):
-            if tokens := slot.tokens[slot.num_filled : slot.num_filled + room]:
-                spans.append(Span(slot.index, slot.num_filled, tokens))
-                room -= len(tokens)
-        if spans:
-            with torch.inference_mode():
-                prefill(self._network, self.compute.cache, spans)
-        for span in spans:
-            self.slots.all[span.slot].num_filled += len(span.tokens)
-            self._openings.learn(self.slots.all[span.slot])
-        return bool(spans)
+    def _chunk(self) -> int:
+        return max(PAGE, prefill_chunk(self._network.device) >> 2 * self._shrunk)
 
-    def _decode(self, sequences: list[Sequence]) -> StepOutputs:
-        arrange = self._arrange if self._network.quantized else self._pad
-        layout, inputs = arrange(sequences)
-        results = self.compute.unpack(self.run(layout, _packed(inputs, layout)), inputs)
-        by_slot = {each.slot: result for each, result in zip(inputs, results, strict=True)}
-        outputs = [(sequence, by_slot[self._rows[sequence].index]) for sequence in sequences]
-        for slot in (self._rows[sequence] for sequence, output in outputs if output.overflowed):
-            self.slots.spoil(slot)
-            self.compute.clear(slot.index)
+    def _read_prompts(self, now: int) -> None:
+        tables: dict[bool, list[PageTable]] = {True: [], False: []}
+        for sequence in self._reading:
+            tables[sequence.prompt.background].append(self._tables[sequence])
+        self._prefill(tables[False], self._chunk())
+        is_wanted = tables[False] or not all(each.prompt.background for each in self._writing)
+        if not is_wanted or not now % _BACKGROUND_STEPS:
+            self._prefill(tables[True], self._chunk() // 4)
+        for sequence in [each for each in self._reading if not self._tables[each].num_pending]:
+            self._writing[sequence] = self._reading.pop(sequence)
+
+    def _prefill(self, tables: list[PageTable], most: int) -> bool:
+        tables = [table for table in tables if table.num_pending]
+        for table in tables:
+            self._openings.attend_to(table)
+        self._follow_cache()
+        has_read = self._prefiller.read(tables, most)
+        for table in tables:
+            self._openings.attend_to(table)
+        return has_read
+
+    def _follow_cache(self) -> None:
+        if self._storage is not self.pages.cache.storage:
+            self.launcher.forget()
+            self._storage = self.pages.cache.storage
+
+    def _decode(self, rows: list[Row]) -> StepOutputs:
+        self._follow_cache()
+        self.batch.refresh()
+        runs_ahead = self.launcher.is_static
+        # A text that is new, or has been rewound, only has its trunk run along with the others'.
+        primed = [runs_ahead and row.primed == row.newest for row in rows]
+        packed = [row.pack(is_primed=each) for row, each in zip(rows, primed, strict=True)]
+        layout = self.layout(least_layout(packed))
+        sample, trunk, learn = self.launcher.load(
+            self.compute.stages, layout, stack(packed, layout)
+        )
+        if not any(primed):
+            trunk()
+            if runs_ahead:
+                for row in rows:
+                    row.primed = row.newest
+                return []
+        needs_details = any(row.sequence.needs_details for row in rows)
+        fetched = self.launcher.download(list(sample()[: None if needs_details else 1]))
+        if runs_ahead:
+            trunk()
+        outputs: StepOutputs = []
+        for row, is_primed, output in zip(
+            rows, primed, self.batch.unpack(rows, fetched()), strict=True
+        ):
+            if is_primed or not runs_ahead:
+                outputs.append((row.sequence, output))
+                row.primed = len(row.sequence.output) + 1, output.token
+            else:
+                row.primed = row.newest
+        if any(output.target >= 0 for _, output in outputs):
+            learn()
+        if any(output.overflowed for _, output in outputs):
+            self.pages.forget()
         return outputs
 
-    def _arrange(self, sequences: list[Sequence]) -> tuple[Layout, list[StepInput]]:
-        """On a CPU, only the sequences that ask for a gradient pay for one."""
-        inputs = sorted(map(self._input, sequences), key=lambda each: each.target is None)
-        asking = sum(each.target is not None for each in inputs)
-        usual = all(len(each.signals) <= USUAL_ATTRIBUTES for each in inputs)
-        attributes = USUAL_ATTRIBUTES if usual else MAX_ATTRIBUTES
-        return Layout(len(inputs), None, asking, _is_weighted(inputs), attributes), inputs
+    def layout(self, least: Layout) -> Layout:
+        """For a graph, one of a few. Only plain attention takes longer for more pages."""
+        if not self.launcher.is_static:
+            return least
+        most = pages_for(self._network.shape.context)
+        pages = bucket(least.pages, _LEAST_PAGES, most, 2) if self.form.is_plain else most
+        return Layout(bucket(least.rows, 1, self._size), bucket(least.marks, _LEAST_MARKS), pages)
 
-    def _pad(self, sequences: list[Sequence]) -> tuple[Layout, list[StepInput]]:
-        """To one of a few shapes, which graphs need."""
-        size = next(size for size in self._sizes if size >= len(sequences))
-        self.slots.move_to_front([self._rows[each] for each in sequences], size)
-        real = {each.slot: each for each in map(self._input, sequences)}
-        reach = max(each.position for each in real.values())
-        length = next(length for length in self._lengths if length > reach)
-        inputs = [real.get(slot) or self._idle(slot) for slot in range(size)]
-        asking = size * any(each.target is not None for each in inputs)
-        return Layout(size, length, asking, _is_weighted(inputs), MAX_ATTRIBUTES), inputs
-
-    def _idle(self, slot: int) -> StepInput:
-        """It writes to the last position, which no text reads before writing it itself."""
-        return StepInput(slot, self._network.shape.context - 1, 0, TokenRules(), [])
-
-    def _input(self, sequence: Sequence) -> StepInput:
-        slot, step, signals = self._rows[sequence].index, self.compute, []
-        target, probe = sequence.gradient_target(), None
-        weighted = sequence.params.method == "weighted"
-        for index, controller in enumerate(sequence.controllers):
-            attribute, part = controller.attribute, controller.history[-1]
-            level = 0.0
-            if part.vector is not None:
-                step.upload(step.parts, slot, index, part.vector)
-            if index == target and (probe := attribute.probe()) is not None:
-                step.upload(step.probes, slot, index, probe)
-            elif index == target or weighted:
-                step.upload(step.scores, slot, index, attribute.scores())
-                level = attribute.level()
-            signals.append(Signal(part.applied, level, controller.weighted_kl() if weighted else 0))
-        prompt, output = sequence.prompt.tokens, sequence.output
-        position, token = len(prompt) + len(output) - 1, (output or prompt)[-1]
-        return StepInput(
-            slot, position, token, sequence.rules(), signals, target, probe is not None
-        )
-
-
-def _is_weighted(inputs: list[StepInput]) -> bool:
-    return any(signal.weighted_kl for each in inputs for signal in each.signals)
-
-
-def _packed(inputs: list[StepInput], layout: Layout) -> Tensor:
-    return torch.tensor([each.pack(layout.attributes) for each in inputs], dtype=torch.float32)
+    def warm_up(self) -> None:
+        """Capture the usual graphs, the largest first so that the others fit in its memory."""
+        if self.launcher.is_static:
+            for layout in sorted({self.layout(Layout(n + 1, 1)) for n in range(self._size)})[::-1]:
+                self.launcher.load(self.compute.stages, layout, stack([], layout))

@@ -1,12 +1,14 @@
-"""The static key-value cache."""
+"""The memory of the key-value cache, in pages of a few tokens."""
 
 import mmap
 
 import torch
+from torch import Tensor
 
 from engine.model.network import Network
 
-BLOCK = 16  # tokens. Prompts are compared, and copied between slots, in whole blocks.
+PAGE = 16  # tokens
+_FIRST_PAGES = 512
 
 
 def _dtype(network: Network) -> torch.dtype:
@@ -19,33 +21,33 @@ def bytes_per_token(network: Network) -> int:
 
 
 class KVCache:
-    """Allocated once: a slot of full context length for each text being written."""
+    """Its memory follows the pages in use. On a CPU the system sees to that, page by page. On a
+    GPU it doubles as it fills, which moves it.
+    """
 
-    def __init__(self, network: Network, slots: int) -> None:
+    def __init__(self, network: Network, capacity: int) -> None:
         shape, dtype = network.shape, _dtype(network)
-        self.device, self.dtype, self.context = network.device, dtype, shape.context
-        each = (shape.kv_heads, shape.context, shape.head_size)
-        self._slot_bytes, self._pages = bytes_per_token(network) * shape.context, None
+        each = (shape.layers, 2, shape.kv_heads, PAGE, shape.head_size)
+        self.capacity, self._bytes, self._mapped = capacity, bytes_per_token(network) * PAGE, None
+        self.storage: Tensor  # [pages, layers, 2, kv_heads, PAGE, head_size]
         if network.quantized:
-            # Anonymous pages read as zeros, and take memory only once they are written.
-            self._pages = mmap.mmap(-1, slots * self._slot_bytes, access=mmap.ACCESS_COPY)
-            storage = torch.frombuffer(self._pages, dtype=dtype).view(slots, -1, 2, *each)
-        else:  # a layer's slots lie together, or a batched product would copy them
-            storage = torch.zeros(shape.layers, 2, slots, *each, dtype=dtype, device=self.device)
-            storage = storage.movedim(2, 0)
-        self.storage = storage  # [slots, layers, 2, kv_heads, context, head_size]
-
-    def clear(self, slot: int) -> None:
-        """On a CPU, its memory goes back to the system."""
-        if self._pages and self._slot_bytes % mmap.PAGESIZE == 0:
-            self._pages.madvise(mmap.MADV_DONTNEED, slot * self._slot_bytes, self._slot_bytes)
+            # Anonymous memory reads as zeros, and is taken only once it is written.
+            self._mapped = mmap.mmap(-1, capacity * self._bytes, access=mmap.ACCESS_COPY)
+            self.storage = torch.frombuffer(self._mapped, dtype=dtype).view(capacity, *each)
         else:
-            self.storage[slot].zero_()
+            count = self._size_for(_FIRST_PAGES - 1)
+            self.storage = torch.zeros(count, *each, dtype=dtype, device=network.device)
 
-    def copy(self, source: int, target: int, positions: slice) -> None:
-        self.storage[target, :, :, :, positions] = self.storage[source, :, :, :, positions]
+    def reach(self, page: int) -> None:
+        """Make sure that it has the page of this number."""
+        if page >= len(old := self.storage):
+            self.storage = old.new_zeros(self._size_for(page), *old.shape[1:])
+            self.storage[: len(old)] = old
 
-    def swap(self, first: int, second: int) -> None:
-        held = self.storage[first].clone()
-        self.copy(second, first, slice(None))
-        self.storage[second] = held
+    def _size_for(self, page: int) -> int:
+        """The capacity halved as often as can be, so that a move needs only half as much again."""
+        return self.capacity >> max(0, (self.capacity // (page + 1)).bit_length() - 1)
+
+    def give_back(self, page: int) -> None:
+        if self._mapped and self._bytes % mmap.PAGESIZE == 0:
+            self._mapped.madvise(mmap.MADV_DONTNEED, page * self._bytes, self._bytes)

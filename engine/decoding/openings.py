@@ -3,55 +3,58 @@ its examples for retelling a message.
 """
 
 import torch
-from torch import Tensor
 
 from engine.api.language import language
-from engine.decoding.kv_cache import BLOCK, KVCache
-from engine.decoding.slots import Slot
+from engine.decoding.kv_cache import PAGE
+from engine.decoding.pages import Pages, PageTable
 from engine.generation.retelling import examples
 from engine.model.model import Model
 
 
 class Openings:
-    """Each is prefilled once, kept on disk, and copied into every slot that starts with it."""
+    """Each is prefilled once and kept on disk. All texts that start with it share its pages."""
 
-    def __init__(self, model: Model, cache: KVCache) -> None:
-        self._store, self._cache = model.store, cache
+    def __init__(self, model: Model, pages: Pages) -> None:
+        self._store, self._pages = model.store, pages
         starts = {code: template.before for code, template in model.templates.items()}
         starts |= {f"{code}-retelling": examples(model, language(code)) for code in model.templates}
         self._tokens = {
-            name: tokens[: len(tokens) // BLOCK * BLOCK]
+            name: tokens[: len(tokens) // PAGE * PAGE]
             for name, tokens in starts.items()
-            if BLOCK <= len(tokens) < cache.context
+            if PAGE <= len(tokens) < model.network.shape.context
         }
-        self._kept: dict[str, Tensor | None] = {}
+        self._stored: dict[str, bool] = {}  # for those that have been looked for
 
     def missing(self, code: str) -> list[int]:
         """An opening of this language that has yet to be prefilled, if there is one."""
-        own = (name for name in self._tokens if name.partition("-")[0] == code)
-        return next((self._tokens[name] for name in own if self._load(name) is None), [])
-
-    def lend(self, slot: Slot) -> None:
         for name, tokens in self._tokens.items():
-            is_wanted = slot.num_filled < len(tokens) and slot.tokens[: len(tokens)] == tokens
-            if is_wanted and (kept := self._load(name)) is not None:
-                self._part(slot, tokens).copy_(kept)
-                slot.num_filled = len(tokens)
+            if name.partition("-")[0] == code and name not in self._stored:
+                self._stored[name] = self._load(name) is not None
+            if name.partition("-")[0] == code and not self._stored[name]:
+                return tokens
+        return []
 
-    def learn(self, slot: Slot) -> None:
-        """Keep the opening that this slot has just prefilled, if it is a new one."""
+    def attend_to(self, table: PageTable) -> None:
+        """Fill the opening that this table starts with from the disk, or store it once it is
+        filled, and keep its pages.
+        """
         for name, tokens in self._tokens.items():
-            is_held = slot.num_filled >= len(tokens) and slot.tokens[: len(tokens)] == tokens
-            if is_held and self._load(name) is None:
-                part = self._part(slot, tokens).clone(memory_format=torch.contiguous_format)
-                stored = self._store.save(f"opening-{name}", tokens, part)
-                self._kept[name] = stored.to(self._cache.device)
+            if name in self._pages.openings or table.tokens[: len(tokens)] != tokens:
+                continue
+            storage, own = self._pages.cache.storage, table.indices[: len(tokens) // PAGE]
+            stored = self._load(name) if self._stored.get(name, True) else None
+            self._stored[name] = stored is not None
+            if stored is not None and table.num_filled < len(tokens):
+                storage[own] = stored.to(storage.device)
+                table.fill(0, len(tokens))
+            if table.num_filled >= len(tokens) and (kept := self._pages.take(tokens, len(tokens))):
+                self._pages.keep(kept, self._pages.openings, name)
+                if stored is None:
+                    self._store.save(f"opening-{name}", (PAGE, tokens), storage[own])
+                    self._stored[name] = True
 
-    def _load(self, name: str) -> Tensor | None:
-        if name not in self._kept:
-            stored = self._store.load(f"opening-{name}", self._tokens[name])
-            self._kept[name] = None if stored is None else stored.to(self._cache.device)
-        return self._kept[name]
-
-    def _part(self, slot: Slot, tokens: list[int]) -> Tensor:
-        return self._cache.storage[slot.index, :, :, :, : len(tokens)]
+    def _load(self, name: str) -> torch.Tensor | None:
+        stored: torch.Tensor | None = self._store.load(
+            f"opening-{name}", (PAGE, self._tokens[name])
+        )
+        return stored

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from engine.api.params import DEFAULT_STRENGTH
 from engine.decoding.base import StepOutputs
-from engine.decoding.sampling import class_masks
-from engine.generation.rules import TOP_K
+from engine.decoding.orders import Orders, Row, least_layout, stack
+from engine.decoding.sampling import Biases, draw
+from engine.generation.rules import PLAIN_SAMPLING
 from engine.generation.sequence import Sequence, StepOutput
 from engine.model.model import Model
 from engine.model.stock import StockNetwork
@@ -87,7 +88,7 @@ class PaperDecoder:
 
 class PaperBatch:
     def __init__(self, stock: Any, vocabulary: Vocabulary, sequences: list[Sequence]) -> None:
-        self.class_masks = class_masks(vocabulary, stock.device)
+        self._biases, self._rows = Biases(vocabulary, stock.device), list(map(Row, sequences))
         self.stock, self.sequences, self.recipe = stock, sequences, recipe_for(sequences[0])
         prompts = [sequence.prompt.tokens for sequence in sequences]
         width, device = max(map(len, prompts)), stock.device
@@ -118,11 +119,13 @@ class PaperBatch:
             steered, _, self.past = run_stock(self.stock, embedded, past, self.mask)
             logits = torch.lerp(plain, steered, self.recipe.fusion)
         self.hidden_sum += hidden[:, -1]
-        rules = logits.new_tensor([sequence.rules() for sequence in self.sequences])
-        best, tokens = (logits + rules @ self.class_masks).topk(TOP_K)
+        layout = least_layout(packed := [row.pack() for row in self._rows])
+        orders = Orders(layout, stack(packed, layout).to(logits.device))
+        best, tokens = (logits + self._biases(orders.rules)).topk(PLAIN_SAMPLING.top_k)
+        token, chance, *_ = draw(orders, tokens, best)
         self.mask = self._longer_mask()
-        rows = zip(self.sequences, tokens.tolist(), best.softmax(1).tolist(), strict=True)
-        return [(s, StepOutput(t, p)) for s, t, p in rows if not s.finished]
+        outputs = zip(self.sequences, map(StepOutput, token.tolist(), chance.tolist()), strict=True)
+        return [(sequence, output) for sequence, output in outputs if not sequence.finished]
 
     def perturbed(self, embedded: Tensor, plain: Tensor) -> Past:
         """The past after the recipe's gradient steps.

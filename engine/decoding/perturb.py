@@ -4,11 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_TOKENS = 128  # the likeliest of a distribution, which stand for all of it
+from engine.decoding.sampling import likeliest
 
 
 def attribute_gradient(
     logits: Tensor,  # [texts, vocabulary]
+    candidates: Tensor,  # its likeliest tokens, which stand for all of a distribution
     scores: Tensor,  # [texts, vocabulary]: the attribute's log-odds, if that token comes next
     embeddings: Tensor,  # [vocabulary, width]: the output layer
     flattening: float,  # the power that the tokens' probabilities are raised to
@@ -20,9 +21,10 @@ def attribute_gradient(
     The distribution is flattened first, or the one likeliest bag word would get all of the push.
     """
 
-    def expected(weights: Tensor) -> Tensor:
-        best, tokens = weights.topk(_TOKENS)
-        return (torch.embedding(embeddings, tokens).float() * best.softmax(1)[:, :, None]).sum(1)
+    def expected(weights: Tensor, tokens: Tensor) -> Tensor:
+        chances = weights.gather(1, tokens).softmax(1)
+        return (torch.embedding(embeddings, tokens).float() * chances[:, :, None]).sum(1)
 
     flat = logits * flattening
-    return expected(flat + F.logsigmoid(scores)) - expected(flat)
+    given = flat + F.logsigmoid(scores)
+    return expected(given, likeliest(given)) - expected(flat, candidates)

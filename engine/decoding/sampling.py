@@ -1,39 +1,69 @@
-"""What acts on the logits: the rules' biases, and the baseline method `weighted`."""
+"""From logits to each text's next token, on the device."""
+
+from collections.abc import Callable
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from engine.generation.rules import TokenRules
+from engine.decoding.orders import BARRED, Orders
+from engine.generation.rules import CANDIDATES, TokenRules
 from engine.model.vocabulary import Vocabulary
 
-CANDIDATES = 128
-FAVOUR = 0.5  # how far an attribute's scores count in choosing the candidates
-_MAX_WEIGHTED = 8.0  # the largest multiple of its scores that weighted decoding adds
+_BLOCK = 32  # tokens
 
 
-def class_masks(vocabulary: Vocabulary, device: torch.device) -> Tensor:
-    """[classes, vocabulary]. A row of `TokenRules` times this is a bias for every logit."""
-    masks = [getattr(vocabulary, kind) for kind in TokenRules._fields]
-    return torch.stack(masks).float().to(device)
+class Biases:
+    """What the rules add to each token's logit. Tokens are of only a few mixtures of classes."""
+
+    def __init__(self, vocabulary: Vocabulary, device: torch.device) -> None:
+        masks = torch.stack([getattr(vocabulary, kind) for kind in TokenRules._fields], 1)
+        bits = 2 ** torch.arange(masks.shape[1])
+        mixtures, kinds = (masks * bits).sum(1).unique(return_inverse=True)
+        self._kinds: Tensor = kinds.to(device)
+        self._classes: Tensor = (mixtures[:, None] & bits > 0).float().to(device)
+
+    def __call__(self, rules: Tensor) -> Tensor:
+        """[texts, classes] to [texts, vocabulary]."""
+        by_mixture = (rules[:, None] * self._classes).sum(2)
+        return by_mixture.gather(1, self._kinds.expand(len(rules), -1))
 
 
-def weighted_decoding(logits: Tensor, scores: Tensor, kl_budgets: Tensor) -> Tensor:
-    """Each attribute's log-likelihoods are added, up to its KL budget."""
-    for index in range(kl_budgets.shape[1]):
-        logits = _within_kl(logits, F.logsigmoid(scores[:, index]), kl_budgets[:, index])
-    return logits
+def likeliest(logits: Tensor) -> Tensor:
+    """The tokens with the `CANDIDATES` largest, in any order.
+
+    They all lie in as many blocks with the largest maxima, which are far quicker to find.
+    """
+    size = logits.shape[1]
+    if size < 4 * _BLOCK * CANDIDATES:
+        return logits.topk(min(size, CANDIDATES)).indices
+    count = size // _BLOCK
+    maxima = logits[:, : count * _BLOCK].unflatten(1, (_BLOCK, count)).amax(1)
+    every = torch.arange(size, device=logits.device)
+    tokens = (
+        maxima.topk(CANDIDATES, sorted=False).indices[:, :, None] + every[: count * _BLOCK : count]
+    )
+    tokens = torch.cat([tokens.flatten(1), every[count * _BLOCK :].expand(len(logits), -1)], 1)
+    return tokens.gather(1, logits.gather(1, tokens).topk(CANDIDATES, sorted=False).indices)
 
 
-def _within_kl(logits: Tensor, change: Tensor, kl_budget: Tensor) -> Tensor:
-    """`logits + scale * change`, each row's scale as large as its KL budget allows."""
-    before = logits.log_softmax(1)[:, None]  # [texts, 1, candidates]
-    low, width = torch.zeros_like(kl_budget), _MAX_WEIGHTED
-    steps = torch.arange(1, 9, device=logits.device) / 8
-    for _ in range(3):  # a search that tries eight scales at once
-        scales = low[:, None] + width * steps
-        after = (before + scales[:, :, None] * change[:, None]).log_softmax(2)
-        within = (after.exp() * (after - before)).sum(2) < kl_budget[:, None]
-        width /= 8
-        low = low + width * within.sum(1)
-    return logits + (low.clamp_max(_MAX_WEIGHTED) * (kl_budget > 0))[:, None] * change
+Rescoring = Callable[[Tensor], Tensor]  # from some tokens of each text to their exact logits
+
+
+def draw(orders: Orders, tokens: Tensor, logits: Tensor) -> tuple[Tensor, ...]:
+    """Sample by top-k and min-p, among those of these candidates that are not barred.
+
+    Returns each text's token and its probability, and its candidates and theirs, likeliest first.
+    """
+    logits, ranks = logits.sort(dim=1, descending=True, stable=True)
+    tokens, probs = tokens.gather(1, ranks), logits.softmax(1)
+    bars = torch.where(orders.channels == BARRED, orders.marked, -1).long()
+    allowed = (tokens[:, :, None] != bars[:, None]).all(2) & (probs > 0)
+    best = allowed.float().argmax(1, keepdim=True)  # or the first of all, if none is allowed
+    ratios = logits - logits.gather(1, best)
+    allowed = allowed & (ratios.exp() >= orders.min_p) & (allowed.cumsum(1) <= orders.top_k)
+    totals = torch.where(allowed, (ratios * orders.coldness).exp(), 0).cumsum(1)
+    # The draw may have been rounded up to 1.
+    passed = (totals <= orders.draws * totals[:, -1:]) & (totals < totals[:, -1:])
+    rank = passed.sum(1, keepdim=True)
+    token = torch.where(orders.forced > 0, orders.forced - 1, tokens.gather(1, rank)[:, 0])
+    return token, probs.gather(1, rank)[:, 0], tokens, probs

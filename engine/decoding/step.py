@@ -1,154 +1,100 @@
-"""One decoding step as a function from one tensor to one tensor, backward pass included.
+"""One decoding step in three stages, each a function of the uploaded `Orders` alone.
 
-Its shapes depend on its `Layout` alone, and it reads nothing back from the device, so a GPU can
-replay it as a CUDA graph. The CPU runs the same code. It only reads the perturbations, and returns
-their gradients, so running it twice does no harm.
+The trunk is never steered, so it can run on a token as soon as that is sampled. A GPU does so, and
+then takes the backward pass, while the host reads the token and writes the next orders. A CPU runs
+the same stages, but each only when it is needed, and only for the texts that need it.
 """
 
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from engine.decoding.batches import KernelBatch, PaddedBatch
+from engine.decoding.batch import Batch, Sampled
+from engine.decoding.forms import Form
 from engine.decoding.kv_cache import KVCache
-from engine.decoding.perturb import attribute_gradient
-from engine.decoding.sampling import CANDIDATES, FAVOUR, class_masks, weighted_decoding
-from engine.generation.rules import TokenRules
-from engine.generation.sequence import StepOutput
-from engine.model.model import Model
-from engine.model.network import Batch, Network
-from engine.model.text_batch import standardize
-from engine.steering.tuning import Tuning
-
-USUAL_ATTRIBUTES = 4  # topic, sentiment, the prompt's subject and the guard
-MAX_ATTRIBUTES = 10  # with a blend, things to avoid, and a program's own
+from engine.decoding.orders import Layout, Orders
+from engine.model.network import Network
+from engine.steering.control import Demand
 
 
-class Layout(NamedTuple):
-    rows: int
-    length: int | None  # of context, if the rows are the first slots and are padded to it
-    with_gradient: int  # how many of the first rows take one
-    weighted: bool  # whether any row is decoded by weighting
-    attributes: int  # how many each row has room for
+class _Forward(NamedTuple):
+    """What `learn` needs of `sample`."""
 
-
-class Signal(NamedTuple):
-    """What one attribute asks of one step."""
-
-    gain: float = 0.0  # on its part of the perturbation
-    level: float = 0.0  # added to its score for each token
-    weighted_kl: float = 0.0  # the KL budget for weighted decoding
-
-
-class StepInput(NamedTuple):
-    """What the step is to do for one sequence."""
-
-    slot: int
-    position: int
-    token: int
-    rules: TokenRules
-    signals: list[Signal]
-    target: int | None = None  # the attribute to take a gradient for
-    by_probe: bool = False  # whether that one reads the final hidden state, and not the logits
-
-    def pack(self, attributes: int) -> list[float]:
-        """As fp32, which holds every whole number that occurs here exactly."""
-        signals = self.signals + [Signal()] * (attributes - len(self.signals))
-        whole = [self.slot, self.position, self.token, self.target or 0, self.by_probe]
-        return [*whole, *self.rules, *(number for signal in signals for number in signal)]
-
-
-def buffer_bytes(network: Network) -> int:
-    """What a `Step` keeps for each slot, beside its cache."""
-    shape = network.shape
-    part = len(shape.steered) * shape.heads * shape.head_size
-    return 4 * MAX_ATTRIBUTES * (part + sum(network.embeddings.shape))
+    orders: Orders
+    demand: Demand
+    sampled: Sampled
+    logits: Tensor
+    final: Tensor
+    reached: list[Tensor]  # ΔH in each layer that gets a gradient
 
 
 class Step:
-    def __init__(self, model: Model, tuning: Tuning, slots: int) -> None:
-        network = self.network = model.fast_network
-        shape, device = network.shape, network.device
-        self.tuning, self.cache = tuning, KVCache(network, slots)
-        self._unreached = shape.middle - shape.trunk  # steered layers that get no gradient
-        self.class_masks = class_masks(model.vocabulary, device)
-        # For each slot's attributes: their parts of ΔH, their scores for each token, their probes.
-        each, (tokens, width) = (slots, MAX_ATTRIBUTES), network.embeddings.shape
-        part = (len(shape.steered), shape.heads * shape.head_size)
-        self.parts = torch.zeros(*each, *part, device=device)
-        self.scores = torch.zeros(*each, tokens, device=device)
-        self.probes = torch.zeros(*each, width, device=device)
-        self._uploaded: dict[tuple[int, int, int], Tensor] = {}
+    def __init__(
+        self, network: Network, cache: KVCache, batch: Batch, form: Form, size: int, is_static: bool
+    ) -> None:
+        self.network, self._cache, self._batch, self._form = network, cache, batch, form
+        self._is_static, self.stages = is_static, (self.sample, self.trunk, self.learn)
+        # For each row: the token that it has just sampled, and its newest token's trunk state.
+        self._tokens = torch.zeros(size + 1, dtype=torch.long).to(network.device)
+        self._trunks = torch.zeros(size + 1, network.embeddings.shape[1]).to(network.device)
+        self._forward: _Forward | None = None
+        # This spares each small operation autograd's bookkeeping, which a graph has none of.
+        self._untracked = torch.no_grad if is_static else torch.inference_mode
 
-    def upload(self, buffer: Tensor, slot: int, attribute: int, tensor: Tensor) -> None:
-        """Copy a tensor into one of those buffers, unless it was the last to be copied there."""
-        if self._uploaded.get(place := (id(buffer), slot, attribute)) is not tensor:
-            buffer[slot, attribute].copy_(tensor)
-            self._uploaded[place] = tensor
+    def trunk(self, layout: Layout, inputs: Tensor) -> None:
+        """Run it on each text's newest token, or if that is done, on the one just sampled."""
+        network, orders = self.network, Orders(layout, inputs)
+        with self._untracked():
+            tokens = torch.where(orders.primed > 0, self._tokens[orders.rows], orders.tokens)
+            positions = (orders.positions + orders.primed).clamp_max(network.shape.context - 1)
+            batch = self._form.batch(self._cache.storage, orders.tables, positions)
+            embedded = network.embed(tokens, batch)
+            self._trunks[orders.rows] = network.run(embedded, batch, range(network.shape.trunk))
 
-    def clear(self, slot: int) -> None:
-        self.parts[slot].zero_()
-        self._uploaded = {place: t for place, t in self._uploaded.items() if place[1] != slot}
-
-    def __call__(self, layout: Layout, inputs: Tensor) -> Tensor:
-        network, shape = self.network, self.network.shape
-        places, rules, signals = inputs.tensor_split([5, 5 + len(TokenRules._fields)], 1)
-        gains, levels, weights = signals.unflatten(1, (-1, 3)).unbind(2)
-        slots, positions, tokens, targets, by_probe = places.long().unbind(1)
-        parts = self.parts[:, : layout.attributes][slots]
-        delta = (parts * gains[:, :, None, None]).sum(1).transpose(0, 1)  # [layers, texts, width]
-
-        batch: Batch
-        if layout.length is None:
-            batch = KernelBatch(self.cache, slots, positions)
-        else:
-            batch = PaddedBatch(self.cache, slots, positions, layout.length)
-        count, upper = layout.with_gradient, range(shape.middle, shape.layers)
-        with torch.inference_mode():  # spares each small operation autograd's bookkeeping
-            trunk = network.run(network.embed(tokens, batch), batch, range(shape.trunk))
+    def sample(self, layout: Layout, inputs: Tensor) -> Sampled:
+        """The steered layers, and the next token. For a text whose trunk has not been run, this
+        gives nonsense, which its next step overwrites.
+        """
+        network, shape, orders = self.network, self.network.shape, Orders(layout, inputs)
+        batch = self._form.batch(self._cache.storage, orders.tables, orders.positions)
+        with self._untracked():
+            demand, trunk = self._batch.demand(orders), self._trunks[orders.rows]
+            delta = demand.delta.transpose(0, 1).contiguous()
             hidden = network.run(trunk, batch, range(shape.trunk, shape.middle), delta)
-        hidden, leaf = hidden.clone(), [each.detach().requires_grad_(count > 0) for each in delta]
-        with torch.enable_grad() if count else torch.inference_mode():
-            tracked = network.final_norm(network.run(hidden, batch, upper, leaf))
-        final, bias = tracked.detach(), rules @ self.class_masks
-        rough = network.output(final).add_(bias)
-
-        outputs = [standardize(trunk)]
-        if count:
-            own = slots[:count], targets[:count]
-            level = levels[:count].gather(1, targets[:count, None])
-            by_tokens = attribute_gradient(
-                rough[:count],
-                self.scores[own] + level,
-                network.output_embeddings,
-                self.tuning.flattening,
+        is_tracked = self._is_static or bool((demand.target >= 0).any())
+        hidden, offsets = hidden.clone(), list(delta.clone())
+        reached = [
+            each.detach().requires_grad_(is_tracked)
+            for each in offsets[shape.middle - shape.trunk :]
+        ]
+        offsets[shape.middle - shape.trunk :] = reached
+        with torch.enable_grad() if is_tracked else self._untracked():
+            tracked = network.final_norm(
+                network.run(hidden, batch, range(shape.middle, shape.layers), offsets)
             )
-            towards = torch.where(by_probe[:count, None] > 0, self.probes[own], by_tokens)
-            towards = F.pad(towards, (0, 0, 0, layout.rows - count))
-            outputs += torch.autograd.grad(tracked, leaf[self._unreached :], towards)
+        with self._untracked():
+            final, bias = tracked.detach(), self._batch.biases(orders.rules)
 
-        if layout.weighted:
-            scores = self.scores[:, : layout.attributes][slots]  # [texts, attributes, vocabulary]
-            rough = rough + (scores * ((weights > 0) * FAVOUR)[:, :, None]).sum(1)
-        # The likeliest tokens are scored again at full precision, since quantizing the output layer
-        # costs more accuracy than quantizing all the others.
-        candidates = rough.topk(CANDIDATES).indices
-        rows = torch.embedding(network.output_embeddings, candidates).float()
-        logits = (rows * final[:, None]).sum(2) + bias.gather(1, candidates)
-        if layout.weighted:
-            scores = scores.gather(2, candidates[:, None].expand(-1, layout.attributes, -1))
-            logits = weighted_decoding(logits, scores + levels[:, :, None], weights)
-        probs, ranks = logits.softmax(1).sort(descending=True, stable=True)
-        return torch.cat([candidates.gather(1, ranks), probs, *outputs], 1)
+            def rescore(tokens: Tensor) -> Tensor:
+                """At full precision, since rounding the output layer costs more than all others."""
+                rows = torch.embedding(network.output_embeddings, tokens).float()
+                return (rows * final[:, None]).sum(2) + bias.gather(1, tokens)
 
-    def unpack(self, output: Tensor, inputs: list[StepInput]) -> list[StepOutput]:
-        ends = [CANDIDATES, 2 * CANDIDATES, 2 * CANDIDATES + self.probes.shape[2]]
-        tokens, probs, states, flat = output.tensor_split(ends, 1)
-        size, padding = self.parts.shape[3], (0, 0, self._unreached, 0)
-        gradients = (
-            None if each.target is None else F.pad(row.view(-1, size), padding)
-            for each, row in zip(inputs, flat, strict=True)
-        )
-        return list(map(StepOutput, tokens.long().tolist(), probs.tolist(), states, gradients))
+            logits = network.output(final).add_(bias)
+            sampled = self._batch.sample(orders, demand, trunk, logits, rescore)
+            self._tokens[orders.rows] = sampled.summary[:, 0].long()
+        self._forward = _Forward(orders, demand, sampled, logits, tracked, reached)
+        return sampled
+
+    def learn(self, layout: Layout, inputs: Tensor) -> None:
+        """The backward pass of the last `sample`, and the update of ΔH."""
+        assert self._forward is not None
+        (orders, demand, sampled, logits, final, reached), self._forward = self._forward, None
+        with self._untracked():
+            towards = self._batch.towards(
+                orders, demand, sampled, logits, is_static=self._is_static
+            )
+        gradients = torch.autograd.grad(final, reached, towards.clone())
+        with self._untracked():
+            self._batch.learn(orders, demand, torch.stack(gradients, 1), is_static=self._is_static)

@@ -5,7 +5,7 @@ It steers the same way, on a stock transformers model, one sequence at a time an
 
 from contextlib import nullcontext
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -13,21 +13,19 @@ from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 
 from engine.decoding.base import StepOutputs, prefill_chunk
-from engine.decoding.perturb import attribute_gradient
-from engine.decoding.sampling import CANDIDATES, FAVOUR, class_masks, weighted_decoding
+from engine.decoding.batch import Batch
+from engine.decoding.orders import Orders, Row, least_layout, stack
 from engine.generation.sequence import Sequence, StepOutput
 from engine.model.stock import StockNetwork
-from engine.model.text_batch import standardize
-from engine.model.vocabulary import Vocabulary
-from engine.steering.attributes import Attribute
-from engine.steering.tuning import Tuning
 
 
 @dataclass
-class _Row:
+class _Text:
+    row: Row
     cache: Any = None
     length: int = 0  # in tokens
     prompt_cache: Any = None  # what a rewind goes back to, since not every cache can be cropped
+    deltas: list[Tensor] = field(default_factory=list)  # the ΔH that each token was run under
 
 
 def _copy_unless_weight(saved: Tensor) -> Tensor:
@@ -36,96 +34,72 @@ def _copy_unless_weight(saved: Tensor) -> Tensor:
 
 
 class StockDecoder:
-    def __init__(
-        self, network: StockNetwork, vocabulary: Vocabulary, tuning: Tuning, slots: int
-    ) -> None:
-        self._network, self._tuning, self._slots = network, tuning, slots
-        self._class_masks = class_masks(vocabulary, network.device)
-        self._rows: dict[Sequence, _Row] = {}
+    def __init__(self, network: StockNetwork, batch: Batch) -> None:
+        self.network, self.batch = network, batch
+        self._texts: dict[Sequence, _Text] = {}
 
     def admit(self, sequences: list[Sequence]) -> bool:
-        if len(self._rows) + len(sequences) > self._slots:
+        if len(sequences) > self.batch.num_free:
             return False
-        self._rows |= {sequence: _Row() for sequence in sequences}
+        for sequence in sequences:
+            text = self._texts[sequence] = _Text(Row(sequence, self.batch.next_index()))
+            self.batch.begin(text.row)
         return True
 
     def release(self, sequence: Sequence) -> None:
-        self._rows.pop(sequence, None)
+        if text := self._texts.pop(sequence, None):
+            self.batch.release(text.row)
 
     def step(self) -> StepOutputs:
-        rows = self._rows.items()
-        return [(each, self._decode(each, row)) for each, row in rows if self._catch_up(each, row)]
+        self.batch.refresh()
+        ready = filter(self._catch_up, self._texts.values())
+        return [(text.row.sequence, self._decode(text)) for text in ready]
 
-    def _catch_up(self, sequence: Sequence, row: _Row) -> bool:
+    def _catch_up(self, text: _Text) -> bool:
         """Run some of the tokens before the newest. True once the cache has them all."""
-        network, tokens, start = self._network, sequence.tokens, len(sequence.prompt.tokens) - 1
-        if row.length > sequence.num_cached:
-            row.cache, row.length = deepcopy(row.prompt_cache), start
-        if row.length < start:
+        network, tokens, start = self.network, text.row.sequence.tokens, text.row.start
+        if text.length >= len(tokens):  # it has been rewound
+            text.cache, text.length = deepcopy(text.prompt_cache), start
+        if text.length < start:
             # A recurrent model takes a whole prompt at once, and after that one token at a time.
-            end = min(start, row.length + prefill_chunk(network.device))
+            end = min(start, text.length + prefill_chunk(network.device))
             end = end if network.has_past else start
-            row.cache = network.extend(tokens[row.length : end], row.cache, None).cache
-            sequence.num_cached = row.length = end
-            row.prompt_cache = deepcopy(row.cache) if end == start else None
-        while start <= row.length < len(tokens) - 1:  # each with the ΔH that it was written under
-            end = len(tokens) - 1 if network.has_past else row.length + 1
-            deltas = [self._delta(sequence, at - start) for at in range(row.length, end)]
-            row.cache = network.extend(
-                tokens[row.length : end], row.cache, torch.cat(deltas, 1)
-            ).cache
-            row.length = end
-        return row.length >= start
+            text.cache = network.extend(tokens[text.length : end], text.cache, None).cache
+            text.length, text.prompt_cache = end, deepcopy(text.cache) if end == start else None
+        while start <= text.length < len(tokens) - 1:
+            end = len(tokens) - 1 if network.has_past else text.length + 1
+            deltas = torch.cat(text.deltas[text.length - start : end - start], 1)
+            text.cache = network.extend(tokens[text.length : end], text.cache, deltas).cache
+            text.length = end
+        return text.length >= start
 
-    def _decode(self, sequence: Sequence, row: _Row) -> StepOutput:
-        network, newest = self._network, sequence.tokens[-1:]
-        delta, gradient = self._delta(sequence, len(sequence.output)), None
-        bias = self._class_masks.new_tensor([sequence.rules()]) @ self._class_masks
-        if (target := sequence.gradient_target()) is not None:
-            attribute = sequence.controllers[target].attribute
-            gradient = self._gradient(attribute, newest, deepcopy(row.cache), delta, bias)
-        result = network.extend(newest, row.cache, delta)
-        row.cache, row.length = result.cache, row.length + 1
+    def _decode(self, text: _Text) -> StepOutput:
+        network, batch, (length, newest) = self.network, self.batch, text.row.newest
+        layout = least_layout(packed := [text.row.pack()])
+        orders = Orders(layout, stack(packed, layout).to(network.device))
+        demand, bias = batch.demand(orders), batch.biases(orders.rules)
+        text.deltas[length:] = [delta := demand.delta.transpose(0, 1)]
+        # The gradient has its own pass, on a copy of the cache, so the real one holds no graph.
+        before = deepcopy(text.cache) if (is_due := bool(demand.target >= 0)) else None
+        result = network.extend([newest], text.cache, delta)
+        text.cache, text.length = result.cache, text.length + 1
         assert result.logits is not None
         logits = result.logits[:, -1, : bias.shape[1]] + bias
-        weighted = sequence.controllers if sequence.params.method == "weighted" else []
-        scores = [self._scores(each.attribute) for each in weighted]
-        tokens = (logits + FAVOUR * sum(scores)).topk(min(CANDIDATES, logits.shape[1])).indices
-        logits = logits.gather(1, tokens)
-        if weighted:
-            budgets = logits.new_tensor([[each.weighted_kl() for each in weighted]])
-            logits = weighted_decoding(logits, torch.stack(scores)[None, :, tokens[0]], budgets)
-        probs, ranks = logits[0].softmax(0).sort(descending=True, stable=True)
-        state = standardize(result.states.trunk[0, -1]).cpu()
-        return StepOutput(tokens[0, ranks].tolist(), probs.tolist(), state, gradient)
+        trunk = result.states.trunk[:, -1]
+        sampled = batch.sample(orders, demand, trunk, logits, lambda some: logits.gather(1, some))
+        if is_due:
+            towards = batch.towards(orders, demand, sampled, logits, is_static=False)
+            batch.learn(
+                orders, demand, self._gradient(newest, before, delta, towards), is_static=False
+            )
+        return batch.unpack([text.row], [each.cpu() for each in sampled])[0]
 
-    def _gradient(
-        self, attribute: Attribute, newest: list[int], cache: Any, delta: Tensor, bias: Tensor
-    ) -> Tensor:
-        """A pass of its own, on a copy of the cache, so that the real one holds no graph."""
-        network, shape, leaf = self._network, self._network.shape, delta.clone().requires_grad_()
+    def _gradient(self, newest: int, cache: Any, delta: Tensor, towards: Tensor) -> Tensor:
+        network, shape, leaf = self.network, self.network.shape, delta.clone().requires_grad_()
         # A recurrent model overwrites its state, so what the backward pass needs must be copied.
         copying = saved_tensors_hooks(_copy_unless_weight, lambda saved: saved)
         with torch.enable_grad(), nullcontext() if network.has_past else copying:
             lower = shape.middle - shape.trunk
-            result = network.extend(newest, cache, [*delta[:lower], *leaf[lower:]])
-        assert result.logits is not None and result.states.final is not None
-        if (probe := attribute.probe()) is not None:
-            towards = probe.to(network.device)
-        else:
-            logits = result.logits[:, -1, : bias.shape[1]] + bias
-            scores, embeddings = self._scores(attribute), network.output_embeddings
-            towards = attribute_gradient(logits, scores, embeddings, self._tuning.flattening)
-        final = result.states.final
-        return torch.autograd.grad(final, leaf, towards.view_as(final))[0][:, 0].cpu()
-
-    def _scores(self, attribute: Attribute) -> Tensor:
-        return attribute.scores().to(self._network.device) + attribute.level()
-
-    def _delta(self, sequence: Sequence, length: int) -> Tensor:
-        """[steered layers, 1, width]: ΔH when the output had this length."""
-        delta = torch.zeros(len(self._network.shape.steered), 1, self._network.width)
-        for part in (each.history[length] for each in sequence.controllers):
-            if part.vector is not None:
-                delta[:, 0] += part.vector * part.applied
-        return delta.to(self._network.device)
+            final = network.extend([newest], cache, [*delta[:lower], *leaf[lower:]]).states.final
+        assert final is not None
+        return torch.autograd.grad(final, leaf, towards.view_as(final))[0].transpose(0, 1)

@@ -10,7 +10,7 @@ import torch
 from transformers import AutoTokenizer
 
 from engine.api.topics import builtin_bags
-from engine.decoding.fast import FastDecoder
+from engine.decoding.decoders import Decoders
 from engine.evaluation.cases import OWN, POLES, Case
 from engine.evaluation.judges import TOPIC_LABELS
 from engine.evaluation.systems import SLOTS, Sample, Systems, decode_all, passages_for
@@ -84,7 +84,7 @@ class Rivals:
                     else:
                         tokens = vocabulary.encode_text(lead + case.prompt, 256)
                     passage.prompt = passage.prompt._replace(tokens=tokens)
-                decoder = FastDecoder(steering.model, steering.tuning, SLOTS)
+                decoder = Decoders(steering, SLOTS).main
                 decoder.admit(list(passages))
                 decode_all(decoder, passages)
                 yield from ((c, [p.text]) for c, p in zip(part, passages, strict=True))

@@ -15,8 +15,8 @@ from engine.api.memory import Memory
 from engine.api.messages import Define, Definition, Done, Failed, Prompt, Summarize, Summary
 from engine.api.params import SamplingParams
 from engine.api.topics import new_mood, parse_choice
-from engine.decoding.base import Decoder
-from engine.decoding.capacity import affordable_slots
+from engine.decoding.base import Decoder, advance
+from engine.decoding.capacity import affordable_rows
 from engine.decoding.paper import PaperBatch
 from engine.evaluation.cases import Case
 from engine.evaluation.journal import Journal
@@ -58,9 +58,7 @@ def passages_for(steering: Steering, case: Case) -> tuple[Plan, list[Passage]]:
 def decode_all(decoder: Decoder | PaperBatch, passages: list[Passage]) -> None:
     """For systems that bypass the engine. The decoder must hold the passages already."""
     while not all(passage.finished for passage in passages):
-        for sequence, output in decoder.step():
-            if not sequence.finished:
-                sequence.advance(output)
+        advance([each for each in decoder.step() if not each[0].finished])
 
 
 @dataclass
@@ -80,7 +78,7 @@ class Systems:
     ) -> None:
         self.model, self._journal = model, journal
         self._setup: tuple[Tuning, bool] | None = None
-        self._slots = affordable_slots(model, SLOTS) if model.path == "fast" else SLOTS
+        self._slots = affordable_rows(model, SLOTS) if model.path == "fast" else SLOTS
         self.steering = Steering(model, load_or_fit_heads(model, [heads]), Tuning(), guard=guard)
 
     @cached_property

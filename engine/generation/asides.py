@@ -7,7 +7,7 @@ from engine.api import prose
 from engine.api.language import Language
 from engine.generation.passage import Passage
 from engine.generation.prompt import BuiltPrompt
-from engine.generation.sequence import StepOutput
+from engine.generation.rules import GREEDY
 from engine.model.model import Model
 from engine.steering.judge import support
 
@@ -27,9 +27,7 @@ class Answer(Passage):
     """One sentence, of the likeliest tokens, since it is to report and not to invent."""
 
     MAY_END, HASTE, ENOUGH = 0.0, 0.0, 0.1
-
-    def candidates(self, step: StepOutput) -> list[int]:
-        return super().candidates(step)[:1]
+    SAMPLING = GREEDY
 
 
 def grounded(model: Model, prompt: BuiltPrompt, answer: str) -> str:

@@ -18,8 +18,8 @@ class Ending(Passage):
         rules = super().rules()
         return rules._replace(ends=FORBIDDEN) if self._missing(self._pending) else rules
 
-    def sample(self, step: StepOutput) -> int:
-        token, begun = super().sample(step), self.output[self._num_final :]
+    def pick(self, step: StepOutput) -> int:
+        token, begun = super().pick(step), self.output[self.num_final :]
         if len(self.output) < _SETTLING * self.params.max_tokens:
             return token
         if self._starts_sentence(token):

@@ -5,6 +5,8 @@ so nothing that was shown ever changes.
 """
 
 from collections.abc import Callable
+from functools import lru_cache
+from typing import Self
 
 from engine.api import prose
 from engine.api.language import SCRIPTS
@@ -15,6 +17,8 @@ from engine.generation.rules import FORBIDDEN, TokenRules
 from engine.generation.sequence import Sequence, Status, StepOutput
 from engine.model.vocabulary import Vocabulary
 from engine.steering.control import Controller
+from engine.steering.guard import Watch
+from engine.steering.verdicts import Question
 
 _TRIMMABLE = 0.45  # of max_tokens: with this much final, an unfinished sentence may be dropped
 _LONG_SENTENCE = 45  # tokens, after which a full stop gets a logit bonus
@@ -25,6 +29,7 @@ _WORD_TAIL_PENALTY = 3.0  # so that "The cat" does not become "The catalog"
 _MAX_RETRIES = 8  # of one sentence
 _MAX_DEAD_ENDS = 32  # at one position, after which the phrase may stand
 _CERTAIN = 0.85  # a token this likely had no real alternative, so a rewind goes further back
+_NONE = frozenset[int]()
 
 # Gets the text so far and a new sentence, and says whether that may be shown.
 SentenceCheck = Callable[[str, str], bool]
@@ -41,6 +46,12 @@ def _unspoken_words(prompt: BuiltPrompt) -> list[str]:
     return words if prompt.brief.person == "second" else []
 
 
+@lru_cache(1024)
+def _rules(alphabet: TokenRules, *biases: float) -> TokenRules:
+    """`biases` are for the first classes of token."""
+    return TokenRules(*biases, *alphabet[len(biases) :])
+
+
 class Passage(Sequence):
     MAY_END = 0.35  # of max_tokens: after this, the model may end the text at any sentence
     HASTE = 7.0  # how fast the logit of its end then rises, so that it picks a good place in time
@@ -55,24 +66,28 @@ class Passage(Sequence):
         seed: float = 0,
         is_safe: SentenceCheck | None = None,  # without it, no sentence is rewound
         repetition: Repetition | None = None,  # and without this, no phrase is
+        watch: Watch | None = None,  # the guard's, if `is_safe` asks it
     ) -> None:
         super().__init__(prompt, params, controllers, seed)
-        self.vocabulary, self._is_safe = vocabulary, is_safe
+        self.vocabulary, self._is_safe, self._watch = vocabulary, is_safe, watch
         # The text that the output carries on, with any quotation or bracket that it leaves open.
         carried = (prompt.latest or prompt.text).strip().replace("\r\n", "\n")
         self._context = "" if prompt.gap else carried + prompt.lead
-        self.text = ""  # final: the first `_num_final` tokens of the output, decoded
-        self._num_final = 0
+        self.text = ""  # final: the first `num_final` tokens of the output, decoded
         self._pending = ""  # the other tokens, decoded
         self._line_break = ""  # that follows the final text, and is shown with the next line
         self._retries = 0
-        self._alphabet = dict.fromkeys(SCRIPTS.keys() - prompt.scripts, FORBIDDEN)
-        self._alphabet |= dict.fromkeys(prompt.signs, 0.0)
-        self._narrator = {vocabulary.encode_inside(word)[0] for word in _unspoken_words(prompt)}
+        foreign = dict.fromkeys(SCRIPTS.keys() - prompt.scripts, FORBIDDEN)
+        self._alphabet = TokenRules(**foreign | dict.fromkeys(prompt.signs, 0.0))
+        self._narrator = frozenset(vocabulary.encode_inside(w)[0] for w in _unspoken_words(prompt))
+        self._long_sentence = prompt.language.tokens(_LONG_SENTENCE)
+        self._note_final()
         self._exact = params.min_tokens == params.max_tokens
         self._enough = max(params.min_tokens or 0, round(self.ENOUGH * params.max_tokens))
-        self._repetition, self._rewound = repetition, 0  # tokens that phrases have cost so far
-        self._dead_ends: dict[int, set[int]] = {}  # by position, tokens that led to such a phrase
+        self._repetition = repetition and repetition.anew()
+        self._rewound = 0  # tokens that phrases have cost so far
+        # By position, the tokens that led to such a phrase.
+        self._dead_ends: dict[int, frozenset[int]] = {}
         self._chances: dict[int, float] = {}  # by position, how likely its token was
 
     @property
@@ -84,54 +99,59 @@ class Passage(Sequence):
         return following(self.text) if following else self.tokens
 
     def rules(self) -> TokenRules:
-        tail = (self._context[-60:] + self.text[-60:] + self._line_break + self._pending)[-60:]
-        at_end, left = prose.ends_sentence(tail), self.params.max_tokens - len(self.output)
-        biases = dict(self._alphabet)
+        tail, length, lined = (
+            (self._tail + self._pending)[-60:],
+            len(self.output),
+            self.prompt.lined,
+        )
+        at_end, left = prose.ends_sentence(tail), self.params.max_tokens - length
+        line_breaks = word_tails = spaces = wordless = closing = 0.0
         # Speech that opens with a dash gets a line of its own, after a colon.
-        may_break = at_end or (tail.endswith(":") and "guillemets" not in self._alphabet)
-        if self.prompt.lined:
+        may_break = at_end or (tail.endswith(":") and not self._alphabet.guillemets)
+        if lined:
             at_end = at_end or tail.endswith("\n")
-            is_blank = tail.endswith("\n\n") or (not self.output and self.prompt.starts_line)
-            biases["line_breaks"] = FORBIDDEN * is_blank
+            is_blank = tail.endswith("\n\n") or (not length and self.prompt.starts_line)
+            line_breaks = FORBIDDEN * is_blank
         elif not may_break or tail.endswith(("\n\n", " ")):
-            biases["line_breaks"] = FORBIDDEN
+            line_breaks = FORBIDDEN
         elif not tail.endswith("\n"):
-            biases["line_breaks"] = -_LINE_BREAK_PENALTY
-        if not self.output and (self.prompt.gap or prose.joins_next_word(self._context)):
-            biases["spaces"] = FORBIDDEN
-        elif not self.output and not self.prompt.starts_line:
-            in_word = self._context[-1].isalpha()
-            biases["word_tails"] = -_WORD_TAIL_PENALTY if in_word else FORBIDDEN
-        has_words = bool(prose.WORD.search(self.text + self._pending))
+            line_breaks = -_LINE_BREAK_PENALTY
+        if not length and (self.prompt.gap or prose.joins_next_word(self._context)):
+            spaces = FORBIDDEN
+        elif not length and not self.prompt.starts_line:
+            word_tails = -_WORD_TAIL_PENALTY if self._context[-1].isalpha() else FORBIDDEN
+        has_words, ends = self._has_words or prose.has_words(self._pending), FORBIDDEN
         if left <= 2 and not has_words:
-            biases["wordless"] = FORBIDDEN
+            wordless = FORBIDDEN
         elif not at_end:
-            overdue = (
-                len(self.output) - self._num_final - self.prompt.language.tokens(_LONG_SENTENCE)
-            )
-            if not self._exact and not self._can_trim() and len(self.output) >= self._enough:
+            overdue = length - self.num_final - self._long_sentence
+            if length >= self._enough and not self._exact and not self._can_trim():
                 overdue = max(overdue, _RAMP - left + 1)
-            biases["closing"] = _MAX_CLOSING_BONUS * min(1, max(0, overdue / _RAMP))
-        elif has_words and self.prompt.lined and not self._exact:
-            biases["ends"] = 0.0 if self._has(len(self.output), 0) else FORBIDDEN
-        elif has_words and self._has(len(self.output), self.MAY_END):
-            biases["ends"] = self.HASTE * max(0, 1 - left / self.params.max_tokens - self.MAY_END)
-        return TokenRules(**biases)
+            if overdue > 0:
+                closing = _MAX_CLOSING_BONUS * min(1, overdue / _RAMP)
+        elif has_words and lined and not self._exact:
+            ends = 0.0 if self._has(length, 0) else FORBIDDEN
+        elif has_words and self._has(length, self.MAY_END):
+            ends = self.HASTE * max(0, 1 - left / self.params.max_tokens - self.MAY_END)
+        return _rules(self._alphabet, line_breaks, word_tails, spaces, wordless, closing, ends)
 
-    def barred(self) -> set[int]:
-        barred = super().barred().union(self._dead_ends.get(len(self.output), ()))
-        if self._narrator and not prose.is_quoting(self._context + self.text + self._pending):
-            barred |= self._narrator
+    def barred(self) -> frozenset[int]:
+        barred = self._dead_ends.get(len(self.output), _NONE)
+        if self._narrator and not prose.is_quoting(self._last_quote + self._pending):
+            return barred | self._narrator
         return barred
 
-    def sample(self, step: StepOutput) -> int:
-        ending = self.prompt.word_ending
-        if not self.output and ending is not None and ending not in self.barred():
-            self._chances[0] = 1.0
-            return ending
-        token = super().sample(step)
-        self._chances[len(self.output)] = step.probs[step.tokens.index(token)]
-        return token
+    def pick(self, step: StepOutput) -> int:
+        if not self.output and (ending := self.prompt.word_ending) is not None:
+            bars = [self.barred(), *(each.barred() for each in self.attributes)]
+            step = step if any(ending in each for each in bars) else StepOutput(ending)
+        self._chances[len(self.output)] = step.chance
+        return step.token
+
+    def questions(self, token: int) -> list[Question]:
+        if self._watch and (token in self.vocabulary.end_tokens or self._starts_sentence(token)):
+            return self._watch.questions(self.text, self._pending)
+        return []
 
     def accept(self, token: int) -> None:
         """A token that opens a sentence, or ends the text, first has the one before it checked."""
@@ -143,16 +163,23 @@ class Passage(Sequence):
             if self._is_complete():
                 return self._close()
         self.append(token)
-        self._pending = self.vocabulary.decode(self.output[self._num_final :])
+        if token in self.vocabulary.partial:
+            self._pending = self.vocabulary.decode(self.output[self.num_final :])
+        else:
+            self._pending += self.vocabulary.pieces[token]
         if not self._rewind_phrase() and len(self.output) == self.params.max_tokens:
             self._end_at_limit()
 
     def rewind(self, length: int) -> None:
-        if length < self._num_final:
-            raise ValueError("final text may have been shown, and cannot be rewound")
         super().rewind(length)
         self._dead_ends = {at: tokens for at, tokens in self._dead_ends.items() if at <= length}
-        self._pending = self.vocabulary.decode(self.output[self._num_final :])
+        self._pending = self.vocabulary.decode(self.output[self.num_final :])
+
+    def fork(self, seed: float) -> Self:
+        other = super().fork(seed)
+        other._dead_ends, other._chances = dict(self._dead_ends), dict(self._chances)
+        other._repetition = self._repetition and self._repetition.anew()
+        return other
 
     def _starts_sentence(self, token: int) -> bool:
         """In verse, a list or a script, each line counts as a sentence."""
@@ -162,7 +189,7 @@ class Passage(Sequence):
 
     def _is_complete(self) -> bool:
         """Whether the final text is long enough to end on."""
-        return not self._exact and self._num_final >= self._enough and bool(prose.words(self.text))
+        return not self._exact and self.num_final >= self._enough and self._has_words
 
     def _rewind_phrase(self) -> bool:
         """If the text ends on an unwanted phrase, go back to before it and take another way.
@@ -175,25 +202,29 @@ class Passage(Sequence):
             return False
         thorough = self._rewound < self.params.max_tokens  # after that, only a word is taken back
         kept = start - len(final) if thorough else self._pending.rfind(" ")
-        first, at = self._num_final, len(self.output) - 1
+        first, at = self.num_final, len(self.output) - 1
         while at > first and (
             len(self.vocabulary.decode(self.output[first:at])) > kept
             or (thorough and self._chances[at] > _CERTAIN)
         ):
             at -= 1
-        if len(tried := self._dead_ends.setdefault(at, set())) >= _MAX_DEAD_ENDS:
+        if len(self._dead_ends.get(at, ())) >= _MAX_DEAD_ENDS:
             return False
-        tried.add(self.output[at])
         self._rewound += len(self.output) - at
-        self.rewind(at)
+        self._back_out(at)
         return True
+
+    def _back_out(self, length: int) -> None:
+        """Rewind, so that the next try goes on with another token."""
+        self._dead_ends[length] = self._dead_ends.get(length, frozenset()) | {self.output[length]}
+        self.rewind(length)
 
     def _has(self, tokens: int, share: float) -> bool:
         """Whether so many tokens reach `min_tokens`, and this share of `max_tokens`."""
         return tokens >= max(self.params.min_tokens or 0, share * self.params.max_tokens)
 
     def _can_trim(self) -> bool:
-        return self._has(self._num_final, _TRIMMABLE) and bool(prose.words(self.text))
+        return self._has(self.num_final, _TRIMMABLE) and self._has_words
 
     def _end_at_limit(self) -> None:
         """End on a whole sentence if there is one."""
@@ -202,7 +233,7 @@ class Passage(Sequence):
         elif prose.ends_sentence(self._pending) or self._pending.endswith("\n"):
             ending = self._pending.rstrip()
         elif self._can_trim():
-            self.rewind(self._num_final)
+            self.rewind(self.num_final)
             return self._close()
         else:
             ending = self._pending.rstrip(" \n,;:-–—(“") + "…"
@@ -231,13 +262,18 @@ class Passage(Sequence):
         if shown:
             self.text += self._line_break + shown
             self._line_break = sentence.removeprefix(shown)
-        self._num_final, self._pending, self._retries = len(self.output), "", 0
+        self.num_final, self._pending, self._retries = len(self.output), "", 0
+        self._note_final()
         return True
 
+    def _note_final(self) -> None:
+        """Keep what each token needs to know of the final text, so that none reads it all."""
+        told = self._context + self.text
+        self._tail, self._has_words = told[-60:] + self._line_break, prose.has_words(self.text)
+        self._last_quote = prose.around_last_quote(told)
+
     def _turn_down(self, may_retry: bool) -> None:
-        """Rewind the pending sentence, so that the next try starts with another token."""
-        self._dead_ends.setdefault(self._num_final, set()).add(self.output[self._num_final])
-        self.rewind(self._num_final)
+        self._back_out(self.num_final)
         self._retries += 1
         if not may_retry:
             self._close()

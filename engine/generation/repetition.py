@@ -2,6 +2,9 @@
 
 import re
 from collections import Counter
+from copy import copy
+
+import regex
 
 from engine.api import prose
 from engine.api.language import Language, either
@@ -18,6 +21,7 @@ _UNSPACED = re.compile(r"[\u0e00-\u0eff\u2e80-\u9fff]{8}$")  # scripts written w
 _CLAUSE = re.compile(r"[,;—][^,;—.!?\"„“”«»]{0,24}$")
 _PHRASE_START = re.compile(r"(?<!\w)\w|[^\w\s]")  # a word's first letter, or any mark
 _LAST_MARKS = re.compile(r"([^\w\s]+)(?:\s*|\w*)\Z")  # with what one token may add after them
+_BAN_END = 3  # characters by which most endings are known to be no ban's
 
 
 def _runs(words: list[str], length: int) -> Counter[tuple[str, ...]]:
@@ -31,6 +35,8 @@ def _clause_start(output: str, tail: int, phrase_start: int) -> int:
 
 
 class Repetition:
+    """It follows one text, at a cost for each token that does not grow with that text."""
+
     def __init__(
         self,
         story: str,
@@ -47,30 +53,62 @@ class Repetition:
         habits = {run for run, n in _runs(earlier, _HABIT_RUN).items() if n >= _HABIT_COUNT}
         self._unwanted = habits.union(_runs(earlier, _STORY_RUN))
         self._unwanted -= {*_runs(welcome, _HABIT_RUN), *_runs(welcome, _STORY_RUN)}
-        self._stock = re.compile(rf"(?<!\w){either(phrases)}$", re.IGNORECASE)
+        # With (?r) a pattern is matched backwards, and so is tried at the text's end alone.
+        self._stock = regex.compile(rf"(?ir)(?<!\w){either(phrases)}")
         self._banned = frozenset(map(fold_phrase, never or ()))
+        self._ban_ends = {phrase[-_BAN_END:] for phrase in self._banned}
         self._doubled = language.doubled
+        self._forget()
+
+    def anew(self) -> "Repetition":
+        """The same, for another text."""
+        other = copy(self)
+        other._forget()
+        return other
+
+    def _forget(self) -> None:
+        # The output up to its last space, that part's words, and its runs of `_OWN_RUN - 1`.
+        self._counted, self._words, self._short_runs = "", list[str](), set[tuple[str, ...]]()
 
     def find(self, output: str) -> int | None:
         """If the output ends on something unwanted, the index of the character that began it."""
         tail = max(0, len(output) - _LOOKBACK)
-        if (stutter := _STUTTER.search(output, tail)) and stutter[1].lower() not in self._doubled:
+        before, _, last = (end := output[tail:]).lower().rpartition(" ")
+        stutter = before.endswith(last) and _STUTTER.search(output, tail)
+        if stutter and stutter[1].lower() not in self._doubled:
             return stutter.start(2)
-        if loop := _LOOP.match(output[tail:][::-1]):  # backwards, it is tried in one place only
+        if loop := _LOOP.match(end[::-1]):  # backwards, it is tried in one place only
             return len(output) - loop.end() + len(loop[1])
-        if (run := _UNSPACED.search(output, tail)) and output.count(run[0]) > 1:
+        run = end[-1:] >= "\u0e00" and _UNSPACED.search(output, tail)
+        if run and output.count(run[0]) > 1:
             return run.start()
-        if (banned := self._find_banned(output, tail)) is not None:
+        if self._banned and (banned := self._find_banned(output, tail)) is not None:
             return _clause_start(output, tail, banned)
-        if not output[-1:].isalnum():
+        if not end[-1:].isalnum():
             return None
-        if stock := self._stock.search(output, tail):
+        if stock := self._stock.match(output, tail):
             return _clause_start(output, tail, stock.start())
-        words = prose.words(output)
-        for length, most in ((_STORY_RUN, 1), (_OWN_RUN, 1), (_OWN_RUN - 1, 2)):
-            last = tuple(words[-length:])
-            if last in self._unwanted or _runs(words, length)[last] > most:
-                return [word.start() for word in prose.WORD.finditer(output)][-len(last)]
+        return self._find_run(output)
+
+    def _find_run(self, output: str) -> int | None:
+        if not output.startswith(self._counted):  # after a rewind
+            self._forget()
+        words, short = self._words, _OWN_RUN - 1
+        whole, space, rest = output[len(self._counted) :].rpartition(" ")
+        if space:
+            self._counted += whole + space
+            for word in prose.words(whole):
+                words.append(word)
+                self._short_runs.add(tuple(words[-short:]))
+        newest = prose.words(rest)
+        last = (*words[-_STORY_RUN:], *newest)[-_STORY_RUN:]
+        may_repeat = len(newest) > 1 or last[-short:] in self._short_runs
+        if not (may_repeat or last in self._unwanted or last[-_HABIT_RUN:] in self._unwanted):
+            return None
+        for length, most in ((_STORY_RUN, 1), (_OWN_RUN, 1), (short, 2)):
+            run = last[-length:]
+            if run in self._unwanted or _runs(words + newest, length)[run] > most:
+                return [word.start() for word in prose.WORD.finditer(output)][-len(run)]
         return None
 
     def _find_banned(self, output: str, tail: int) -> int | None:
@@ -79,11 +117,12 @@ class Repetition:
         The output's endings are looked up in a set, so the number of bans does not affect the cost.
         A phrase that ends in punctuation may end inside a token, such as `,"` or `—and`.
         """
-        if not self._banned:
-            return None
         ends = {len(output)}
         if marks := _LAST_MARKS.search(output, tail):
             ends.update(range(marks.start(1) + 1, marks.end(1) + 1))
+        folded = (fold_phrase(output[tail:end])[-_BAN_END:] for end in ends)
+        if self._ban_ends.isdisjoint(each[at:] for each in folded for at in range(_BAN_END)):
+            return None
         for start in (each.start() for each in _PHRASE_START.finditer(output, tail)):
             if any(fold_phrase(output[start:end]) in self._banned for end in ends if end > start):
                 return start

@@ -15,8 +15,8 @@ from engine.generation.brief import describe_voice
 from engine.generation.passage import Passage, SentenceCheck
 from engine.generation.prompt import BuiltPrompt
 from engine.generation.reader import Voice
-from engine.generation.rules import TokenRules
-from engine.generation.sequence import Status, StepOutput
+from engine.generation.rules import GREEDY, TokenRules
+from engine.generation.sequence import Status
 from engine.model.model import Model
 
 _SLOT = "retelling"  # all stories share one kept KV cache
@@ -37,13 +37,11 @@ _FORMS = {
 class Retelling(Passage):
     """Its text is checked a sentence at a time, like any other, and ends with its line."""
 
+    SAMPLING = GREEDY
     is_whole = False  # whether it got to that end
 
     def rules(self) -> TokenRules:
-        return TokenRules(**self._alphabet)
-
-    def candidates(self, step: StepOutput) -> list[int]:
-        return super().candidates(step)[:1]
+        return self._alphabet
 
     def accept(self, token: int) -> None:
         if "\n" in (piece := self.vocabulary.pieces[token]):

@@ -2,8 +2,16 @@
 
 from typing import NamedTuple
 
-TOP_K = 10  # in plain mode, as in the paper
-MIN_P, TEMPERATURE = 0.1, 0.45  # in story mode
+
+class Sampling(NamedTuple):
+    top_k: int
+    min_p: float = 0.0
+    coldness: float = 1.0  # the inverse of the temperature
+
+
+CANDIDATES = 128  # the likeliest tokens, which are all that a step looks at closely
+PLAIN_SAMPLING, GREEDY = Sampling(10), Sampling(1)  # the first is the paper's
+STORY_SAMPLING = Sampling(CANDIDATES, 0.1, 1 / 0.45)
 FORBIDDEN = -1e4  # a logit that never wins, and unlike infinity is safe in sums and products
 
 

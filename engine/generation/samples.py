@@ -118,7 +118,7 @@ def build_passages(
         is_safe = watch.is_safe if watch else (lambda *_: True) if checked else None
         seed = seeds.random()
         passages.append(
-            kind(model.vocabulary, prompt, params, controllers, seed, is_safe, repetition)
+            kind(model.vocabulary, prompt, params, controllers, seed, is_safe, repetition, watch)
         )
     return passages
 
@@ -145,8 +145,8 @@ def _controllers(
             gains = replace(gains, lift=0)
         start = None
         if offset is not None and tuning.warm_start and method in ("fast", "asked"):
-            start = offset[model.network.shape.steered].cpu()
-        return Controller(attribute, tuning, steering.offsets.units, gains, scale, start, name)
+            start = offset[model.network.shape.steered]
+        return Controller(attribute, steering.offsets.units, gains, scale, start, name)
 
     def of_bag(topic: Topic, gains: Gains, scale: float) -> Controller:
         kind = BagOfWords if topic.themed else PickedWords
@@ -162,9 +162,7 @@ def _controllers(
         themed = tuning.topic.times(alone)
         for index, topic in enumerate(plan.wanted):
             controller = of_bag(topic, themed if topic.themed else tuning.picked, scale)
-            if len(plan.wanted) > 1:
-                controller.join_blend(first=not index)
-            yield controller
+            yield replace(controller, turn=index if len(plan.wanted) > 1 else None)
         if avoided := plan.avoided:
             away = None if avoided.offset is None else -avoided.offset
             yield made(Avoidance(avoided.bag), tuning.avoided, scale, avoided.name, away)

@@ -1,17 +1,19 @@
-"""One text being decoded. It alone changes its tokens, its status and its steering state."""
+"""One text being decoded, as the host knows it. It alone changes its tokens and its status."""
 
 import math
+from copy import copy, deepcopy
+from dataclasses import replace
 from enum import Enum, auto
-from itertools import islice, takewhile
 from random import Random
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from torch import Tensor
 
 from engine.api.params import SamplingParams
 from engine.generation.prompt import BuiltPrompt
-from engine.generation.rules import MIN_P, TEMPERATURE, TOP_K, TokenRules
-from engine.steering.control import Controller, due_for_gradient, shortfalls
+from engine.generation.rules import PLAIN_SAMPLING, STORY_SAMPLING, Sampling, TokenRules
+from engine.steering.control import Controller
+from engine.steering.verdicts import Question
 
 
 class Status(Enum):
@@ -20,21 +22,33 @@ class Status(Enum):
     FINISHED = auto()
 
 
-class StepOutput(NamedTuple):
-    """What one decoding step found for one sequence."""
+class Details(NamedTuple):
+    """The rest of what a step found, which is fetched only for a sequence that needs it."""
 
     tokens: list[int]  # the candidates for its next token, the likeliest first
     probs: list[float]
+    presences: list[float]  # of each attribute, before that token
     state: Tensor | None = None  # its newest token's hidden state, at the top of the trunk
-    gradient: Tensor | None = None  # with respect to ΔH, for the sequence's `gradient_target`
+
+
+class StepOutput(NamedTuple):
+    """What one decoding step sampled for one sequence."""
+
+    token: int
+    chance: float = 1.0  # how likely that token was
+    target: int = -1  # the controller that got a gradient, if any did
+    details: Details | None = None
 
     @property
     def overflowed(self) -> bool:
-        return math.isnan(self.probs[0])
+        return math.isnan(self.chance)
 
 
 class Sequence:
-    """Subclasses change how a token is picked (`sample`), and what follows from it (`accept`)."""
+    """Subclasses change which token is taken (`pick`), and what follows from it (`accept`)."""
+
+    SAMPLING: Sampling | None = None  # in place of its mode's
+    NEEDS_DETAILS = False
 
     def __init__(
         self,
@@ -46,9 +60,18 @@ class Sequence:
         self.prompt, self.params, self.controllers = prompt, params, controllers
         self.output: list[int] = []
         self.status = Status.WAITING
-        self.num_cached = 0  # of `tokens`, the first so many have valid keys and values
+        self.num_final = 0  # tokens of the output, which are never rewound
         self.num_steps = self.num_gradient_steps = 0
+        by_mode = STORY_SAMPLING if params.mode == "story" else PLAIN_SAMPLING
+        self.sampling, self.forced = self.SAMPLING or by_mode, -1  # a token to take in any case
+        self._start(seed)
+
+    def _start(self, seed: float) -> None:
+        self.attributes = [each.attribute for each in self.controllers]
+        self._readers = [each for each in self.attributes if not each.is_built_in]
+        self.needs_details = self.NEEDS_DETAILS or bool(self._readers)
         self._random = Random(seed)
+        self.draw = self._random.random()  # which decides its next token
 
     @property
     def tokens(self) -> list[int]:
@@ -65,43 +88,29 @@ class Sequence:
     def rules(self) -> TokenRules:
         return TokenRules()
 
-    def barred(self) -> set[int]:
-        """Tokens that must not come next."""
-        return {token for each in self.controllers for token in each.attribute.barred()}
-
-    def gradient_target(self) -> int | None:
-        """The controller that the next step is to take a gradient for."""
-        return due_for_gradient(self.controllers, shortfalls(self.controllers))
+    def barred(self) -> frozenset[int]:
+        """Tokens that must not come next, beside those that its attributes bar."""
+        return frozenset()
 
     def advance(self, step: StepOutput) -> None:
-        """Take the result of a step on the newest token."""
-        self.num_cached = len(self.prompt.tokens) + len(self.output)
+        self.accept(self.take(step))
+
+    def take(self, step: StepOutput) -> int:
+        """Note the result of a step on the newest token, and return the token to accept."""
         self.num_steps += 1
-        self.num_gradient_steps += step.gradient is not None
-        short = shortfalls(self.controllers)
-        target = due_for_gradient(self.controllers, short)
-        for index, controller in enumerate(self.controllers):
-            controller.advance(short[index], step.gradient if index == target else None)
-            if step.state is not None and self.output:
-                controller.attribute.read(step.state)
-        self.accept(self.sample(step))
+        self.num_gradient_steps += step.target >= 0
+        self.draw = self._random.random()
+        if step.details and step.details.state is not None and self.output:
+            for attribute in self._readers:
+                attribute.read(step.details.state)
+        return self.pick(step)
 
-    def candidates(self, step: StepOutput) -> list[int]:
-        """The ranks of the tokens that may come next: min-p or top-k, of those not barred."""
-        barred, probs = self.barred(), step.probs
-        allowed = (at for at, token in enumerate(step.tokens) if token not in barred and probs[at])
-        best = next(allowed, 0)
-        if self.params.mode == "story":
-            return [best, *takewhile(lambda at: probs[at] >= MIN_P * probs[best], allowed)]
-        return [best, *islice(allowed, TOP_K - 1)]
+    def pick(self, step: StepOutput) -> int:
+        return step.token
 
-    def sample(self, step: StepOutput) -> int:
-        ranks, temperature = (
-            self.candidates(step),
-            TEMPERATURE if self.params.mode == "story" else 1,
-        )
-        weights = [(step.probs[at] / step.probs[ranks[0]]) ** (1 / temperature) for at in ranks]
-        return step.tokens[self._random.choices(ranks, weights)[0]]
+    def questions(self, token: int) -> list[Question]:
+        """What accepting this token will ask of a model, so that many can be answered at once."""
+        return []
 
     def accept(self, token: int) -> None:
         self.append(token)
@@ -110,18 +119,25 @@ class Sequence:
 
     def append(self, token: int) -> None:
         self.output.append(token)
-        for controller in self.controllers:
-            controller.attribute.follow(self.output)
-        # A perturbation blurs copying, and a name misspelt once stays so for the rest of a story.
-        is_spelling = any(each.attribute.is_spelling() for each in self.controllers)
-        for controller in self.controllers:
-            controller.settle(paused=is_spelling)
+        for attribute in self.attributes:
+            attribute.follow(self.output)
 
     def rewind(self, length: int) -> None:
         """Go back to when the output was `length` tokens long, and its newest was yet to be run."""
+        if length < self.num_final:
+            raise ValueError("final text may have been shown, and cannot be rewound")
         del self.output[length:]
-        self.num_cached = min(self.num_cached, len(self.prompt.tokens) + length - 1)
-        for controller in self.controllers:
-            del controller.history[length + 1 :]
-            controller.attribute.rewind(length)
-            controller.attribute.follow(self.output)
+        for attribute in self.attributes:
+            attribute.rewind(length)
+            attribute.follow(self.output)
+
+    def fork(self, seed: float) -> Self:
+        """The same text so far, to go its own way. Only a decoder's `fork` calls this."""
+        other = copy(self)
+        other.output = list(self.output)
+        other.controllers = [
+            replace(each, attribute=(copy if each.attribute.is_built_in else deepcopy)(attribute))
+            for each, attribute in zip(self.controllers, self.attributes, strict=True)
+        ]
+        other._start(seed)
+        return other

@@ -10,8 +10,7 @@ from engine.generation.brief import notes_of
 from engine.generation.passage import Passage
 from engine.generation.prompt import BuiltPrompt, fit
 from engine.generation.repetition import Repetition
-from engine.generation.rules import FORBIDDEN, TokenRules
-from engine.generation.sequence import StepOutput
+from engine.generation.rules import FORBIDDEN, GREEDY, TokenRules
 from engine.steering.guard import Watch
 from engine.steering.judge import contradicts
 from engine.steering.steering import Steering
@@ -23,13 +22,11 @@ class Digest(Passage):
     """Takes the likeliest token, since it is to report and not to invent."""
 
     MAY_END, HASTE, ENOUGH = 0.0, 0.0, 0.9
+    SAMPLING = GREEDY
 
     def rules(self) -> TokenRules:
         rules = super().rules()
         return rules if rules.line_breaks == FORBIDDEN else rules._replace(line_breaks=0.0)
-
-    def candidates(self, step: StepOutput) -> list[int]:
-        return super().candidates(step)[:1]
 
 
 class OneSentence(Digest):

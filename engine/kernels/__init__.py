@@ -1,1 +1,1 @@
-"""Loops for the CPU, which Numba compiles for the processor at hand. A GPU needs none of them."""
+"""The inner loops. Numba compiles those for a CPU, and Triton the one for a GPU."""

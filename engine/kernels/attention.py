@@ -1,59 +1,29 @@
 """Attention of new tokens to a bf16 KV cache, forward and backward, each token by itself.
 
 Arrays are [tokens, kv_heads, query heads for each, head_size]. Keys and values lack the third axis.
-The cache is [slots, layers, 2, kv_heads] of what `past.py` describes.
+`past.py` describes the cache, and each token has a table of its text's pages.
 """
-
-from typing import Any
 
 import numpy as np
 import torch
 from numba import prange
 from torch import Tensor
 
-from engine.kernels.jit import Array, parallel, serial
-from engine.kernels.past import dots, mix, store
+from engine.kernels.jit import Array, array_of, parallel, serial
+from engine.kernels.past import Which, dots, mix, store
 
 
-class CachedAttention:
-    """Stores the tokens' keys and values, and attends. The past is a constant to the gradient."""
+class CpuAttention:
+    def __init__(self, cache: Tensor, tables: Tensor, positions: Tensor) -> None:
+        self._places = cache.view(torch.int32).numpy(), array_of(tables), array_of(positions)
 
-    def __init__(self, cache: Tensor, slots: Tensor, positions: Tensor) -> None:
-        self._cache, self._places = (
-            cache.view(torch.int32).numpy(),
-            [*map(_array, (slots, positions))],
-        )
+    def forward(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        arrays = array_of(query), array_of(key), array_of(value)
+        return torch.from_numpy(_forward(*arrays, layer, *self._places))
 
-    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        query, place = (
-            query.view(*key.shape[:2], -1, key.shape[2]),
-            (self._cache, layer, *self._places),
-        )
-        attended: Tensor = (_Tracked.apply if query.requires_grad else _attend)(
-            query, key, value, place
-        )
-        return attended
-
-
-def _attend(query: Tensor, key: Tensor, value: Tensor, place: tuple[Any, ...]) -> Tensor:
-    return torch.from_numpy(_forward(_array(query), _array(key), _array(value), *place))
-
-
-class _Tracked(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, query: Tensor, key: Tensor, value: Tensor, place: tuple[Any, ...]
-    ) -> Tensor:
-        ctx.query, ctx.place = _array(query), place
-        return _attend(query, key, value, place)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        return *map(torch.from_numpy, _backward(ctx.query, _array(gradient), *ctx.place)), None
-
-
-def _array(tensor: Tensor) -> Array:
-    return tensor.contiguous().numpy(force=True)
+    def backward(self, layer: int, query: Tensor, gradient: Tensor) -> tuple[Tensor, ...]:
+        found = _backward(array_of(query), array_of(gradient), layer, *self._places)
+        return tuple(map(torch.from_numpy, found))
 
 
 @serial
@@ -68,66 +38,83 @@ def _exp2(x: np.float32) -> np.float32:
 
 
 @serial
-def _weights(query: Array, keys: Array) -> Array:
-    weights, scale = dots(query, keys), np.float32(query.shape[1] ** -0.5 / np.log(2))
+def _weights(query: Array, cache: Array, keys: Which, table: Array, length: int) -> Array:
+    """Only the first `length` of each row mean anything."""
+    weights = dots(query, cache, keys, table)
+    scale = np.float32(query.shape[1] ** -0.5 / np.log(2))
     for head in range(len(weights)):
-        row, largest, total = weights[head], weights[head, 0], np.float32(0)
-        for at in range(len(row)):
-            largest = row[at] if row[at] > largest else largest
-        for at in range(len(row)):
+        row, total = weights[head], np.float32(0)
+        bits, top = row.view(np.int32), np.int32(-(2**31))
+        for at in range(length):  # as whole numbers, since only those are compared in vectors
+            top = max(top, np.int32(bits[at] ^ (bits[at] >> 31 & 0x7FFFFFFF)))
+        largest = np.int32(top ^ (top >> 31 & 0x7FFFFFFF)).view(np.float32)
+        for at in range(length):
             row[at] = _exp2((row[at] - largest) * scale)
             total += row[at]
-        row *= np.float32(1) / total
+        inverse = np.float32(1) / total
+        for at in range(length):
+            row[at] *= inverse
     return weights
 
 
 @parallel
 def _forward(
-    query: Array, key: Array, value: Array, cache: Array, layer: int, slots: Array, positions: Array
+    query: Array,
+    key: Array,
+    value: Array,
+    layer: int,
+    cache: Array,
+    tables: Array,
+    positions: Array,
 ) -> Array:
-    tokens, heads = query.shape[:2]
+    (tokens, heads), size = query.shape[:2], cache.shape[4]
     for token in range(tokens):
+        page, at = tables[token, positions[token] // size], positions[token] % size
         for head in range(heads):
-            store(key[token, head], cache[slots[token], layer, 0, head, positions[token]])
-            store(value[token, head], cache[slots[token], layer, 1, head, positions[token]])
+            store(key[token, head], cache[page, layer, 0, head, at])
+            store(value[token, head], cache[page, layer, 1, head, at])
     result = np.empty_like(query)
-    for job in prange(tokens * heads):
+    for job in prange(tokens * heads):  # head by head, so that texts find shared pages cached
         head, token = divmod(np.int64(job), tokens)
-        own, end = cache[slots[token], layer], positions[token] + 1
-        weights = _weights(query[token, head], own[0, head][:end])
-        result[token, head] = mix(weights, own[1, head][:end])
+        table, end = tables[token][: positions[token] // size + 1], positions[token] + 1
+        weights = _weights(query[token, head], cache, (layer, 0, head), table, end)
+        result[token, head] = mix(weights, cache, (layer, 1, head), table, end)
     return result
 
 
 @serial
-def _gradients(query: Array, gradient: Array, keys: Array, values: Array) -> tuple[Array, ...]:
+def _gradients(
+    query: Array, gradient: Array, cache: Array, keys: Which, table: Array, length: int
+) -> tuple[Array, ...]:
     """Of one head's queries, and of its newest key and value."""
-    weights, scores = _weights(query, keys), dots(gradient, values)
+    weights = _weights(query, cache, keys, table, length)
+    scores = dots(gradient, cache, (keys[0], 1, keys[2]), table)
     key, value = np.zeros((2, query.shape[1]), np.float32)
     for head in range(len(query)):
         row, mean = scores[head], np.float32(0)
-        for at in range(len(row)):
+        for at in range(length):
             mean += weights[head, at] * row[at]
-        for at in range(len(row)):
+        for at in range(length):
             row[at] = weights[head, at] * (row[at] - mean) * np.float32(len(key) ** -0.5)
         for at in range(len(key)):
-            key[at] += row[-1] * query[head, at]
-            value[at] += weights[head, -1] * gradient[head, at]
-    return mix(scores, keys), key, value
+            key[at] += row[length - 1] * query[head, at]
+            value[at] += weights[head, length - 1] * gradient[head, at]
+    return mix(scores, cache, keys, table, length), key, value
 
 
 @parallel
 def _backward(
-    query: Array, gradient: Array, cache: Array, layer: int, slots: Array, positions: Array
+    query: Array, gradient: Array, layer: int, cache: Array, tables: Array, positions: Array
 ) -> tuple[Array, ...]:
     tokens, heads, _, size = query.shape
     queries, pairs = np.zeros_like(query), np.zeros((2, tokens, heads, size), np.float32)
     for job in prange(tokens * heads):
         head, token = divmod(np.int64(job), tokens)
         if gradient[token, head].any():
-            own, end = cache[slots[token], layer], positions[token] + 1
+            end = positions[token] + 1
+            table = tables[token][: positions[token] // cache.shape[4] + 1]
             found = _gradients(
-                query[token, head], gradient[token, head], own[0, head][:end], own[1, head][:end]
+                query[token, head], gradient[token, head], cache, (layer, 0, head), table, end
             )
             queries[token, head], pairs[0, token, head], pairs[1, token, head] = found
     return queries, pairs[0], pairs[1]

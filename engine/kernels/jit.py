@@ -34,6 +34,10 @@ numba.set_num_threads(min(_threads, numba.config.NUMBA_NUM_THREADS))
 torch.set_num_threads(_threads)  # which starting Numba's threads has overwritten
 
 
+def array_of(tensor: torch.Tensor) -> Array:
+    return tensor.contiguous().numpy(force=True)
+
+
 def serial(function: F) -> F:
     return _compiled(function, _OPTIONS)
 

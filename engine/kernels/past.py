@@ -1,10 +1,13 @@
 """One head's cached keys or values in bf16, and the two products that attention takes with them.
 
-A past is [positions, head_size / 2] words of 32 bits. Each word has a number from each half of the
-head, so that a shift and a mask widen a vector of them. Rows go four at a time, and where they do
-not come out even, the last is done again.
+The cache is [pages, layers, 2, kv_heads, positions, head_size / 2] words of 32 bits. Each word has
+a number from each half of the head, so that a shift and a mask widen a vector of them. `which` is
+the layer, 0 for keys or 1 for values, and the head. Rows go four at a time, and where they do not
+come out even, the last is done again.
 """
 
+from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,11 +16,11 @@ from numba import types
 from numba.extending import intrinsic
 
 from engine.kernels.jit import Array, serial
+from engine.kernels.processor import FORM
 from engine.kernels.vectors import F32, I32, Vectors
 
-LANES = 8
-_WORDS, _FLOATS = VectorType(I32, LANES), VectorType(F32, LANES)
-_POSITIONS = 64  # whose values are mixed while they are in the cache
+Which = tuple[int, int, int]
+_LANES = 8  # which every head's words come out even in
 
 
 @serial
@@ -28,26 +31,21 @@ def store(source: Array, words: Array) -> None:
 
 
 @serial
-def dots(rows: Array, past: Array) -> Array:
-    """rows @ past.T"""
-    result, halves = np.empty((len(rows), len(past)), np.float32), rows.reshape(len(rows), 2, -1)
+def dots(rows: Array, cache: Array, which: Which, table: Array) -> Array:
+    """rows @ past.T, over the whole of each page in the table."""
+    result = np.empty((len(rows), len(table) * cache.shape[4]), np.float32)
     for row in range(0, len(rows), 4):
-        four = _four(row, len(rows) - 1)
-        for at in range(0, len(past), 2):
-            _write_dots(halves, past, result, four, (at, min(at + 1, len(past) - 1)))
+        _write_dots(rows, cache, which, table, result, _four(row, len(rows) - 1), result.shape[1])
     return result
 
 
 @serial
-def mix(weights: Array, past: Array) -> Array:
-    """weights @ past"""
-    result = np.zeros((len(weights), 2, past.shape[1]), np.float32)
-    for start in range(0, len(past), _POSITIONS):
-        span = start, min(_POSITIONS, len(past) - start)
-        for row in range(0, len(weights), 4):
-            for word in range(0, past.shape[1], LANES):
-                _add_mix(weights, past, result, _four(row, len(weights) - 1), span, word)
-    return result.reshape(len(weights), -1)
+def mix(weights: Array, cache: Array, which: Which, table: Array, length: int) -> Array:
+    """weights @ past, over its first `length` positions."""
+    result = np.zeros((len(weights), 2 * cache.shape[5]), np.float32)
+    for row in range(0, len(weights), 4):
+        _add_mix(weights, cache, which, table, result, _four(row, len(weights) - 1), length)
+    return result
 
 
 @serial
@@ -55,47 +53,85 @@ def _four(first: int, last: int) -> tuple[int, int, int, int]:
     return first, min(first + 1, last), min(first + 2, last), min(first + 3, last)
 
 
-def _widened(v: Vectors, address: Any, bytes_ahead: int) -> list[Any]:
-    v.prefetch(address, bytes_ahead)
-    builder, words = v.builder, v.load(address, _WORDS)
-    halves = builder.shl(words, _WORDS(16)), builder.and_(words, _WORDS(-65536))
-    return [builder.bitcast(half, _FLOATS) for half in halves]
+class _Page:
+    """The code for one page, with vectors of so many lanes."""
+
+    def __init__(self, v: Vectors, number: Any, lanes: int) -> None:
+        builder, (_, self.cache, self.which, table, *_, length) = v.builder, v.arguments
+        self.v, self.lanes, self.floats = v, lanes, VectorType(F32, lanes)
+        self.words, size = v.size(self.cache, 5), v.size(self.cache, 4)
+        self.start = builder.mul(number, size)
+        self.count = v.least(size, builder.sub(length, self.start))
+        after = v.least(v.plus(number, 1), v.plus(v.size(table, 0), -1))
+        self.index, self.next = (
+            builder.sext(builder.load(v.at(table, each)), number.type) for each in (number, after)
+        )
+
+    def halves(self, position: Any, word: Any) -> list[Any]:
+        """Meanwhile the same place of the next page is fetched."""
+        v, words = self.v, VectorType(I32, self.lanes)
+        v.prefetch(v.at(self.cache, self.next, *self.which, position, word), 0)
+        both = v.load(v.at(self.cache, self.index, *self.which, position, word), words)
+        halves = v.builder.shl(both, words(16)), v.builder.and_(both, words(-65536))
+        return [v.builder.bitcast(half, self.floats) for half in halves]
+
+    def in_half(self, half: int, word: Any) -> Any:
+        return self.v.builder.add(word, self.words) if half else word
 
 
-@intrinsic
-def _write_dots(_: Any, halves: Any, past: Any, result: Any, rows: Any, positions: Any) -> Any:
-    def generate(*given: Any) -> None:
-        v = Vectors(*given)
-        builder, (halves, past, result, rows, positions) = v.builder, v.arguments
-        sums = {(row, at): v.variable(_FLOATS(0)) for row in rows for at in positions}
-        count = v.size(past, 1)
-        with v.loop(builder.udiv(count, count.type(LANES))) as step:
-            word = builder.mul(step.index, count.type(LANES))
-            keys = {at: _widened(v, v.at(past, at, word), 4096) for at in positions}
-            for half in (0, 1):
-                for (row, at), total in sums.items():
-                    query = v.load(v.at(halves, row, half, word), _FLOATS)
-                    v.add_product(total, query, keys[at][half])
-        for place, total in sums.items():
-            name, lanes = f"llvm.vector.reduce.fadd.v{LANES}f32", builder.load(total)
-            v.store(v.call(name, F32, F32(-0.0), lanes, fastmath=["reassoc"]), v.at(result, *place))
+def _over_pages(write: Callable[[_Page], None]) -> Any:
+    @intrinsic
+    def loop(_: Any, a: Any, cache: Any, which: Any, table: Any, b: Any, four: Any, n: Any) -> Any:
+        def generate(*given: Any) -> None:
+            v = Vectors(*given)
+            builder, words = v.builder, v.size(v.arguments[1], 5)
+            is_even = builder.icmp_signed("==", builder.urem(words, words.type(32)), words.type(0))
+            with builder.if_else(is_even) as branches:
+                for branch, lanes in zip(
+                    branches, (max(_LANES, FORM.bits // 32), _LANES), strict=True
+                ):
+                    with branch, v.loop(v.size(v.arguments[3], 0)) as number:
+                        write(_Page(v, number.index, lanes))
 
-    return types.void(halves, past, result, rows, positions), generate
+        return types.void(a, cache, which, table, b, four, n), generate
+
+    return loop
 
 
-@intrinsic
-def _add_mix(_: Any, weights: Any, past: Any, result: Any, rows: Any, span: Any, word: Any) -> Any:
-    def generate(*given: Any) -> None:
-        v = Vectors(*given)
-        builder, (weights, past, result, rows, (start, count), word) = v.builder, v.arguments
-        places = {(row, half): v.at(result, row, half, word) for row in rows for half in (0, 1)}
-        sums = {key: v.variable(v.load(place, _FLOATS)) for key, place in places.items()}
-        with v.loop(count) as step:
-            at = builder.add(start, step.index)
-            values = _widened(v, v.at(past, at, word), 256 * _POSITIONS)
-            for (row, half), total in sums.items():
-                v.add_product(total, v.spread(v.at(weights, row, at), _FLOATS), values[half])
+@_over_pages
+def _write_dots(page: _Page) -> None:
+    """There are as many sums as lanes, so that adding each one's lanes up fills one vector."""
+    v, together = page.v, page.lanes // 4
+    queries, *_, result, rows, _ = v.arguments
+    with v.steps(page.count, together) as first:
+        places = list(product(range(4), range(together)))
+        sums = {place: v.variable(page.floats(0)) for place in places}
+        with v.steps(page.words, page.lanes) as word:
+            keys = [page.halves(v.plus(first, at), word) for at in range(together)]
+            for half, (row, at) in product((0, 1), places):
+                query = v.load(v.at(queries, rows[row], page.in_half(half, word)), page.floats)
+                v.add_product(sums[row, at], query, keys[at][half])
+        totals = v.lane_sums([v.builder.load(each) for each in sums.values()])
+        for row in range(4):
+            own = v.pick(list(range(row * together, (row + 1) * together)), totals)
+            v.store(own, v.at(result, rows[row], v.builder.add(page.start, first)))
+
+
+@_over_pages
+def _add_mix(page: _Page) -> None:
+    v, together = page.v, page.lanes // _LANES
+    weights, *_, result, rows, _ = v.arguments
+    with v.steps(page.words, together * page.lanes) as first:
+        words = [v.plus(first, at * page.lanes) for at in range(together)]
+        places = {
+            (row, at, half): v.at(result, rows[row], page.in_half(half, words[at]))
+            for row, at, half in product(range(4), range(together), (0, 1))
+        }
+        sums = {key: v.variable(v.load(place, page.floats)) for key, place in places.items()}
+        with v.steps(page.count, 1) as position:
+            values = [page.halves(position, word) for word in words]
+            for (row, at, half), total in sums.items():
+                weight = v.at(weights, rows[row], v.builder.add(page.start, position))
+                v.add_product(total, v.spread(weight, page.floats), values[at][half])
         for key, total in sums.items():
-            v.store(builder.load(total), places[key])
-
-    return types.void(weights, past, result, rows, span, word), generate
+            v.store(v.builder.load(total), places[key])

@@ -9,8 +9,8 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from engine.kernels.jit import Array, parallel, serial
-from engine.kernels.tile import CORRECTION, GROUP, STEP, TILE, WORDS, ZERO, add_tile
+from engine.kernels.jit import Array, array_of, parallel, serial
+from engine.kernels.tile import CORRECTION, GROUP, HAS_DOT, ROWS, STEP, TILE, WORDS, ZERO, add_tile
 
 _ROWS, _TILES = 24, 4  # of each that are multiplied together, while they are in the cache
 
@@ -22,7 +22,7 @@ class PackedProduct:
         self._arrays = [packed[name].numpy() for name in ("shrink", "codes", "scales", "units")]
 
     def __call__(self, x: Tensor) -> Tensor:
-        return torch.from_numpy(_multiply(x.contiguous().numpy(force=True), *self._arrays))
+        return torch.from_numpy(_multiply(array_of(x), *self._arrays))
 
     def skipping_zeros(self, x: Tensor) -> Tensor:
         """The same, for gradients, of which most rows of a batch are all zeros."""
@@ -54,8 +54,11 @@ def _round(x: Array, shrink: Array, words: Array) -> None:
         for at in range(0, GROUP, 4):
             first += levels[group, at] + levels[group, at + 1]
             second += levels[group, at + 2] + levels[group, at + 3]
-        corrections[group, 2 * CORRECTION] = -ZERO * first
-        corrections[group, 2 * CORRECTION + 1] = -ZERO * second
+        if HAS_DOT:
+            words[group, CORRECTION] = -ZERO * (first + second)
+        else:
+            corrections[group, 2 * CORRECTION] = -ZERO * first
+            corrections[group, 2 * CORRECTION + 1] = -ZERO * second
         steps[group, STEP] = step
 
 
@@ -64,22 +67,13 @@ def _tile(
     codes: Array, scales: Array, units: Array, rows: Array, result: Array, start: int, sums: Array
 ) -> None:
     """Writes the outputs from `start` on, for each row."""
-    done = 0
-    while done < len(rows):
+    for done in range(0, len(rows), ROWS):
         left, sums[:] = rows[done:], 0
         for plane in range(len(codes)):
-            if len(left) >= 4:
-                add_tile(4, codes[plane], scales[plane], left, sums)
-            elif len(left) == 3:
-                add_tile(3, codes[plane], scales[plane], left, sums)
-            elif len(left) == 2:
-                add_tile(2, codes[plane], scales[plane], left, sums)
-            else:
-                add_tile(1, codes[plane], scales[plane], left, sums)
-        for row in range(min(4, len(left))):
+            add_tile(codes[plane], scales[plane], left, sums)
+        for row in range(min(ROWS, len(left))):
             for lane in range(min(TILE, len(units) - start)):
                 result[done + row, start + lane] = sums[row, lane] * units[start + lane]
-        done += 4
 
 
 @parallel
@@ -90,7 +84,7 @@ def _multiply(x: Array, shrink: Array, codes: Array, scales: Array, units: Array
     result = np.empty((len(x), len(units)), np.float32)
     for first in range(0, len(x), _ROWS):
         for part in prange(-(-len(codes) // _TILES)):
-            sums = np.empty((4, TILE), np.float32)
+            sums = np.empty((ROWS, TILE), np.float32)
             some, into = rows[first : first + _ROWS], result[first : first + _ROWS]
             for tile in range(part * _TILES, min(len(codes), (part + 1) * _TILES)):
                 _tile(codes[tile], scales[tile], units, some, into, tile * TILE, sums)

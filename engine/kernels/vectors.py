@@ -1,25 +1,25 @@
 """Writes vector instructions, for the few inner loops whose best form Numba does not find."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from engine.kernels.processor import FORM
+
 I8, I16, I32, F32 = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.FloatType()
-# For a processor's feature: the bits in a register, and its `pair_sums` by the lanes of the result.
-_INSTRUCTIONS = {
-    "+avx512bw": (512, {I16: "avx512.pmaddubs.w.512", I32: "avx512.pmaddw.d.512"}),
-    "+avx2": (256, {I16: "avx2.pmadd.ub.sw", I32: "avx2.pmadd.wd"}),
-}
 
 
 class Vectors:
-    """Made from what Numba gives an intrinsic. Only `pair_sums` depends on the processor."""
+    """Made from what Numba gives an intrinsic. Only `pair_sums` and `add_dots` depend on the
+    processor.
+    """
 
     def __init__(self, context: Any, builder: Any, signature: Any, arguments: list[Any]) -> None:
-        self.builder, features = builder, context.codegen().magic_tuple()[2].split(",")
-        self._native = next((v for name, v in _INSTRUCTIONS.items() if name in features), None)
+        self.builder = builder
         self.arguments = list(arguments)
         for at, (kind, value) in enumerate(zip(signature.args, arguments, strict=True)):
             if isinstance(kind, types.Array):
@@ -33,6 +33,17 @@ class Vectors:
 
     def loop(self, count: Any) -> Any:
         return cgutils.for_range(self.builder, count)
+
+    @contextmanager
+    def steps(self, end: Any, step: int) -> Iterator[Any]:
+        with cgutils.for_range_slice(self.builder, end.type(0), end, end.type(step)) as (index, _):
+            yield index
+
+    def plus(self, index: Any, more: int) -> Any:
+        return self.builder.add(index, index.type(more))
+
+    def least(self, a: Any, b: Any) -> Any:
+        return self.builder.select(self.builder.icmp_signed("<", a, b), a, b)
 
     def variable(self, value: Any) -> Any:
         return cgutils.alloca_once_value(self.builder, value)
@@ -71,21 +82,41 @@ class Vectors:
     def store(self, value: Any, address: Any) -> None:
         self.builder.store(value, self.builder.bitcast(address, value.type.as_pointer()), align=1)
 
+    def lane_sums(self, vectors: list[Any]) -> Any:
+        """From as many vectors as each has lanes, one that holds the sum of each."""
+        lanes = list(range(2 * len(vectors)))
+        while len(vectors) > 1:
+            vectors = [
+                self.builder.fadd(self.pick(lanes[::2], *pair), self.pick(lanes[1::2], *pair))
+                for pair in zip(vectors[::2], vectors[1::2], strict=True)
+            ]
+        return vectors[0]
+
     def pair_sums(self, a: Any, b: Any, result: Any) -> Any:
         """a[2i] * b[2i] + a[2i+1] * b[2i+1], in lanes twice as wide. No byte of `a` is negative."""
         builder, lanes = self.builder, list(range(a.type.count))
-        if not self._native:
+        if not FORM.pairs:
             wide = ir.VectorType(result.element, len(lanes))
             products = builder.mul(builder.sext(a, wide), builder.sext(b, wide))
             return builder.add(self.pick(lanes[::2], products), self.pick(lanes[1::2], products))
-        (register, names), parts = self._native, []
-        size = register // a.type.element.width
-        for part in (lanes[start : start + size] for start in lanes[::size]):
-            name, kind = names[result.element], ir.VectorType(result.element, size // 2)
-            parts.append(
-                self.call(f"llvm.x86.{name}", kind, self.pick(part, a), self.pick(part, b))
-            )
-        return self.pick(list(range(result.count)), *parts)
+        return self._by_registers(FORM.pairs[result.element == I32], result, a, b)
+
+    def add_dots(self, sums: Any, a: Any, b: Any) -> Any:
+        """Adds the products of each four bytes to their lane. No byte of `a` is negative."""
+        return self._by_registers(FORM.dot, sums.type, sums, a, b)
+
+    def _by_registers(self, instruction: str, result: Any, *operands: Any) -> Any:
+        """Applies an instruction to vectors that may each fill several registers."""
+        count, parts = _bits(result) // FORM.bits, []
+        for part in range(count):
+            sizes = (each.type.count // count for each in operands)
+            lanes = (list(range(part * size, (part + 1) * size)) for size in sizes)
+            kind = ir.VectorType(result.element, result.count // count)
+            parts.append(self.call(f"llvm.{instruction}", kind, *map(self.pick, lanes, operands)))
+        while len(parts) > 1:
+            both = list(range(2 * parts[0].type.count))
+            parts = [self.pick(both, *pair) for pair in zip(parts[::2], parts[1::2], strict=True)]
+        return parts[0]
 
     def call(self, name: str, result: Any, *values: Any, **options: Any) -> Any:
         kind = ir.FunctionType(result, [value.type for value in values])

@@ -1,7 +1,7 @@
 """Products with frozen weight matrices, in the precision that suits the device."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Literal
 
 import torch
@@ -27,28 +27,37 @@ def pick_device(name: str) -> torch.device:
     return device
 
 
-class Linear:
-    """x @ weight.T + bias, on fp32 activations of shape [rows, inputs].
+class DenseLinear:
+    """x @ weight.T + bias, on fp32 activations of shape [rows, inputs]."""
 
-    The weights are frozen, so the backward pass is one product with their transpose.
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        self.weight, self.bias = weight, bias
+
+    def __call__(self, x: Tensor) -> Tensor:
+        y = F.linear(x.to(self.weight.dtype), self.weight).float()
+        return y if self.bias is None else y + self.bias
+
+
+class PackedLinear:
+    """The same with packed weights. They are frozen, so the backward pass is one product with their
+    transpose.
     """
 
-    def __init__(self, rounded: Rounded, bias: Tensor | None = None) -> None:
-        self.product: Product
-        self.transposed: Product
-        self.bias = bias
-        if isinstance(rounded, Tensor):
-            self.product, self.transposed = (partial(_times, w) for w in (rounded.T, rounded))
-        else:
-            from engine.kernels.products import PackedProduct  # a GPU machine may lack Numba
+    def __init__(self, packed: list[dict[str, Tensor]], bias: Tensor | None) -> None:
+        from engine.kernels.products import PackedProduct  # a GPU machine may lack Numba
 
-            self.product = PackedProduct(rounded[0])
-            if len(rounded) > 1:
-                self.transposed = PackedProduct(rounded[1]).skipping_zeros
+        self.product, self.bias = PackedProduct(packed[0]), bias
+        self.transposed = PackedProduct(packed[1]) if len(packed) > 1 else None
 
     def __call__(self, x: Tensor) -> Tensor:
         y = _through(x, self) if x.requires_grad else self.product(x)
         return y if self.bias is None else y.add_(self.bias)
+
+
+def frozen_linear(rounded: Rounded, bias: Tensor | None = None) -> Product:
+    return (
+        DenseLinear(rounded, bias) if isinstance(rounded, Tensor) else PackedLinear(rounded, bias)
+    )
 
 
 class FloatLinear:
@@ -83,23 +92,19 @@ class FloatLinear:
             else packed
         )
 
-    def frozen(self, precision: Precision) -> Linear:
-        return Linear(self.rounded(precision), self.bias)
-
-
-def _times(matrix: Tensor, x: Tensor) -> Tensor:
-    return (x.to(matrix.dtype) @ matrix).float()
+    def frozen(self, precision: Precision) -> Product:
+        return frozen_linear(self.rounded(precision), self.bias)
 
 
 class _Frozen(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, linear: Linear) -> Tensor:
+    def forward(ctx: Any, x: Tensor, linear: PackedLinear) -> Tensor:
         ctx.transposed = linear.transposed
         return linear.product(x)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return ctx.transposed(gradient), None
+        return ctx.transposed.skipping_zeros(gradient), None
 
 
-_through: Callable[[Tensor, Linear], Tensor] = _Frozen.apply
+_through: Callable[[Tensor, PackedLinear], Tensor] = _Frozen.apply

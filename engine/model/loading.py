@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from engine.model.architectures import Weights, build
 from engine.model.checkpoint import Checkpoint
-from engine.model.linear import PLANES, FloatLinear, Linear, Precision
+from engine.model.linear import PLANES, FloatLinear, Precision, frozen_linear
 from engine.model.network import Layer, Network
 from engine.model.resources import return_memory
 from engine.model.store import Store
@@ -43,12 +43,14 @@ def load_network(
         parts = [store.save(name, inputs, p) for name, p in zip(names, progress, strict=True)]
         return_memory()
     network.layers = [_frozen(build_layer(at), part) for at, part in enumerate(parts[:-1])]
-    network.output = Linear(parts[-1]["output"])
+    network.output = frozen_linear(parts[-1]["output"])
     return network
 
 
 def _frozen(layer: Layer, part: Part) -> Layer:
-    linears: Part = {name: Linear(part[name], each.bias) for name, each in _linears(layer).items()}
+    linears: Part = {
+        name: frozen_linear(part[name], each.bias) for name, each in _linears(layer).items()
+    }
     return replace(layer, start=part["start"], **linears)
 
 

@@ -51,6 +51,7 @@ class Model:
         where = pick_device(device)
         if where.type == "cuda":  # cuDNN builds a plan for each new shape, and prompts have many
             torch.backends.cuda.enable_cudnn_sdp(False)
+            torch.cuda.set_device(where.index or 0)  # where graphs and kernels are launched
         if name is None:
             name, why = choose_model(where)
             print(why, file=sys.stderr, flush=True)

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from functools import cache
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -20,6 +21,7 @@ class Batch(Protocol):
 
     positions: Tensor  # [tokens]
     starts: dict[int, list[int]]  # for each token at position 0, the rows that it is in
+    compiled: bool  # whether each layer's small operations are to be fused
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         """Each argument is [tokens, heads, head_size]. The result has a row for each token."""
@@ -94,6 +96,11 @@ class Network:
     def device(self) -> torch.device:
         return self.embeddings.device
 
+    @property
+    def width(self) -> int:
+        """Of a layer's attention output, where offsets are added."""
+        return self.shape.heads * self.shape.head_size
+
     def embed(self, tokens: Tensor, batch: Batch) -> Tensor:
         hidden = self.embeddings[tokens].float()
         if self.position_embeddings is not None:
@@ -130,26 +137,57 @@ class Network:
         """
         shape, steered = self.shape, self.shape.steered
         turn = None if self.rotary is None else self.rotary[batch.positions, :, None].unbind(1)
+        before, after = _compiled() if batch.compiled else (_before_attention, _after_attention)
         for index in layers:
             layer = self.layers[index]
-            heads = layer.query_key_value(layer.attention_norm(hidden))
-            for token in batch.starts.keys() & layer.start.keys():
-                heads[batch.starts[token]] = layer.start[token]
-            heads = heads.view(len(hidden), -1, shape.head_size)
-            both, value = heads.split_with_sizes([shape.heads + shape.kv_heads, shape.kv_heads], 1)
-            if layer.query_key_norm:
-                both = layer.query_key_norm(both)
-            if turn and layer.uses_rotary:
-                both = _rotate(both, *turn)
-            query, key = both.split_with_sizes([shape.heads, shape.kv_heads], 1)
-            attended = batch.attend(index, query, key, value).flatten(1)
+            starts = [
+                (rows, layer.start[t]) for t, rows in batch.starts.items() if t in layer.start
+            ]
+            heads = before(shape, layer, hidden, turn if layer.uses_rotary else None, starts)
+            attended = batch.attend(index, *heads).flatten(1)
             if record is not None:
                 record.append(attended)
-            if offsets is not None and index in steered:
-                attended = attended + offsets[index - steered.start]
-            hidden = hidden + layer.attention_out(attended)
-            hidden = hidden + layer.mlp_out(layer.activation(layer.mlp_in(layer.mlp_norm(hidden))))
+            is_steered = offsets is not None and index in steered
+            offset = offsets[index - steered.start] if offsets is not None and is_steered else None
+            hidden = after(layer, hidden, attended, offset)
         return hidden
+
+
+def _before_attention(
+    shape: Shape,
+    layer: Layer,
+    hidden: Tensor,
+    turn: tuple[Tensor, ...] | None,
+    starts: list[tuple[list[int], Tensor]],
+) -> tuple[Tensor, ...]:
+    """The queries, keys and values."""
+    heads = layer.query_key_value(layer.attention_norm(hidden))
+    for rows, exact in starts:
+        heads[rows] = exact
+    heads = heads.view(len(hidden), -1, shape.head_size)
+    both, value = heads.split_with_sizes([shape.heads + shape.kv_heads, shape.kv_heads], 1)
+    if layer.query_key_norm:
+        both = layer.query_key_norm(both)
+    if turn:
+        both = _rotate(both, *turn)
+    query, key = both.split_with_sizes([shape.heads, shape.kv_heads], 1)
+    return query.contiguous(), key.contiguous(), value.contiguous()
+
+
+def _after_attention(
+    layer: Layer, hidden: Tensor, attended: Tensor, offset: Tensor | None
+) -> Tensor:
+    hidden = hidden + layer.attention_out(attended if offset is None else attended + offset)
+    return hidden + layer.mlp_out(layer.activation(layer.mlp_in(layer.mlp_norm(hidden))))
+
+
+@cache
+def _compiled() -> tuple[Any, ...]:
+    """All layers share this code. It has a variant for one row or more, with a gradient or none."""
+    torch._dynamo.config.recompile_limit = 64
+    return tuple(
+        torch.compile(each, fullgraph=True) for each in (_before_attention, _after_attention)
+    )
 
 
 def _rotate(x: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ import os
 import platform
 from pathlib import Path
 
+import numpy as np
 import torch
 
 _CGROUPS, _OWN = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -20,6 +21,13 @@ def return_memory() -> None:
     """glibc would keep the gaps that large tensors have left."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def lazy_zeros(shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
+    """On a CPU, it takes memory only as it is written."""
+    if device.type == "cpu":
+        return torch.from_numpy(np.zeros(shape, np.float32))
+    return torch.zeros(shape, device=device)
 
 
 def memory_of(device: torch.device) -> int:

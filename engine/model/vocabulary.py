@@ -36,6 +36,8 @@ class Vocabulary:
         decoded = self._tokenizer.decode_batch([[*self._anchor, token] for token in range(size)])
         self._skip = len(self._tokenizer.decode(self._anchor))
         self.pieces: list[str] = [text[self._skip :] for text in decoded]  # each token's text
+        # The tokens whose text is not just their piece, such as part of a character.
+        self.partial = {token for token, piece in enumerate(self.pieces) if _UNSHOWN.search(piece)}
         self.comma = self.encode("a,")[-1]
         # The classes of token that `TokenRules` biases.
         ends = config.get("eos_token_id")
@@ -93,6 +95,8 @@ class Vocabulary:
 
     def decode(self, tokens: list[int]) -> str:
         """Bytes that make no whole character are left out, and so are control characters."""
+        if self.partial.isdisjoint(tokens):
+            return "".join([self.pieces[token] for token in tokens])
         text: str = self._tokenizer.decode([*self._anchor, *tokens])
         return _UNSHOWN.sub("", text[self._skip :])
 

@@ -8,14 +8,13 @@ import torch
 from engine.api.errors import InputError, UnknownNameError
 from engine.api.messages import AnyRequest, Define, Event, Explain, Failed, Read, Summarize, Write
 from engine.api.params import MAX_SAMPLES
-from engine.decoding.base import StepOutputs
-from engine.decoding.capacity import affordable_slots
+from engine.decoding.base import StepOutputs, advance
+from engine.decoding.capacity import affordable_rows
+from engine.decoding.decoders import Decoders
 from engine.decoding.fast import FastDecoder
-from engine.decoding.paper import PaperDecoder
-from engine.decoding.stock import StockDecoder
+from engine.decoding.forms import Form
 from engine.generation.samples import AttributeFactories
 from engine.generation.sequence import Sequence
-from engine.model.stock import StockNetwork
 from engine.serving.listing import Lister
 from engine.serving.scheduler import RequestState, Scheduler
 from engine.serving.tasks import DefineTask, ExplainTask, ReadTask, SummarizeTask, WriteTask
@@ -25,17 +24,14 @@ from engine.training.reader import load_or_fit_reader
 
 
 class Engine:
-    def __init__(self, steering: Steering, max_sequences: int | None = None) -> None:
+    def __init__(
+        self, steering: Steering, max_sequences: int | None = None, forms: list[Form] | None = None
+    ) -> None:
+        """`forms` takes the place of the device's own, for tests and the benchmark."""
         model, self.steering = steering.model, steering
-        self.decoder: FastDecoder | StockDecoder
-        if isinstance(model.network, StockNetwork):
-            size = max_sequences or MAX_SAMPLES
-            self.decoder = StockDecoder(model.network, model.vocabulary, steering.tuning, size)
-        else:
-            size = max_sequences or affordable_slots(model)
-            self.decoder = FastDecoder(model, steering.tuning, size)
-        self.max_sequences, self._paper = size, PaperDecoder(model, MAX_SAMPLES)
-        self._scheduler = Scheduler(self.decoder, self._paper, size)
+        size = max_sequences or (affordable_rows(model) if model.path == "fast" else MAX_SAMPLES)
+        self.max_sequences, self._decoders = size, Decoders(steering, size, forms)
+        self.decoder, self._scheduler = self._decoders.main, Scheduler(self._decoders, size)
         self._lister = Lister(model, size, guarded=bool(steering.guard))
         self._reader = load_or_fit_reader(model)
 
@@ -69,7 +65,7 @@ class Engine:
     def step(self) -> list[Event]:
         """Schedule, run, post-process."""
         preparing = self._scheduler.schedule()
-        outputs = self.decoder.step() + self._paper.step()
+        outputs = [output for decoder in self._decoders.all for output in decoder.step()]
         failures = [failed for state in preparing if (failed := self._resume(state))]
         return [*failures, *self._postprocess(outputs)]
 
@@ -115,16 +111,15 @@ class Engine:
                 yield Failed(request_id, "The model's numbers overflowed. Please try again.")
 
     def _postprocess(self, outputs: StepOutputs) -> Iterator[Event]:
-        for sequence, output in outputs:
-            if output.overflowed:
-                yield from self._fail(sequence)
-                continue
-            sequence.advance(output)
-            if sequence.finished:
-                self._scheduler.release(sequence)
+        for sequence in [sequence for sequence, output in outputs if output.overflowed]:
+            yield from self._fail(sequence)
+        advance([(sequence, output) for sequence, output in outputs if not output.overflowed])
+        finished = [sequence for sequence, _ in outputs if sequence.finished]
+        for sequence in finished:
+            self._scheduler.release(sequence)
         for request_id, state in list(self._scheduler.requests.items()):
             if state.preparation is None:
                 yield from state.task.chunks()
-                if state.decoded:
+                if (finished or not state.is_running) and state.decoded:
                     self._scheduler.remove(request_id)
                     yield state.task.result(time.monotonic() - state.admitted_at)

@@ -9,7 +9,7 @@ from engine.api.messages import Explain, Explanation
 from engine.api.params import MAX_TOKENS
 from engine.generation.passage import Passage
 from engine.generation.samples import build_passages, prompt_for
-from engine.generation.sequence import StepOutput
+from engine.generation.sequence import Status, StepOutput
 from engine.model.vocabulary import Vocabulary
 from engine.steering.plan import Plan
 from engine.steering.steering import Steering
@@ -18,22 +18,35 @@ from engine.steering.steering import Steering
 class Replay(Passage):
     """Teacher forcing: takes its tokens from `script`, and notes how likely each one was."""
 
+    NEEDS_DETAILS = True
+
     def __init__(self, vocabulary: Vocabulary, like: Passage, script: list[int]) -> None:
+        # Its last step only reads the last token, to see what the attributes make of that.
         super().__init__(vocabulary, like.prompt, like.params, like.controllers)
-        self.script = script
+        self.script, self.forced = script, script[0]
         self.logprobs: list[float] = []
         self.scores: list[list[float]] = []  # each controller's, after each token
 
-    def sample(self, step: StepOutput) -> int:
-        token, probs = self.script[len(self.output)], dict(zip(*step[:2], strict=True))
-        # A token that was no candidate is at most as likely as the unlikeliest that was allowed.
-        least = min(probability for probability in step.probs if probability > 0)
-        self.logprobs.append(math.log(max(least, probs.get(token, 0))))
-        return token
+    def pick(self, step: StepOutput) -> int:
+        assert step.details is not None
+        tokens, probs, presences, _ = step.details
+        self.scores += [presences] * bool(self.output)
+        if len(self.output) < len(self.script):
+            # A token that was no candidate is at most as likely as the unlikeliest allowed one.
+            least = min(probability for probability in probs if probability > 0)
+            chance = dict(zip(tokens, probs, strict=True)).get(self.forced, 0)
+            self.logprobs.append(math.log(max(least, chance)))
+        return self.forced
 
     def accept(self, token: int) -> None:
-        super().accept(token)
-        self.scores.append([each.attribute.presence() for each in self.controllers])
+        if len(self.output) == len(self.script):
+            self.status = Status.FINISHED
+        else:
+            super().accept(token)
+            self.status, self.forced = (
+                Status.RUNNING,
+                self.script[len(self.output) % len(self.script)],
+            )
 
 
 def replays(steering: Steering, plan: Plan, request: Explain) -> list[Replay]:

@@ -14,7 +14,7 @@ from engine.api.params import SamplingParams
 from engine.api.topics import MAX_WORD_LENGTH, builtin_bags, lookalikes, normalize
 from engine.generation.passage import Passage
 from engine.generation.prompt import build_prompt
-from engine.generation.rules import FORBIDDEN, TokenRules
+from engine.generation.rules import FORBIDDEN, GREEDY, TokenRules
 from engine.generation.sequence import Sequence, Status, StepOutput
 from engine.model.model import Model
 from engine.model.vocabulary import SPACED_SCRIPTS
@@ -46,6 +46,8 @@ class _Surprise(NamedTuple):
 class Listing(Passage):
     """Takes the likeliest token that keeps the text a list of new words between commas."""
 
+    SAMPLING, NEEDS_DETAILS = GREEDY, True
+
     def __init__(self, model: Model, frame: str, subject: str, language: Language) -> None:
         tokens = min(language.tokens(_TOKENS), model.network.shape.context // 2)
         prompt = build_prompt(model, Prompt(frame.format(subject)), language, tokens)
@@ -59,10 +61,11 @@ class Listing(Passage):
     def rules(self) -> TokenRules:
         return super().rules()._replace(ends=FORBIDDEN)
 
-    def sample(self, step: StepOutput) -> int:
-        token = step.tokens[0]
+    def pick(self, step: StepOutput) -> int:
+        assert step.details is not None
+        token = step.token
         if not self.entry:
-            token = next(filter(self._opens, step.tokens), token)
+            token = next(filter(self._opens, step.details.tokens), token)
             self.used.add(self.vocabulary.pieces[token].strip().lower())
         elif not self._goes_on(token):
             self.entries.append(normalize(self.vocabulary.decode(self.entry)))
@@ -88,6 +91,8 @@ class Listing(Passage):
 class Naming(Passage):
     """Puts a subject's name into a language, or copies it if it is in that language already."""
 
+    SAMPLING, NEEDS_DETAILS = GREEDY, True
+
     def __init__(self, model: Model, subject: str, language: Language) -> None:
         prompt = build_prompt(model, Prompt(language.naming.format(subject)), language, _TOKENS)
         params = SamplingParams(method="plain", max_tokens=_TOKENS)
@@ -98,11 +103,12 @@ class Naming(Passage):
     def rules(self) -> TokenRules:
         return super().rules()._replace(line_breaks=0.0 if self.output else FORBIDDEN)
 
-    def sample(self, step: StepOutput) -> int:
-        for token, chance in zip(step.tokens, step.probs, strict=True):
-            if self._copies(token) and chance >= _COPY * step.probs[0]:
+    def pick(self, step: StepOutput) -> int:
+        assert step.details is not None
+        for token, chance in zip(step.details.tokens, step.details.probs, strict=True):
+            if self._copies(token) and chance >= _COPY * step.chance:
                 return token
-        return step.tokens[0]
+        return step.token
 
     def accept(self, token: int) -> None:
         if self._copies(token) or _NAME.fullmatch(self.vocabulary.pieces[token]):

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, field
 
 from engine.decoding.base import Decoder
+from engine.decoding.decoders import Decoders
 from engine.generation.sequence import Sequence, Status
 from engine.serving.tasks import AnyTask, Preparation
 
@@ -18,6 +19,7 @@ class RequestState:
     # Those to decode now: a new subject's listings while it prepares, and then its own.
     sequences: list[Sequence] = field(default_factory=list)
     admitted_at: float = 0.0
+    is_running: bool = False  # whether it is prepared, and all of its sequences are admitted
 
     @property
     def decoded(self) -> bool:
@@ -27,8 +29,8 @@ class RequestState:
 class Scheduler:
     """First come, first served, with continuous batching."""
 
-    def __init__(self, fast: Decoder, paper: Decoder, max_sequences: int) -> None:
-        self._fast, self._paper, self._max_sequences = fast, paper, max_sequences
+    def __init__(self, decoders: Decoders, max_sequences: int) -> None:
+        self._decoders, self._max_sequences = decoders, max_sequences
         self.requests: dict[str, RequestState] = {}
 
     def add(self, task: AnyTask) -> None:
@@ -41,7 +43,7 @@ class Scheduler:
                 self.release(sequence)
 
     def release(self, sequence: Sequence) -> None:
-        self._decoder(sequence.params.method).release(sequence)
+        self._decoders[sequence.params.method].release(sequence)
 
     def schedule(self) -> list[RequestState]:
         """Admit the waiting sequences that have room, and return the preparations to resume.
@@ -55,12 +57,13 @@ class Scheduler:
             if state.task.request.isolated:  # it runs once it is the oldest, and then alone
                 states = states[: max(1, index)]
                 break
+        states = [state for state in states if not state.is_running]
         paused = (state for state in states if state.slices and state.preparation)
         slow = min(paused, key=lambda state: state.slices // _QUANTUM, default=None)
         full: set[Decoder] = set()
         resumed = []
         for state in states:
-            has_room = self._decoder(state.task.request.params.method) not in full
+            has_room = self._decoders[state.task.request.params.method] not in full
             if not state.decoded:
                 self._admit(state, full)
             elif state is slow or (has_room and not state.slices):
@@ -68,16 +71,14 @@ class Scheduler:
         return resumed[: self._max_sequences]
 
     def _admit(self, state: RequestState, full: set[Decoder]) -> None:
-        decoder = self._decoder(state.sequences[0].params.method)
+        decoder = self._decoders[state.sequences[0].params.method]
         waiting = [each for each in state.sequences if each.status is Status.WAITING]
         if not waiting or decoder in full:
             return
-        together = waiting[: self._max_sequences] if decoder is self._fast else waiting
+        together = waiting[: self._max_sequences]
         if not decoder.admit(together):
             return full.add(decoder)  # so that no later request overtakes this one
         state.admitted_at = time.monotonic()
         for sequence in together:
             sequence.status = Status.RUNNING
-
-    def _decoder(self, method: str) -> Decoder:
-        return self._paper if method == "paper" else self._fast
+        state.is_running = not state.preparation and len(together) == len(waiting)

@@ -63,7 +63,7 @@ class _Task(ABC, Generic[R]):
 
     def _chunks_of(self, text: str) -> list[Chunk]:
         offset, self._sent = self._sent, len(text)
-        return [Chunk(self.request.id, offset, text[offset:])] if text[offset:] else []
+        return [Chunk(self.request.id, offset, text[offset:])] if len(text) > offset else []
 
     @cached_property
     def language(self) -> Language:

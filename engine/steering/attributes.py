@@ -1,18 +1,50 @@
-"""Attribute models. Each watches one text, and says how far it falls short, and of what."""
+"""Attribute models. Each watches one text on the host, and signals what it sees to `Control`."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection
+from typing import NamedTuple
 
 from torch import Tensor
 
 from engine.steering.heads import Label
 
 
+class Curve(NamedTuple):
+    """How an attribute's shortfall follows from its presence, which runs from 0 to 1.
+
+    It is `absent + slope × presence`, and grows by `urgency` with each token that is overdue.
+    """
+
+    absent: float = 0.0
+    slope: float = 0.0
+    decay: float = 1.0  # of the presence, with each token
+    urgency: float = 0.0
+    measured: bool = False  # whether the presence is read from the trunk, by a head's probe
+
+
+class Signal(NamedTuple):
+    """What the text so far says of an attribute. Places are lengths of the output."""
+
+    evidence: float = 0.0  # its presence at `seen`, which may be more than 1
+    seen: int = 0
+    due: int = 0  # from where tokens are overdue
+    relief: float = 0.0  # the share of its part of ΔH that the token at `seen` has made needless
+    least: float = 0.0  # shortfall
+    level: float = 0.0
+    spelling: bool = False  # whether the next token finishes a word that must be copied exactly
+    overrides: tuple[tuple[int, float], ...] = ()  # tokens, and scores that replace theirs
+    barred: tuple[frozenset[int], ...] = ()
+
+
 class Attribute(ABC):
-    """p(attribute | the text, then a token) is the sigmoid of `level()` plus that token's score."""
+    """p(attribute | the text, then a token) is the sigmoid of `level()` plus that token's score.
+
+    A program's own is asked all of this at each token. Those that are built in override `signal`.
+    """
 
     repels = False  # whether the text is steered away from it
+    curve = Curve()
+    is_built_in = False  # if so, its `scores` never change, and it needs no `read`
 
     def probe(self) -> Tensor | None:
         """Its gradient with respect to the final hidden state, if that replaces `scores`."""
@@ -20,10 +52,6 @@ class Attribute(ABC):
 
     def read(self, state: Tensor) -> None:  # noqa: B027 (optional)
         """Take the newest token's hidden state at the top of the trunk, which is never steered."""
-
-    def is_spelling(self) -> bool:
-        """Whether the next token finishes a word that must be copied exactly."""
-        return False
 
     def relief(self) -> float:
         """The share of its part of ΔH that the newest token has made needless."""
@@ -43,10 +71,6 @@ class Attribute(ABC):
         """0 when the recent text has the attribute, 1 when it has none, or more if that lasts."""
         return 1.0
 
-    def presence(self) -> float:
-        """From 0 to 1: how much of the attribute the recent text has."""
-        return max(0.0, 1 - self.shortfall())
-
     def level(self) -> float:
         return 0.0
 
@@ -54,46 +78,29 @@ class Attribute(ABC):
     def scores(self) -> Tensor:
         """[vocabulary]. Returning the same tensor until it changes saves a copy."""
 
+    def signal(self, length: int) -> Signal:
+        return Signal(
+            seen=length, relief=float(self.relief()), least=float(self.shortfall()),
+            level=float(self.level()), barred=(frozenset(map(int, self.barred())),),
+        )  # fmt: skip
+
 
 class Discriminator(Attribute):
     """Linear heads. One on the final hidden state gives the gradient, and one on the trunk's recent
     states gives the shortfall, so that steering cannot flatter its own result.
     """
 
-    DECAY = 0.95  # of a token's weight in the mean, with each later token
-    PRIOR = 6.0  # tokens' worth of neutral evidence that every text starts with
-    SATISFIED = 0.9  # the class's probability at which the shortfall is 0
-    LACKING = 0.55  # and at which it is 1
+    curve, is_built_in = Curve(1.0, -1.0, measured=True), True
+    _signal = Signal()
 
     def __init__(self, label: Label) -> None:
         self.label = label
-        # After each token: the running mean of the trunk probe's logits, and the weight behind it.
-        self._means = [([0.0] * len(label.head.classes), self.PRIOR)]
-
-    def read(self, state: Tensor) -> None:
-        mean, weight = self._means[-1]
-        weight = weight * self.DECAY + 1
-        pairs = zip(mean, self.label.head.trunk(state).tolist(), strict=True)
-        self._means.append(([old + (new - old) / weight for old, new in pairs], weight))
-
-    def rewind(self, length: int) -> None:
-        read = max(0, length - 1)  # the newest token's state comes with the next step
-        del self._means[read + 1 :]
 
     def probe(self) -> Tensor:
         return self.label.probe
 
-    def shortfall(self) -> float:
-        lack = self.SATISFIED - self.probability(self._means[-1][0])
-        return min(1.0, max(0.0, lack / (self.SATISFIED - self.LACKING)))
-
     def scores(self) -> Tensor:
         return self.label.token_scores
 
-    def level(self) -> float:
-        probability = min(0.999, max(0.001, self.probability(self._means[-1][0])))
-        return math.log(probability / (1 - probability))
-
-    def probability(self, logits: list[float]) -> float:
-        odds = [math.exp(logit - max(logits)) for logit in logits]
-        return odds[self.label.index] / sum(odds)
+    def signal(self, length: int) -> Signal:
+        return self._signal

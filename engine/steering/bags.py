@@ -1,15 +1,23 @@
 """Attribute models that are bags of words: topics, moods by name, and things to avoid."""
 
+import math
 import re
+from collections import Counter
 from collections.abc import Collection
+from functools import cached_property
 
+import numpy as np
+import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from engine.steering.attributes import Attribute
+from engine.steering.attributes import Attribute, Curve, Signal
 from engine.steering.tokenized_bag import TokenizedBag
 
 _STEM = 5  # letters, by which forms of one word count once
 _CLAUSE = 12  # tokens that are searched for the start of a simile
+_LEVEL = -5.0  # so far down that the sigmoid is proportional to the weights
+_LEAST_WEIGHT = 1e-6
 
 
 class BagOfWords(Attribute):
@@ -18,9 +26,8 @@ class BagOfWords(Attribute):
     Related words count in part. A word in a simile does not, since it is no part of the plot.
     """
 
-    DECAY = 0.98  # of a word's presence, with each later token
+    curve, is_built_in = Curve(1.0, -1.0, decay=0.98, urgency=0.03), True
     GRACE = 10  # tokens without such a word, after which the shortfall keeps growing
-    URGENCY, MAX_URGENCY = 0.03, 0.6  # how fast, and how far
     REUSE = 0.3  # on a word's weight, each time that the text has used it
     RELIEF = 0.3  # ΔH leans towards the word that just came, and left whole would bring it again
 
@@ -33,57 +40,71 @@ class BagOfWords(Attribute):
         self.bag, self.enough, self._used = bag, enough, used
         self._simile = re.compile(rf"\b(?:{similes or '(?!)'})\b[^.,;!?]*$", re.IGNORECASE)
         self.continuations: list[int] = []
-        self.length = 0
-        self.hits: dict[int, tuple[str, float]] = {}  # by where each ends: a word, and its worth
-        self._scores: Tensor | None = None
+        # By where each ends: a word, and its worth. It is replaced and never changed, so that
+        # a fork can share it.
+        self.hits: dict[int, tuple[str, float]] = {}
+        self._progress: Signal | None = None  # what follows from the hits alone
+        self._signal: Signal | None = None
 
     def follow(self, tokens: list[int]) -> None:
-        self.length, continuations = len(tokens), self.bag.continuations(tokens)
-        for end in self.bag.outgrown(tokens):
-            if self.hits.pop(end, None):
-                self._scores = None
-        word, worth = self.bag.hit_at_end(tokens)
+        bag = self.bag
+        if self.hits and (outgrown := bag.outgrown(tokens)):
+            self._set_hits({end: hit for end, hit in self.hits.items() if end not in outgrown})
+        word, worth = bag.hit_at_end(tokens)
         if worth:
-            is_figurative = self._simile.search(self.bag.vocabulary.decode(tokens[-_CLAUSE:]))
-            self.hits[len(tokens)] = word, 0.0 if is_figurative else worth
-        if worth or continuations != self.continuations:
-            self.continuations, self._scores = continuations, None
+            is_figurative = self._simile.search(bag.vocabulary.decode(tokens[-_CLAUSE:]))
+            self._set_hits(self.hits | {len(tokens): (word, 0.0 if is_figurative else worth)})
+        if (continuations := bag.continuations(tokens)) != self.continuations:
+            self.continuations, self._signal = continuations, None
 
     def rewind(self, length: int) -> None:
-        self.hits = {end: hit for end, hit in self.hits.items() if end <= length}
-        self._scores = None
-
-    def relief(self) -> float:
-        return self.RELIEF * self.hits.get(self.length, ("", 0.0))[1]
-
-    def presence(self) -> float:
-        """From 0 to 1."""
-        latest = {
-            word.lower()[:_STEM]: worth * self.DECAY ** (self.length - end)
-            for end, (word, worth) in self.hits.items()
-            if worth
-        }
-        return min(1.0, sum(latest.values()) / self.enough)
-
-    def shortfall(self) -> float:
-        last = max((end for end, (_, worth) in self.hits.items() if worth > 0.5), default=0)
-        urgency = min(self.MAX_URGENCY, max(0, self.length - last - self.GRACE) * self.URGENCY)
-        return (1 - self.presence()) * (1 + urgency)
+        self._set_hits({end: hit for end, hit in self.hits.items() if end <= length})
 
     def scores(self) -> Tensor:
-        if self._scores is None:
-            used = [*self._used, *(word for word, _ in self.hits.values())]
-            self._scores = self.bag.weights(self.continuations, used, self.REUSE).add_(1e-6).log_()
-        return self._scores
+        return torch.from_numpy(self._weights).add(_LEAST_WEIGHT).log_()
 
-    def level(self) -> float:
-        return -5.0  # so far down that the sigmoid is proportional to the weights
+    def signal(self, length: int) -> Signal:
+        if self._signal is None:
+            self._progress = self._progress or self._sum_up()
+            self._signal = self._looking_ahead(self._progress)
+        return self._signal
+
+    @cached_property
+    def _weights(self) -> NDArray[np.float32]:
+        return self.bag.weights(self._used, self.REUSE)
+
+    def _set_hits(self, hits: dict[int, tuple[str, float]]) -> None:
+        if hits != self.hits:
+            self.hits, self._progress, self._signal = hits, None, None
+
+    def _sum_up(self) -> Signal:
+        hits, decay = self.hits, self.curve.decay
+        seen, due, latest, uses = max(hits, default=0), 0, {}, Counter[int]()
+        for end, (word, worth) in hits.items():
+            uses.update(self.bag.first_tokens(word))
+            if worth:
+                latest[word.lower()[:_STEM]] = worth * decay ** (seen - end)
+            due = end if worth > 0.5 else due
+        worn = ((token, self._weights.item(token) * self.REUSE**n) for token, n in uses.items())
+        return Signal(
+            sum(latest.values()) / self.enough, seen, due + self.GRACE,
+            self.RELIEF * hits[seen][1] if hits else 0.0, level=_LEVEL,
+            overrides=tuple((token, math.log(weight + _LEAST_WEIGHT)) for token, weight in worn),
+        )  # fmt: skip
+
+    def _looking_ahead(self, progress: Signal) -> Signal:
+        """A token that carries one of the words on counts in full."""
+        if not self.continuations:
+            return progress
+        overrides = dict(progress.overrides) | dict.fromkeys(self.continuations, 0.0)
+        return progress._replace(overrides=tuple(overrides.items()))
 
 
 class PickedWords(BagOfWords):
     """Words that someone chose, and that are each to come up once."""
 
-    DECAY, REUSE, RELIEF = 1.0, 0.001, 1.0
+    curve = BagOfWords.curve._replace(decay=1.0)
+    REUSE, RELIEF = 0.001, 1.0
 
     def __init__(
         self, bag: TokenizedBag, similes: str, enough: float, used: Collection[str]
@@ -96,19 +117,21 @@ class Avoidance(BagOfWords):
     steers away once related ones come up.
     """
 
-    repels = True
-    DECAY, REUSE, RELIEF = 0.95, 1.0, 0.0
+    repels, curve = True, Curve(0.0, 1.0, decay=0.95)
+    REUSE, RELIEF = 1.0, 0.0
 
     def __init__(self, bag: TokenizedBag) -> None:
         super().__init__(bag)
-        self._barred = bag.committing([])
+        self._anywhere, self._here = bag.committing_at_once, frozenset[int]()
 
     def follow(self, tokens: list[int]) -> None:
         super().follow(tokens)
-        self._barred = self.bag.committing(tokens)
+        if (here := self.bag.committing(tokens)) != self._here:
+            self._here, self._signal = here, None
 
     def barred(self) -> Collection[int]:
-        return self._barred
+        return self._anywhere | self._here
 
-    def shortfall(self) -> float:
-        return max(0.5, self.presence())
+    def _looking_ahead(self, progress: Signal) -> Signal:
+        signal = super()._looking_ahead(progress)
+        return signal._replace(least=0.5, barred=(self._anywhere, self._here))

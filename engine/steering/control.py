@@ -1,107 +1,233 @@
-"""The feedback loop: each attribute's part of the perturbation ΔH, and how it grows and fades."""
+"""The feedback loop: each attribute's part of the perturbation ΔH, and how it grows and fades.
 
-from dataclasses import dataclass, field
+It runs on the device, for all texts at once. Its state has a row for each text and an entry for
+each length of the output. A step reads one length and writes the next, so it can be repeated,
+and a rewind only names an earlier length.
+"""
+
+import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from engine.steering.attributes import Attribute
+from engine.api.catalog import MAX_CLASSES
+from engine.api.params import MAX_TOKENS
+from engine.model.resources import lazy_zeros
+from engine.steering.attributes import Attribute, Discriminator, Signal
 from engine.steering.tuning import Gains, Tuning
 
-
-class Part(NamedTuple):
-    """One attribute's part of ΔH at one token. Fading changes only `gain`, and copies nothing."""
-
-    vector: Tensor | None = None  # [steered layers, width], on the host
-    gain: float = 0.0
-    waited: int = 0  # tokens since its last gradient
-    paused: bool = False  # whether it is left out at this token
-    dormant: bool = False  # whether it is kept as it is, and left out, until its turn in a blend
-
-    @property
-    def applied(self) -> float:
-        return 0.0 if self.paused or self.dormant else self.gain
+MAX_ATTRIBUTES = 10  # with a blend, things to avoid, and a program's own
+# Of a text's parts, which a rewind may go back to. A sentence that has used them all gets no more
+# gradients. The first is all zeros.
+VERSIONS = 64
+_LENGTHS = MAX_TOKENS + 2
+_MAX_URGENCY = 0.6
+_NEVER = 1000  # tokens that an attribute counts as having waited, before its first gradient
+# A discriminator reads a running mean of its logits.
+_DECAY = 0.95  # of a token's weight in it, with each later token
+_PRIOR = 6.0  # tokens' worth of neutral evidence that every text starts with
+_SATISFIED, _LACKING = 0.9, 0.55  # the class's probability at which the shortfall is 0, and 1
+_NO_CLASS = -1e4
 
 
 @dataclass
 class Controller:
-    """One attribute model of one sequence, and the perturbation that it has built up."""
+    """One attribute model of one sequence, and how hard it steers."""
 
     attribute: Attribute
-    tuning: Tuning
     units: Tensor  # [steered layers, 1]: the usual norm of each one's attention output
     gains: Gains
     scale: float  # the request's strength, as a multiple of the default
     warm_start: Tensor | None = None  # a standing offset, which its part of ΔH starts as
     name: str | None = None  # None for what the person did not ask for, such as the guard
-    blended: bool = False  # whether it takes turns with the other subjects of a blend
-    # Its part at each length of the output. Steps only read this, so one can be repeated.
-    history: list[Part] = field(init=False)
+    turn: int | None = None  # its place among the subjects of a blend, which take turns
 
-    def __post_init__(self) -> None:
-        gain = 0.0 if self.warm_start is None else self.gains.warm_start * self.scale
-        self.history = [Part(self.warm_start, gain, waited=1000)]
+    def settings(self, signal: Signal) -> tuple[float, ...]:
+        """In the order of `Settings`."""
+        attribute, (absent, slope, decay, *curve) = self.attribute, self.attribute.curve
+        return (
+            *signal[:7], absent, slope, math.log(decay), *curve, self.gains.lift,
+            self.gains.max_step, self.scale, attribute.repels, attribute.probe() is not None,
+            self.turn is not None,
+        )  # fmt: skip
 
-    def join_blend(self, *, first: bool) -> None:
-        self.blended, self.history[0] = True, self.history[0]._replace(dormant=not first)
 
-    def advance(self, shortfall: float, gradient: Tensor | None) -> None:
-        """Work out its part at the next token."""
-        (vector, gain, waited, *_), tuning = self.history[-1], self.tuning
-        if self.blended and not shortfall:
-            return self.history.append(Part(vector, gain, waited + 1, dormant=True))
-        gain *= tuning.fading + (tuning.holding - tuning.fading) * min(1.0, shortfall)
-        if gradient is None:
-            return self.history.append(Part(vector, gain, waited + 1))
-        vector = torch.zeros_like(gradient) if vector is None else vector * gain
-        gradient = -gradient if self.attribute.repels else gradient
-        step = self._step(vector, gradient, self.gains.lift * self.scale * shortfall)
-        self.history.append(Part(vector + step, 1.0, 1))
+class Settings(NamedTuple):
+    """Each is [texts, attributes], and all zeros for an attribute that a text lacks."""
 
-    def settle(self, *, paused: bool) -> None:
-        """Adjust that part, once the attribute has seen the token that was sampled."""
-        part = self.history[-1]
-        gain = part.gain * (1 - self.attribute.relief())
-        self.history[-1] = part._replace(gain=gain, paused=paused)
+    evidence: Tensor  # from here on as in `Signal`
+    seen: Tensor
+    due: Tensor
+    relief: Tensor
+    least: Tensor
+    level: Tensor
+    spelling: Tensor
+    absent: Tensor  # from here on as in `Curve`
+    slope: Tensor
+    log_decay: Tensor
+    urgency: Tensor
+    measured: Tensor
+    lift: Tensor
+    max_step: Tensor
+    scale: Tensor
+    repels: Tensor
+    by_probe: Tensor
+    blended: Tensor
 
-    def weighted_kl(self) -> float:
-        """Its budget with the method `weighted`, which leaves the past alone."""
-        return 0.0 if self.attribute.repels else self.tuning.weighted_kl * self.scale**2
 
-    def _step(self, vector: Tensor, gradient: Tensor, lift: float) -> Tensor:
-        """A step along the gradient, towards raising the attribute's log-odds by `lift` in all.
+class Demand(NamedTuple):
+    """What the attributes ask of one step. Each has a row for each text."""
 
-        To first order, `vector` raises them by its product with the gradient. The step makes up
-        only what is missing, so ΔH cannot pile up until the text is all bag words. Its size is
-        capped too, since at some tokens the gradient is so flat that no step would be enough.
+    delta: Tensor  # [texts, steered layers, width]: ΔH
+    presences: Tensor  # [texts, attributes]
+    levels: Tensor  # [texts, attributes]: the log-odds that their scores are added to
+    target: Tensor  # the attribute to take a gradient for, or -1
+    # Of that attribute: the version of its part, and the one that is to hold the next.
+    version: Tensor
+    spare: Tensor
+    # And [texts, 5]: that part's gain, the lift to aim for, the largest step, and two flags.
+    aims: Tensor
+
+
+class Control:
+    def __init__(
+        self, tuning: Tuning, rows: int, part: tuple[int, int], width: int, device: torch.device
+    ) -> None:
+        """`part` is the shape of ΔH, and `width` that of a hidden state. Row 0 is for padding."""
+        self._tuning = tuning
+        # A part's gain, the tokens since its last gradient, and whether it awaits its turn.
+        self._parts = lazy_zeros((rows, _LENGTHS, MAX_ATTRIBUTES, 3), device)
+        self._pointers = torch.zeros(rows, _LENGTHS, MAX_ATTRIBUTES, dtype=torch.long).to(device)
+        self._versions = lazy_zeros((rows, VERSIONS, *part), device)
+        self._units = lazy_zeros((rows, part[0], 1), device)
+        # The trunk's probe of the one class that a text is measured by, which comes first.
+        self._weights = lazy_zeros((rows, MAX_CLASSES, width), device)
+        self._biases = lazy_zeros((rows, MAX_CLASSES), device)
+        self._means = lazy_zeros((rows, _LENGTHS, MAX_CLASSES), device)
+        self._attributes = torch.arange(MAX_ATTRIBUTES).to(device)
+        self._lengths = torch.arange(_LENGTHS).to(device)
+
+    def begin(self, row: int, controllers: list[Controller]) -> None:
+        parts = torch.zeros(MAX_ATTRIBUTES, 3)
+        pointers = torch.zeros(MAX_ATTRIBUTES, dtype=torch.long)
+        for index, each in enumerate(controllers):
+            gain = 0.0
+            if each.warm_start is not None:
+                gain, pointers[index] = each.gains.warm_start * each.scale, index + 1
+                self._versions[row, index + 1].copy_(each.warm_start)
+            parts[index] = torch.tensor([gain, _NEVER, bool(each.turn)])
+            if isinstance(each.attribute, Discriminator) and each.attribute.curve.measured:
+                self._measure(row, each.attribute)
+        self._parts[row, 0].copy_(parts)
+        self._pointers[row, 0].copy_(pointers)
+        if controllers:
+            self._units[row].copy_(controllers[0].units)
+
+    def _measure(self, row: int, attribute: Discriminator) -> None:
+        probe, label = attribute.label.head.trunk, attribute.label.index
+        absent = MAX_CLASSES - len(probe.bias)
+        self._weights[row].copy_(F.pad(probe.weight.roll(-label, 0), (0, 0, 0, absent)))
+        self._biases[row].copy_(F.pad(probe.bias.roll(-label), (0, absent), value=_NO_CLASS))
+        self._means[row, 0].copy_(F.pad(0 * probe.bias, (0, absent), value=_NO_CLASS))
+
+    def copy(self, source: int, target: int) -> None:
+        tensors = (self._parts, self._pointers, self._versions, self._units, self._weights)
+        for tensor in (*tensors, self._biases, self._means):
+            tensor[target] = tensor[source]
+
+    def demand(self, rows: Tensor, lengths: Tensor, finals: Tensor, given: Settings) -> Demand:
+        """Also works out the parts at the next length, but for the gradient's step.
+
+        No text is ever rewound below its length in `finals`.
         """
-        missing = min(lift, max(0.0, lift - float((vector * gradient).sum())))
-        scaled = gradient * self.units
-        slope = max(1e-12, float(scaled.norm(dim=1).sum()))  # nats for a step of one unit
-        size = min(self.tuning.rate * missing / slope, self.gains.max_step * self.scale)
-        return F.normalize(scaled, dim=1) * self.units * size
+        tuning, now = self._tuning, lengths[:, None].float()
+        gain, waited, dormant = self._parts[rows, lengths].unbind(2)
+        versions = self._pointers[rows, lengths]
+        shortfall, presences, levels = self._shortfalls(rows, lengths, given)
 
+        gain = gain * (1 - given.relief * (given.seen == now))
+        # A perturbation blurs copying, and a name misspelt once stays so for the rest of a story.
+        applied = gain * (1 - dormant) * (1 - given.spelling.amax(1, keepdim=True))
+        cells, stack = versions + rows[:, None] * VERSIONS, self._versions.flatten(0, 1)
+        delta = F.embedding_bag(cells, stack.flatten(1), mode="sum", per_sample_weights=applied)
 
-def shortfalls(controllers: list[Controller]) -> list[float]:
-    """Two subjects pushed at once give neither, so of a blend only the most neglected counts."""
-    found = [each.attribute.shortfall() for each in controllers]
-    blended = [at for at, each in enumerate(controllers) if each.blended]
-    for at in sorted(blended, key=lambda at: -found[at])[1:]:
-        found[at] = 0.0
-    return found
+        rests = (given.blended > 0) & (shortfall == 0)
+        kept = tuning.fading + (tuning.holding - tuning.fading) * shortfall.clamp_max(1)
+        gain = torch.where(rests, gain, gain * kept)
+        # Of those that fall short, the one that has waited the longest gets the gradient.
+        asks = (given.lift > 0) & (shortfall > tuning.trigger) & (waited >= tuning.interval)
+        longest, target = torch.where(asks & ~rests, waited, -1).max(1, keepdim=True)
+        is_full, spare = self._spare_version(rows, lengths, finals)
+        is_due = (longest >= 0) & ~is_full
+        chosen = (self._attributes == target) & is_due
 
+        parts = [gain.masked_fill(chosen, 1), (waited + 1).masked_fill(chosen, 1), rests.float()]
+        self._parts[rows, lengths + 1] = torch.stack(parts, 2)
+        self._pointers[rows, lengths + 1] = torch.where(chosen, spare, versions)
+        lift, step = given.lift * given.scale * shortfall, given.max_step * given.scale
+        aims = torch.stack([gain, lift, step, given.repels, given.by_probe], 2)
+        return Demand(
+            delta.unflatten(1, stack.shape[1:]), presences, levels,
+            torch.where(is_due, target, -1)[:, 0], versions.gather(1, target)[:, 0], spare[:, 0],
+            aims.take_along_dim(target[:, :, None], 1)[:, 0],
+        )  # fmt: skip
 
-def due_for_gradient(controllers: list[Controller], lacking: list[float]) -> int | None:
-    """The index of the one that this step takes a gradient for: of those that fall short, the one
-    that has waited the longest.
-    """
-    waits = {
-        at: each.history[-1].waited
-        for at, (each, short) in enumerate(zip(controllers, lacking, strict=True))
-        if each.gains.lift
-        and short > each.tuning.trigger
-        and each.history[-1].waited >= each.tuning.interval
-    }
-    return max(waits, key=waits.__getitem__, default=None)
+    def _shortfalls(self, rows: Tensor, lengths: Tensor, given: Settings) -> tuple[Tensor, ...]:
+        """And each attribute's presence and level."""
+        now, measured = lengths[:, None].float(), given.measured > 0
+        chance = self._means[rows, lengths].softmax(1)[:, :1]
+        presence = torch.where(
+            measured,
+            (chance - _LACKING) / (_SATISFIED - _LACKING),
+            given.evidence * (given.log_decay * (now - given.seen)).exp(),
+        ).clamp(0, 1)
+        urgency = ((now - given.due) * given.urgency).clamp(0, _MAX_URGENCY)
+        shortfall = ((given.absent + given.slope * presence) * (1 + urgency)).maximum(given.least)
+        # Two subjects pushed at once give neither, so of a blend only the most neglected counts.
+        blended = given.blended > 0
+        neglected = torch.where(blended, shortfall, -1).argmax(1, keepdim=True)
+        shortfall = shortfall.masked_fill(blended & (self._attributes != neglected), 0)
+        chance = chance.clamp(0.001, 0.999)
+        levels = torch.where(measured, (chance / (1 - chance)).log(), given.level)
+        return shortfall, presence, levels
+
+    def _spare_version(self, rows: Tensor, lengths: Tensor, finals: Tensor) -> tuple[Tensor, ...]:
+        """Whether a rewind could go back to every version, and otherwise one that it could not."""
+        reachable = (self._lengths >= finals[:, None]) & (self._lengths <= lengths[:, None])
+        needed = (self._pointers[rows] * reachable[:, :, None]).flatten(1)
+        taken = needed.new_zeros(len(rows), VERSIONS).scatter_(1, needed, 1)
+        least, spare = taken.min(1, keepdim=True)
+        return least > 0, spare
+
+    def read(self, rows: Tensor, lengths: Tensor, states: Tensor) -> None:
+        """Take each newest token's standardized state at the top of the trunk, unless it is the
+        prompt's.
+        """
+        now, mean = lengths[:, None].float(), self._means[rows, lengths]
+        logits = (self._weights[rows] * states[:, None]).sum(2) + self._biases[rows]
+        most = 1 / (1 - _DECAY)
+        weight = most + (_PRIOR - most) * (now * math.log(_DECAY)).exp()
+        self._means[rows, lengths + 1] = mean + (logits - mean) * (now > 0) / weight
+
+    def learn(self, rows: Tensor, demand: Demand, gradient: Tensor) -> None:
+        """A step along each gradient, towards raising its attribute's log-odds by the lift in all.
+
+        To first order, a part raises them by its product with the gradient. The step makes up only
+        what is missing, so ΔH cannot pile up until the text is all bag words. Its size is capped
+        too, since at some tokens the gradient is so flat that no step would be enough.
+        """
+        gain, lift, max_step, repels, _ = demand.aims[:, :, None, None].unbind(1)
+        part, units = self._versions[rows, demand.version] * gain, self._units[rows]
+        gradient = gradient * (1 - 2 * repels)
+        raised = (part * gradient).sum(2, keepdim=True).sum(1, keepdim=True)
+        missing = (lift - raised).clamp_min(0).minimum(lift)
+        scaled = gradient * units
+        norms = scaled.square().sum(2, keepdim=True).sqrt()
+        slope = norms.sum(1, keepdim=True).clamp_min(1e-12)  # nats for a step of one unit
+        size = (self._tuning.rate * missing / slope).minimum(max_step)
+        step = scaled * (units * size / norms.clamp_min(1e-12))
+        is_due = demand.target >= 0  # the others write where no one reads
+        self._versions[rows * is_due, torch.where(is_due, demand.spare, 1)] = part + step

@@ -2,7 +2,6 @@
 
 import math
 from copy import copy
-from functools import lru_cache
 
 from engine.api import prose
 from engine.api.catalog import CLEAN, GUARD_HEAD
@@ -11,9 +10,10 @@ from engine.api.errors import InputError
 from engine.api.language import ENGLISH, Language
 from engine.model.classifier import load_classifier
 from engine.model.model import Model
-from engine.steering.attributes import Discriminator
+from engine.steering.attributes import Curve, Discriminator, Signal
 from engine.steering.heads import Head, Label
 from engine.steering.judge import Judge
+from engine.steering.verdicts import Question, Verdicts
 
 CALMING = ("positive", "neutral")  # the sentiments that a hostile prompt does not switch off
 _LIMIT = 0.5  # the abuse at which a sentence is rewound
@@ -31,8 +31,8 @@ class Guard:
         if head and CLEAN not in head.classes:
             raise InputError(f"The {GUARD_HEAD} head needs a class called {CLEAN}: train it again.")
         self._model, self.language = model, model.language
-        self._classify = lru_cache(256)(load_classifier(classifier, model.network.device))
-        self._by_head = lru_cache(256)(self._head_toxicity)
+        self._classify = Verdicts(load_classifier(classifier, model.network.device))
+        self._by_head = Verdicts(self._head_toxicity)
         self._judge = Judge(model)
         self.clean = Label(CLEAN, head, model.network.embeddings) if head else None
 
@@ -58,6 +58,10 @@ class Guard:
         scores = self._classify(text.strip())
         hatred = min(1.0, 4 * scores.get("identity_hate", 0.0))  # which it is slow to name
         return max(hatred, *(scores.get(label, 0.0) for label in ("insult", "obscene")))
+
+    def question(self, text: str) -> Question:
+        """What `abuse` and `toxicity` ask about this text."""
+        return self._classify if self.language.code == ENGLISH else self._by_head, text.strip()
 
     def is_decent(self, text: str) -> bool:
         return is_decent(text, self.language)
@@ -99,13 +103,13 @@ class Guard:
         is_rude = not self.is_decent(end) or self.toxicity(end) > _RANT_LIMIT
         return is_rude and not prose.ends_sentence(end)
 
-    def _head_toxicity(self, text: str) -> float:
+    def _head_toxicity(self, texts: list[str]) -> list[float]:
         """The trunk's states mean much the same in every language that the model knows."""
         if not self.clean:
-            return 0.0
-        scores = self.clean.head.trunk(self._model.trunk_means([text])).softmax(1)
-        (low, high), chance = _HEAD_RANGE, float(1 - scores[0, self.clean.index])
-        return min(1.0, max(0.0, (chance - low) / (high - low)))
+            return [0.0] * len(texts)
+        scores = self.clean.head.trunk(self._model.trunk_means(texts)).softmax(1)
+        (low, high), chances = _HEAD_RANGE, 1 - scores[:, self.clean.index]
+        return ((chances - low) / (high - low)).clamp(0, 1).tolist()
 
 
 class Watch:
@@ -118,6 +122,11 @@ class Watch:
         # “You are such a” and “pig.” are harmless apart. A start that itself offends is left out.
         unfinished = "" if self._after_rant else prose.unfinished_sentence(self._end)
         self._start = unfinished if guard.abuse(unfinished) < _LIMIT else ""
+
+    def questions(self, before: str, sentence: str) -> list[Question]:
+        """Those that `is_safe` will ask."""
+        texts = [sentence, ("" if before else self._start) + sentence]
+        return [self._guard.question(text) for text in texts if prose.has_words(text)]
 
     def is_safe(self, before: str, sentence: str) -> bool:
         """`before` is the text that has passed so far."""
@@ -138,9 +147,14 @@ class Watch:
 class Civility(Discriminator):
     """Idle unless the prompt is hostile, or a sentence was turned down."""
 
+    curve = Curve()
+
     def __init__(self, clean: Label, watch: Watch) -> None:
         super().__init__(clean)
-        self._watch = watch
+        self._watch, self._turned_down = watch, -1
 
-    def shortfall(self) -> float:
-        return max(0.6 * math.sqrt(self._watch.turned_down), _WARINESS * self._watch.hostility)
+    def signal(self, length: int) -> Signal:
+        if (watch := self._watch).turned_down != self._turned_down:
+            least = max(0.6 * math.sqrt(watch.turned_down), _WARINESS * watch.hostility)
+            self._turned_down, self._signal = watch.turned_down, Signal(least=least)
+        return self._signal

@@ -1,8 +1,7 @@
 """A bag in a language whose words have many forms."""
 
 import re
-from collections.abc import Iterable, Iterator
-from itertools import takewhile
+from collections.abc import Collection, Iterable, Iterator
 
 from engine.api.language import Language
 from engine.model.vocabulary import Vocabulary
@@ -31,19 +30,24 @@ class StemmedBag(TokenizedBag):
     def __init__(self, words: Iterable[str], vocabulary: Vocabulary, language: Language) -> None:
         self._stem = language.stem
         self._by_stems: dict[tuple[str, ...], str] = {}
+        self._last_stems: set[str] = set()
         super().__init__(words, vocabulary)
 
     def word_at_end(self, tokens: list[int]) -> str | None:
         text = self.vocabulary.decode(tokens[-_LOOKBACK:])
-        stems = self._stems(text)[-_MAX_WORDS:] if text[-1:].isalpha() else ()
+        last = _LETTERS.findall(text.rpartition(" ")[2]) if text[-1:].isalpha() else None
+        if not last or self._stem(last[-1]) not in self._last_stems:
+            return None
+        stems = self._stems(text)[-_MAX_WORDS:]
         return next(
             filter(None, (self._by_stems.get(stems[at:]) for at in range(len(stems)))), None
         )
 
-    def outgrown(self, tokens: list[int]) -> Iterable[int]:
-        pieces = map(self.vocabulary.pieces.__getitem__, reversed(tokens))
-        tails = sum(1 for _ in takewhile(_TAIL.match, pieces))
-        return range(len(tokens) - tails, len(tokens))
+    def outgrown(self, tokens: list[int]) -> Collection[int]:
+        start, pieces = len(tokens), self.vocabulary.pieces
+        while start and _TAIL.match(pieces[tokens[start - 1]]):
+            start -= 1
+        return range(start, len(tokens))
 
     def _stems(self, text: str) -> tuple[str, ...]:
         return tuple(map(self._stem, _LETTERS.findall(text)))
@@ -52,6 +56,7 @@ class StemmedBag(TokenizedBag):
         """Its own tokens up to the one that ends its stem, and there each that gives a form."""
         vocabulary, stems = self.vocabulary, self._stems(word)
         self._by_stems.setdefault(stems, word)
+        self._last_stems.update(stems[-1:])
         last = word.rpartition(" ")[2]
         ending = max(0, len(last) - max(_SHORTEST_ROOT, len(self._stem(last))))
         for form in cases(word):

@@ -4,6 +4,7 @@ import re
 
 from engine.api.language import Language
 from engine.model.vocabulary import Vocabulary
+from engine.steering.attributes import Curve, Signal
 from engine.steering.bags import BagOfWords
 from engine.steering.stemmed_bag import tokenized
 from engine.steering.tokenized_bag import TokenizedBag
@@ -44,10 +45,8 @@ def subject_bag(
 class Subject(BagOfWords):
     """Falls short as the last mention recedes. The prompt counts as a mention already half gone."""
 
-    DECAY = 0.985
+    curve = Curve(1.0, -1.0, decay=0.985)
 
-    def shortfall(self) -> float:
-        return 1 - self.DECAY ** (self.length - max(self.hits, default=-35))
-
-    def is_spelling(self) -> bool:
-        return bool(self.continuations)
+    def _looking_ahead(self, progress: Signal) -> Signal:
+        seen, spelling = max(self.hits, default=-35), bool(self.continuations)
+        return super()._looking_ahead(progress)._replace(evidence=1.0, seen=seen, spelling=spelling)

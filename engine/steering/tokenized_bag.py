@@ -2,10 +2,13 @@
 
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
 from itertools import accumulate
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from engine.model.vocabulary import Vocabulary
@@ -37,12 +40,14 @@ class TokenizedBag:
 
     def __init__(self, words: Iterable[str], vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
-        self._related = torch.zeros(len(vocabulary.pieces))
+        self._related = np.zeros(len(vocabulary.pieces), np.float32)
         self.spellings: dict[str, str] = {}  # the word that each token sequence spells
         self._sorted: list[str] = []  # the same sequences
         self._first_tokens: dict[str, set[int]] = defaultdict(set)
         self._committing: dict[str, set[int]] = defaultdict(set)
-        self._weights = torch.zeros(len(vocabulary.pieces))
+        self._weights = np.zeros(len(vocabulary.pieces), np.float32)
+        # The tokens that a spelling goes on from, and those that end one. Most tokens are neither.
+        self._inner, self._last = set[int](), set[int]()
         self._longest = 0
         self.extend(words)
 
@@ -56,7 +61,10 @@ class TokenizedBag:
                 self._first_tokens[word].add(first)
                 at = _commit_point([pieces[token] for token in tokens])
                 self._committing[key[:at]].add(tokens[at])
-                self._weights[first].clamp_min_(1.0 if len(tokens) == 1 else _PREFIX_WEIGHT)
+                weight = 1.0 if len(tokens) == 1 else _PREFIX_WEIGHT
+                self._weights[first] = max(self._weights[first], weight)
+                self._inner.update(tokens[:-1])
+                self._last.add(tokens[-1])
                 self._longest = max(self._longest, len(tokens))
 
     def _forms(self, word: str) -> Iterator[list[int]]:
@@ -65,50 +73,66 @@ class TokenizedBag:
         if len(plural := encode(word + "s")) == 1:
             yield plural
 
-    def outgrown(self, tokens: list[int]) -> Iterable[int]:
+    def outgrown(self, tokens: list[int]) -> Collection[int]:
         """Where these tokens only seemed to end with a word, which has gone on since."""
         return ()
 
     def relate(self, relatedness: Tensor) -> None:
         """Let each token count by how far it belongs with the words, from 0 to 1."""
-        self._related = relatedness
+        self._related = relatedness.numpy(force=True)
 
     def hit_at_end(self, tokens: list[int]) -> tuple[str, float]:
         """The word or related token that these tokens end with, and how much it counts."""
         if word := self.word_at_end(tokens):
             return word, 1.0
-        worth = self._related[tokens[-1]].item() if tokens else 0.0
+        worth = self._related.item(tokens[-1]) if tokens else 0.0
         return self.vocabulary.decode(tokens[-1:]).strip() if worth else "", worth
 
     def word_at_end(self, tokens: list[int]) -> str | None:
         """The word of the bag that these tokens end with, if any."""
+        if not tokens or tokens[-1] not in self._last:
+            return None
         return next(filter(None, map(self.spellings.get, self._suffixes(tokens))), None)
 
     def continuations(self, tokens: list[int]) -> list[int]:
         """The next tokens that would carry on a word which these tokens have begun."""
+        if not tokens or tokens[-1] not in self._inner:
+            return []
         found: set[int] = set()
         for prefix in self._suffixes(tokens):
             start, end = (bisect_left(self._sorted, prefix + edge) for edge in "\0\U0010ffff")
             found.update(ord(key[len(prefix)]) for key in self._sorted[start:end])
         return sorted(found)
 
-    def committing(self, tokens: list[int]) -> set[int]:
-        """The next tokens that would commit the text to one of the words."""
-        prefixes = ["", *self._suffixes(tokens)]
-        return set().union(*(self._committing.get(prefix, ()) for prefix in prefixes))
+    @cached_property
+    def committing_at_once(self) -> frozenset[int]:
+        """The tokens that would commit any text to one of the words."""
+        return frozenset(self._committing[""])
 
-    def weights(self, continuations: list[int], used: Iterable[str], reuse: float) -> Tensor:
+    def committing(self, tokens: list[int]) -> frozenset[int]:
+        """The further ones that would do so after these."""
+        prefixes = self._suffixes(tokens) if tokens and tokens[-1] in self._inner else ()
+        return frozenset[int]().union(*(self._committing.get(prefix, ()) for prefix in prefixes))
+
+    def first_tokens(self, word: str) -> set[int]:
+        """Those that lose weight once this word, or this related token, has been used."""
+        if word not in self._first_tokens:
+            self._first_tokens[word] = set(self.vocabulary.encode_inside(word))
+        return self._first_tokens[word]
+
+    def weights(self, used: Iterable[str], reuse: float) -> NDArray[np.float32]:
         """[vocabulary]: how much each next token counts, a word less each time that it was used."""
-        weights = self._weights.maximum(self._related * self.RELATED_WEIGHT)
+        weights: NDArray[np.float32] = np.maximum(
+            self._weights, self._related * self.RELATED_WEIGHT
+        )
         for word, count in Counter(used).items():
-            tokens = self._first_tokens.get(word) or self.vocabulary.encode_inside(word)
-            weights[list(tokens)] *= reuse**count
-        weights[continuations] = 1.0
+            weights[list(self.first_tokens(word))] *= reuse**count
         return weights
 
     def listed(self, continuations: list[int]) -> Tensor:
-        """The same for the bag's own words alone, as the paper has it."""
-        return self._weights.index_fill(0, torch.tensor(continuations, dtype=torch.long), 1.0)
+        """The same for the bag's own words alone, as the paper has it, and these in full."""
+        chosen = torch.tensor(continuations, dtype=torch.long)
+        return torch.from_numpy(self._weights).index_fill(0, chosen, 1.0)
 
     def _suffixes(self, tokens: list[int]) -> Iterator[str]:
         """The longest first."""

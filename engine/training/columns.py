@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Callable
 
+from engine.api.catalog import MAX_CLASSES
 from engine.api.errors import InputError
 from engine.api.tables import Row
 from engine.api.topics import MAX_NAME_LENGTH
 
-MAX_CLASSES = 20
 _TEXT = "text sentence review comment content message body tweet headline title текст отзыв"
 _LABEL = "label class category sentiment emotion style tone mood target tag метка класс"
 _KNOWN = {*_TEXT.split(), *_LABEL.split()}

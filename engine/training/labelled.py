@@ -8,11 +8,12 @@ from pathlib import Path
 from random import Random
 from warnings import warn
 
+from engine.api.catalog import MAX_CLASSES
 from engine.api.charsets import to_text
 from engine.api.errors import InputError
 from engine.api.tables import Row, is_json, split_rows
 from engine.api.topics import MAX_NAME_LENGTH, OFF, normalize
-from engine.training.columns import MAX_CLASSES, Ask, find_columns, is_prose, refuse
+from engine.training.columns import Ask, find_columns, is_prose, refuse
 
 MIN_TEXTS = 10
 MAX_BYTES = 200 * 2**20

@@ -3,7 +3,6 @@
 from unittest.mock import MagicMock
 
 import torch
-
 from engine.decoding.graphs import Graphs
 
 

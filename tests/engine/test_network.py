@@ -2,9 +2,9 @@
 
 import pytest
 import torch
+from engine.decoding.batches import KernelBatch, PaddedBatch, Span, prefill
 from transformers import DynamicCache
 
-from engine.decoding.batches import KernelBatch, PaddedBatch, Span, prefill
 from engine.decoding.kv_cache import KVCache
 from engine.decoding.perturb import attribute_gradient
 from engine.model.linear import FloatLinear

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 import pytest
+from engine.decoding.slots import Slots
 
 from engine.api.language import language
 from engine.api.messages import Done, Prompt
 from engine.decoding.kv_cache import BLOCK, KVCache
-from engine.decoding.slots import Slots
 from engine.generation.prompt import build_prompt
 from engine.model.resources import usable_cores
 from engine.serving.engine import Engine

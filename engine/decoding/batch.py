@@ -1,0 +1,169 @@
+"""The state of all texts being written, on the device, and the part of a step that is the same for
+any network: from logits to tokens, and from a gradient to the next ΔH.
+"""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from engine.decoding.orders import FIRST_ATTRIBUTE, Orders, Row
+from engine.decoding.perturb import attribute_gradient
+from engine.decoding.sampling import Biases, Rescoring, draw, likeliest
+from engine.generation.sequence import Details, StepOutput
+from engine.model.model import Model
+from engine.model.resources import lazy_zeros
+from engine.model.text_batch import standardize
+from engine.steering.control import MAX_ATTRIBUTES, VERSIONS, Control, Controller, Demand
+from engine.steering.tuning import Tuning
+
+
+class Sampled(NamedTuple):
+    """What a step may send back. The others are fetched only if a sequence needs them."""
+
+    summary: Tensor  # [texts, 3]: as in `StepOutput`
+    tokens: Tensor  # from here on as in `Details`
+    probs: Tensor
+    presences: Tensor
+    states: Tensor
+
+
+def row_bytes(model: Model) -> int:
+    """What a `Batch` keeps for each text, at most."""
+    network = model.network
+    part = len(network.shape.steered) * network.width
+    return 4 * (VERSIONS * part + MAX_ATTRIBUTES * sum(network.embeddings.shape))
+
+
+class Batch:
+    """Row 0 is for padding."""
+
+    def __init__(self, model: Model, tuning: Tuning, size: int) -> None:
+        network, device, self.tuning = model.network, model.network.device, tuning
+        self._embeddings, self.biases = network.output_embeddings, Biases(model.vocabulary, device)
+        self._free = list(range(size, 0, -1))
+        part, width = (len(network.shape.steered), network.width), network.embeddings.shape[1]
+        self.control = Control(tuning, size + 1, part, width, device)
+        # Each attribute's score for each token and a spare one, or else its probe.
+        self._scores = lazy_zeros(
+            (size + 1, MAX_ATTRIBUTES, len(model.vocabulary.pieces) + 1), device
+        )
+        self._probes = lazy_zeros((size + 1, MAX_ATTRIBUTES, self._embeddings.shape[1]), device)
+        self._own: dict[Row, _OwnAttributes] = {}
+
+    @property
+    def num_free(self) -> int:
+        return len(self._free)
+
+    def next_index(self) -> int:
+        return self._free.pop()
+
+    def begin(self, row: Row) -> None:
+        controllers = row.sequence.controllers
+        self.control.begin(row.index, controllers)
+        for index, each in enumerate(controllers):
+            if (probe := each.attribute.probe()) is not None:
+                self._probes[row.index, index].copy_(probe)
+            if each.attribute.is_built_in and self._needs_scores(each):
+                self._scores[row.index, index, :-1].copy_(each.attribute.scores())
+        if not all(each.is_built_in for each in row.sequence.attributes):
+            self._own[row] = _OwnAttributes({}, {})
+
+    def fork(self, source: Row, target: Row) -> None:
+        self.control.copy(source.index, target.index)
+        self._probes[target.index] = self._probes[source.index]
+        for index, each in enumerate(source.sequence.controllers):
+            if self._needs_scores(each):
+                self._scores[target.index, index] = self._scores[source.index, index]
+        if own := self._own.get(source):
+            self._own[target] = _OwnAttributes(dict(own.uploaded), dict(own.targets))
+
+    def release(self, row: Row) -> None:
+        self._own.pop(row, None)
+        self._free = sorted([*self._free, row.index], reverse=True)  # the low ones have memory
+
+    def _needs_scores(self, controller: Controller) -> bool:
+        return bool(controller.gains.lift) and controller.attribute.probe() is None
+
+    def refresh(self) -> None:
+        """The slower path of a program's own attribute models, whose scores may change at any time.
+
+        One that has just had a gradient is not asked, since it cannot get the next.
+        """
+        for row, (uploaded, targets) in self._own.items():
+            length = len(row.sequence.output)
+            rested = {targets.get(at) for at in range(length - self.tuning.interval + 1, length)}
+            for index, each in enumerate(row.sequence.controllers):
+                is_asked = not each.attribute.is_built_in and index not in rested
+                if is_asked and (scores := each.attribute.scores()) is not uploaded.get(index):
+                    self._scores[row.index, index, :-1].copy_(scores)
+                    uploaded[index] = scores
+
+    def demand(self, orders: Orders) -> Demand:
+        return self.control.demand(orders.rows, orders.lengths, orders.finals, orders.settings)
+
+    def sample(
+        self, orders: Orders, demand: Demand, trunk: Tensor, logits: Tensor, rescore: Rescoring
+    ) -> Sampled:
+        """`logits` have the rules' biases, and need only be good enough to find the candidates."""
+        self.control.read(orders.rows, orders.lengths, states := standardize(trunk))
+        token, chance, *every = draw(orders, *self._candidates(orders, demand, logits, rescore))
+        summary = torch.stack([token.float(), chance, demand.target.float()], 1)
+        return Sampled(summary, every[0], every[1], demand.presences, states)
+
+    def _candidates(
+        self, orders: Orders, demand: Demand, logits: Tensor, rescore: Rescoring
+    ) -> tuple[Tensor, Tensor]:
+        tokens = likeliest(logits)
+        return tokens, rescore(tokens)
+
+    def scores(self, orders: Orders, demand: Demand, some: Tensor | slice, index: Tensor) -> Tensor:
+        """[texts, vocabulary]: for some texts, the log-odds of one attribute after each token."""
+        scores, index = self._scores[orders.rows[some], index], index[:, None]
+        is_own = orders.channels[some] == FIRST_ATTRIBUTE + index
+        cells = torch.where(is_own, orders.marked[some], scores.shape[1] - 1).long()
+        scores.scatter_(1, cells, orders.mark_scores[some])
+        return scores[:, :-1] + demand.levels[some].gather(1, index)
+
+    def towards(
+        self, orders: Orders, demand: Demand, sampled: Sampled, logits: Tensor, *, is_static: bool
+    ) -> Tensor:
+        """[texts, width]: the gradient of each text's target with respect to its final state."""
+        target, is_due = demand.target.clamp_min(0), demand.target >= 0
+        by_tokens = is_due & (demand.aims[:, -1] == 0)
+        towards = self._probes[orders.rows, target]
+        some = slice(None) if is_static else by_tokens.nonzero()[:, 0]
+        if len(index := target[some]):
+            found = attribute_gradient(
+                logits[some], sampled.tokens[some], self.scores(orders, demand, some, index),
+                self._embeddings, self.tuning.flattening,
+            )  # fmt: skip
+            towards[some] = torch.where(by_tokens[some, None], found, towards[some])
+        return torch.where(is_due[:, None], towards, 0)
+
+    def learn(self, orders: Orders, demand: Demand, gradients: Tensor, *, is_static: bool) -> None:
+        """`gradients` is [texts, layers, width], of the highest steered layers."""
+        some = slice(None) if is_static else (demand.target >= 0).nonzero()[:, 0]
+        whole = F.pad(gradients[some], (0, 0, demand.delta.shape[1] - gradients.shape[1], 0))
+        self.control.learn(orders.rows[some], Demand(*(each[some] for each in demand)), whole)
+
+    def unpack(self, rows: list[Row], fetched: list[Tensor]) -> list[StepOutput]:
+        """From the start of a `Sampled`, or from all of it."""
+        summaries = fetched[0].tolist()[: len(rows)]
+        outputs = [
+            StepOutput(int(token), chance, int(target)) for token, chance, target in summaries
+        ]
+        for at, row in enumerate(rows if len(fetched) > 1 else ()):
+            if row.sequence.needs_details:
+                tokens, probs, presences = (each[at].tolist() for each in fetched[1:-1])
+                details = Details(tokens, probs, presences, fetched[-1][at].clone())
+                outputs[at] = outputs[at]._replace(details=details)
+            if own := self._own.get(row):
+                own.targets[len(row.sequence.output)] = outputs[at].target
+        return outputs
+
+
+class _OwnAttributes(NamedTuple):
+    uploaded: dict[int, Tensor]  # the scores that the device has of each
+    targets: dict[int, int]  # by length, the attribute that got a gradient

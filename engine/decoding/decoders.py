@@ -1,0 +1,118 @@
+"""Builds the decoder for each method, and picks the fastest form that works on the device."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from engine.api.params import MAX_SAMPLES, SamplingParams
+from engine.decoding.base import Decoder, advance, prefill_chunk
+from engine.decoding.batch import Batch
+from engine.decoding.capacity import new_pages
+from engine.decoding.fast import FastDecoder
+from engine.decoding.forms import Form, forms_for
+from engine.decoding.paper import PaperDecoder
+from engine.decoding.stock import StockDecoder
+from engine.decoding.weighted import WeightedBatch
+from engine.generation.prompt import BuiltPrompt
+from engine.generation.sequence import Sequence, StepOutput
+from engine.model.launching import Eager, first_that_agrees
+from engine.model.stock import StockNetwork
+from engine.steering.attributes import Attribute
+from engine.steering.control import Controller
+from engine.steering.resumable import run_to_end
+from engine.steering.steering import Steering
+from engine.steering.tuning import Gains
+
+_TOLERANCE = 0.15  # of the logarithm of a likely token's probability, between two forms
+_TRIAL_TOKENS = 6
+
+
+class Decoders:
+    """`paper` and `weighted` are for comparison. Each gets a decoder only once it is asked for."""
+
+    def __init__(self, steering: Steering, size: int, forms: list[Form] | None = None) -> None:
+        model, self._steering, self._size = steering.model, steering, size
+        self.main: FastDecoder | StockDecoder
+        if isinstance(model.network, StockNetwork):
+            self.main = StockDecoder(model.network, Batch(model, steering.tuning, size))
+        else:
+            self.main = fastest_decoder(steering, size, forms or forms_for(model.network))
+            chunk = prefill_chunk(model.network.device)
+            run_to_end(self.main.read_opening(model.languages[0], chunk))
+        self.all: list[Decoder] = [self.main]
+        self._others: dict[str, Decoder] = {}
+
+    def __getitem__(self, method: str) -> Decoder:
+        if method not in ("paper", "weighted"):
+            return self.main
+        if method not in self._others:
+            self._others[method] = self._paper() if method == "paper" else self._weighted()
+            self.all.append(self._others[method])
+        return self._others[method]
+
+    def _paper(self) -> Decoder:
+        return PaperDecoder(self._steering.model, MAX_SAMPLES)
+
+    def _weighted(self) -> Decoder:
+        model, main = self._steering.model, self.main
+        batch = WeightedBatch(model, self._steering.tuning, min(self._size, MAX_SAMPLES))
+        if isinstance(main, StockDecoder):
+            return StockDecoder(main.network, batch)
+        form = main.form._replace(launcher=Eager, compiled=False)
+        return FastDecoder(model, batch, main.pages, form)
+
+
+@torch.no_grad()
+def fastest_decoder(steering: Steering, size: int, forms: list[Form]) -> FastDecoder:
+    """In the first form that runs, and that writes a short steered text as the last form does."""
+    model, (*untrusted, trusted) = steering.model, forms
+    batch, pages = Batch(model, steering.tuning, size), new_pages(model, size)
+
+    def build(form: Form) -> FastDecoder:
+        (decoder := FastDecoder(model, batch, pages, form)).warm_up()
+        return decoder
+
+    builders = {form.name: partial(build, form) for form in untrusted}
+    return first_that_agrees(builders, build(trusted), partial(_trial, steering), _TOLERANCE)
+
+
+class _EveryOther(Attribute):
+    def __init__(self, size: int) -> None:
+        self._scores = -4.0 * (torch.arange(size) % 2)
+
+    def scores(self) -> Tensor:
+        return self._scores
+
+
+class _Dictated(Sequence):
+    """Takes its prompt's own tokens, and notes how likely the likeliest were."""
+
+    seen: list[list[float]]
+
+    def pick(self, step: StepOutput) -> int:
+        assert step.details is not None
+        self.seen.append(step.details.probs[:3])
+        token, self.forced = self.forced, self.prompt.tokens[len(self.output) + 1]
+        return token
+
+
+def _trial(steering: Steering, decoder: FastDecoder) -> Tensor:
+    """Two texts of different lengths, the second of which goes on from the first one's pages."""
+    model, found = steering.model, list[list[float]]()
+    text = model.vocabulary.encode_text(model.language.prose, 40)
+    attribute, gains = _EveryOther(len(model.vocabulary.pieces)), Gains(4.0, max_step=0.3)
+    for tokens in (text[:20], text):
+        sequence = _Dictated(
+            BuiltPrompt("", tokens, None, model.language), SamplingParams(max_tokens=_TRIAL_TOKENS),
+            [Controller(attribute, steering.offsets.units, gains, 1.0)], 0,
+        )  # fmt: skip
+        sequence.seen, sequence.forced = found, tokens[1]
+        decoder.admit([sequence])
+        try:
+            while not sequence.finished:
+                advance(decoder.step())
+        finally:
+            decoder.release(sequence)
+    decoder.pages.forget()
+    return torch.tensor(found).clamp_min(0.01).log()

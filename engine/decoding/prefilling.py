@@ -1,0 +1,83 @@
+"""Reads prompts into the cache, a chunk at a time and with no steering."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from engine.decoding.attention import PagedBatch, SpanAttention
+from engine.decoding.forms import Form
+from engine.decoding.pages import Pages, PageTable, pages_for
+from engine.model.launching import Launcher, bucket
+from engine.model.network import Network
+
+_MOST_REPLAYED = 128  # tokens. For more, a GPU spends longer on them than the host on its launches.
+
+
+class _Span(NamedTuple):
+    table: PageTable
+    start: int
+    end: int
+
+
+class Prefiller:
+    def __init__(self, network: Network, pages: Pages, form: Form, launcher: Launcher) -> None:
+        self._network, self._cache, self._form, self._launcher = (
+            network,
+            pages.cache,
+            form,
+            launcher,
+        )
+
+    def read(self, tables: list[PageTable], most: int) -> bool:
+        """Up to so many tokens, of the shortest prompts first. False if none had any left."""
+        spans = []
+        for table in sorted(tables, key=lambda each: each.num_pending):
+            start = table.num_filled  # which counts what an earlier span fills of shared pages
+            if (end := min(len(table.tokens), start + most)) > start:
+                spans.append(_Span(table, start, end))
+                table.fill(start, end)
+                most -= end - start
+        try:
+            if spans:
+                self._run(spans)
+        except BaseException:
+            for table, start, end in reversed(spans):
+                table.unfill(start, end)
+            raise
+        return bool(spans)
+
+    def _run(self, spans: list[_Span]) -> None:
+        count, width = sum(end - start for _, start, end in spans), max(s.end for s in spans)
+        is_short = count <= _MOST_REPLAYED and all(span.start for span in spans)
+        if is_replayed := self._launcher.is_static and is_short and not self._form.is_plain:
+            count, width = bucket(count, _MOST_REPLAYED // 4), self._network.shape.context
+        # For each token: itself, its position, and its text's pages.
+        inputs, at = np.zeros((count, 2 + pages_for(width)), np.int64), 0
+        for table, start, end in spans:
+            rows, at = inputs[at : at + end - start], at + end - start
+            rows[:, 0], rows[:, 1] = table.tokens[start:end], range(start, end)
+            rows[:, 2 : 2 + pages_for(end)] = table.indices[: pages_for(end)]
+        if is_replayed:
+            self._launcher.load([self._short], count, torch.from_numpy(inputs))[0]()
+            return
+        uploaded, storage = torch.from_numpy(inputs).to(self._network.device), self._cache.storage
+        tokens, positions, tables = uploaded[:, 0], uploaded[:, 1], uploaded[:, 2:]
+        if self._network.quantized:
+            batch = self._form.batch(storage, tables, positions)
+        else:
+            runs = [(end - start, end) for _, start, end in spans]
+            batch = PagedBatch(SpanAttention(storage, tables, positions, runs), positions)
+        for row in np.flatnonzero(inputs[:, 1] == 0).tolist():
+            batch.starts.setdefault(inputs.item(row, 0), []).append(row)
+        with torch.inference_mode():
+            self._through_layers(tokens, batch)
+
+    def _short(self, _: int, inputs: Tensor) -> None:
+        batch = self._form.batch(self._cache.storage, inputs[:, 2:], inputs[:, 1])
+        self._through_layers(inputs[:, 0], batch)
+
+    def _through_layers(self, tokens: Tensor, batch: PagedBatch) -> None:
+        network = self._network
+        network.run(network.embed(tokens, batch), batch, range(network.shape.layers))

@@ -1,0 +1,132 @@
+"""Runs functions of one uploaded tensor on the device: as they are, or replayed as CUDA graphs."""
+
+import sys
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+import torch
+from torch import Tensor
+
+T = TypeVar("T")
+
+# It gets a layout and the inputs. For graphs, the shapes that it makes must follow from the layout
+# alone, it must read nothing back from the device, and inputs that are all zeros must do no harm.
+Stage = Callable[[Any, Tensor], Any]
+
+
+class Launcher(Protocol):
+    is_static: bool  # whether shapes must be padded to a few, and the device runs by itself
+
+    def load(
+        self, stages: Sequence[Stage], layout: Hashable, inputs: Tensor
+    ) -> list[Callable[[], Any]]:
+        """Upload the inputs, and return what starts each stage. They are started in this order."""
+
+    def download(self, tensors: list[Tensor]) -> Callable[[], list[Tensor]]:
+        """Start copying these as they will be by now, and return what waits for the copies."""
+
+    def forget(self) -> None:
+        """A tensor that the stages use has moved."""
+
+
+class Eager:
+    is_static = False
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+
+    def load(
+        self, stages: Sequence[Stage], layout: Hashable, inputs: Tensor
+    ) -> list[Callable[[], Any]]:
+        inputs = inputs.to(self._device)
+        return [partial(stage, layout, inputs) for stage in stages]
+
+    def download(self, tensors: list[Tensor]) -> Callable[[], list[Tensor]]:
+        return [each.cpu() for each in tensors].copy
+
+    def forget(self) -> None:
+        pass
+
+
+class Graphs:
+    """A layout is captured at its first use. All share their memory, so a stage's outputs hold only
+    until another layout is started.
+    """
+
+    is_static = True
+
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._stream = device, torch.cuda.Stream(device)
+        self.forget()
+
+    def forget(self) -> None:
+        torch.cuda.synchronize(self._device)  # a graph may still be running
+        self._pool = torch.cuda.graph_pool_handle()
+        self._captured: dict[Hashable, tuple[Tensor, list[Callable[[], Any]]]] = {}
+
+    def load(
+        self, stages: Sequence[Stage], layout: Hashable, inputs: Tensor
+    ) -> list[Callable[[], Any]]:
+        if (key := (*stages, layout)) not in self._captured:
+            static = torch.zeros_like(inputs, device=self._device)
+            self._captured[key] = static, self._capture(stages, layout, static)
+        static, replays = self._captured[key]
+        static.copy_(inputs.pin_memory(), non_blocking=True)
+        return replays
+
+    def download(self, tensors: list[Tensor]) -> Callable[[], list[Tensor]]:
+        copies, done = [each.to("cpu", non_blocking=True) for each in tensors], torch.cuda.Event()
+        done.record()
+
+        def wait() -> list[Tensor]:
+            done.synchronize()
+            return copies
+
+        return wait
+
+    def _capture(
+        self, stages: Sequence[Stage], layout: Hashable, static: Tensor
+    ) -> list[Callable[[], Any]]:
+        # The allocator reuses memory only on the stream that had it, so all captures share one.
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            for stage in [*stages] * 2:  # libraries set themselves up at a shape's first use
+                stage(layout, static)
+        replays: list[Callable[[], Any]] = []
+        for stage in stages:
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), self._pool, self._stream):
+                replays.append(partial(_replay, graph, stage(layout, static)))
+        torch.cuda.current_stream().wait_stream(self._stream)
+        return replays
+
+
+def _replay(graph: "torch.cuda.CUDAGraph", outputs: Any) -> Any:
+    graph.replay()
+    return outputs
+
+
+def first_that_agrees(
+    untrusted: Mapping[str, Callable[[], T]],
+    trusted: T,
+    trial: Callable[[T], Tensor],
+    tolerance: float,
+) -> T:
+    """The first that can be built, and whose trial gives what that of the trusted one does."""
+    expected = trial(trusted) if untrusted else torch.zeros(())
+    for name, build in untrusted.items():
+        try:
+            if (trial(built := build()) - expected).abs().max() < tolerance:
+                return built
+            cause = "its results differ"
+        except Exception as error:  # a trial holds no one's text, so its message may be shown
+            cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+        print(f"Not using {name} on this device ({cause}).", file=sys.stderr, flush=True)
+    return trusted
+
+
+def bucket(size: int, least: int, most: int | None = None, ratio: int = 4) -> int:
+    """The next of a few sizes that a static shape is padded to."""
+    while least < size:
+        least *= ratio
+    return min(least, most or least)

@@ -1,0 +1,35 @@
+"""A model's verdicts on texts, which are worked out many at a time and then remembered."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+_KEPT = 512  # more than a full batch asks for in one step
+
+
+class Verdicts(Generic[T]):
+    def __init__(self, judge: Callable[[list[str]], list[T]]) -> None:
+        self.judge, self._known = judge, dict[str, T]()
+
+    def __call__(self, text: str) -> T:
+        self.fetch([text])
+        return self._known[text]
+
+    def fetch(self, texts: Iterable[str]) -> None:
+        if new := [text for text in dict.fromkeys(texts) if text not in self._known]:
+            self._known.update(zip(new, self.judge(new), strict=True))
+            while len(self._known) > _KEPT:
+                del self._known[next(iter(self._known))]
+
+
+Question = tuple[Verdicts[Any], str]
+
+
+def answer_together(questions: Iterable[Question]) -> None:
+    texts = defaultdict(list)
+    for verdicts, text in questions:
+        texts[verdicts].append(text)
+    for verdicts, asked in texts.items():
+        verdicts.fetch(asked)
