@@ -23,6 +23,7 @@ from bot.handlers.access import Access
 from bot.handlers.context import Services
 from bot.jobs.queue import JobQueue
 from bot.jobs.runner import JobContext
+from bot.jobs.warming import warm_stories
 from bot.storage.database import open_database
 from bot.storage.erasing import prune
 from bot.storage.languages import LanguageMemory
@@ -45,6 +46,7 @@ class App:
             services.jobs.serve,
         ]
         tasks += [self.inbox.serve, services.wiper.serve, self._housekeeping]
+        tasks.append(partial(warm_stories, services))
         await race(*(supervised(task, "answers") for task in tasks))
 
     async def _housekeeping(self) -> None:

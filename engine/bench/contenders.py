@@ -1,5 +1,6 @@
 """Our engine and the baseline. Each runs in a process of its own, so that its memory is its own."""
 
+import gc
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -14,9 +15,11 @@ from engine.api import prose
 from engine.api.language import ENGLISH, language
 from engine.api.memory import LEAST_IN_VIEW, MOST_IN_VIEW, Memory
 from engine.api.messages import Done, Failed, Prompt, Write
-from engine.bench import machine
+from engine.bench import host, machine
 from engine.bench.random_model import guard_for
 from engine.bench.trial import Timing, Trial
+from engine.decoding.base import advance
+from engine.decoding.fast import FastDecoder
 from engine.generation.rules import PLAIN_SAMPLING
 from engine.model.checkpoint import Checkpoint
 from engine.model.linear import pick_device
@@ -86,10 +89,37 @@ class Ours(_Contender):
     def __init__(self, name: str, device: str, heads: list[Path]) -> None:
         model = self._model = Model.load(name, device)
         self.device, found = model.network.device, find_heads(model.checkpoint.fingerprint, heads)
-        self._engine = Engine(Steering(model, found, Tuning(), guard=guard_for(name)))
+        self._guard = guard_for(name)
+        self._engine = Engine(Steering(model, found, Tuning(), guard=self._guard))
+        gc.freeze()  # as the engine's process does
 
-    def slots(self) -> int:
-        return self._engine.max_sequences
+    def facts(self) -> dict[str, Any]:
+        return {"rows": self._engine.max_sequences, "form": self._decoder.form.name}
+
+    @property
+    def _decoder(self) -> FastDecoder:
+        assert isinstance(self._engine.decoder, FastDecoder)
+        return self._engine.decoder
+
+    def host(self) -> dict[str, float]:
+        return host.host_figures(self._engine.steering, self._guard, " ".join(_STORIES))
+
+    @torch.no_grad()
+    def forks(self, trial: Trial) -> float:
+        """Tokens a second of each of `trial.rows` texts, which fork after their first token."""
+        engine, decoder = self._engine, self._decoder
+        engine.add_request(Write("", Prompt(trial.opening(0)), trial.params(0)))
+        while not any(each.output for each in engine.sequences()):
+            engine.step()
+        (first,), start = engine.sequences(), time.perf_counter()
+        texts = [first, *filter(None, (decoder.fork(first, n) for n in range(1, trial.rows)))]
+        while not any(each.finished for each in texts):
+            advance(decoder.step())
+        rate = fmean(len(each.output) - 1 for each in texts) / (time.perf_counter() - start)
+        for each in texts:
+            decoder.release(each)
+        engine.abort("")
+        return rate
 
     def run(self, trial: Trial) -> Timing:
         vocabulary = self._model.vocabulary

@@ -6,12 +6,12 @@ from typing import Any
 ONE, AFTER_STORY = "1 text", "1 text after 800 tokens"
 STEERED, UNSTEERED = "steered", "ours, unsteered"
 BASELINE = "transformers in bf16, unsteered"
-LLAMA_CPP, BARE_LLAMA_CPP = "llama.cpp Q4_0, unsteered", "the same, after only 4 tokens"
+LLAMA_CPP, BARE_LLAMA_CPP = "llama.cpp Q4_0, unsteered", "llama.cpp, after only 4 tokens"
 
 
 def markdown(figures: dict[str, Any]) -> str:
     lines = [
-        "{model} in {precision} on {machine}, torch {torch}".format(**figures),
+        "{model} in {precision} on {machine}, by {form}, torch {torch}".format(**figures),
         "",
         "| Load | Contender | Tokens a second | Steered, against it |",
         "| --- | --- | --- | --- |",
@@ -42,6 +42,13 @@ def _findings(figures: dict[str, Any]) -> Iterator[str]:
         yield _compared("Reading the 800 tokens, llama.cpp against ours", theirs, ours)
     else:
         yield "llama.cpp was not run: it needs llama-batched-bench, `gguf`, and a CPU"
+    yield f"Each of four forks of one text has {figures['forks']:.2f}× the pace of one text"
+    host = figures["host"]
+    yield (
+        f"The host takes {1e3 * host['alone']:.1f} ms for a step of 64 steered texts, and each "
+        f"further text adds {host['operations']:.2f} torch operations"
+    )
+    yield f"Over a stand-in device that takes 10 ms, that step takes {1e3 * host['overlapped']:.1f}"
     early, late = figures["turns"].values()
     yield _compared("From a line to 20 tokens, at turn 100 against turn 2", late, early)
     yield f"Mean KL from bf16 on stories: {figures['divergence']:.3f}"

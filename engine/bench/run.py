@@ -35,21 +35,23 @@ def benchmark(
         start = partial(
             Remote, name=setup.model, device=device, heads=setup.heads, on_call=bar.update
         )
-        figures, tokens = setup.facts, 8 if quick else 48
+        figures, (tokens, rounds) = setup.facts, (8, 1) if quick else (48, 3)
         with start("Ours") as ours:
             figures["first start"] = _started(ours) | {"cold": setup.is_cold}
         with start("Ours") as ours:
-            figures["later start"] = _started(ours)
+            figures |= {"later start": _started(ours)} | ours("facts")
             with start("Baseline") as baseline:
                 figures["baseline start"] = _started(baseline)
                 rival = baseline if setup.on_gpu else None
-                figures["loads"] = _loads(ours, rival, setup.llama_cpp, tokens, 1 if quick else 2)
+                figures["loads"] = _loads(ours, rival, setup.llama_cpp, tokens, rounds)
+                figures["forks"] = _forks(ours, tokens, rounds)
                 figures["turns"] = {turn: ours("first_sentence", turn) for turn in (2, 100)}
                 figures["soak"] = ours("soak", 20 if quick else 1000)
                 figures["divergence"] = fmean(
                     ours("divergence", story, begins, baseline("logprobs", story))
                     for story, begins in ours("stories", 16 if quick else 128)
                 )
+            figures["host"] = ours("host")
         setup.clean_up()
     if out:
         out.write_text(json.dumps(figures, indent=1))
@@ -63,11 +65,21 @@ def _started(contender: Remote) -> Figures:
     return {"seconds": loaded + timing.first_token, "rate": timing.rate, "peak": contender("peak")}
 
 
+def _forks(ours: Remote, tokens: int, rounds: int) -> float:
+    """The pace of each of four forks, against one text's."""
+    return median(
+        float(
+            ours("forks", Trial(4, tokens, seed=seed)) / ours("forks", Trial(1, tokens, seed=seed))
+        )
+        for seed in range(rounds)
+    )
+
+
 def _loads(
     ours: Remote, baseline: Remote | None, llama_cpp: Peer | None, tokens: int, rounds: int
 ) -> dict[str, Figures]:
-    """For each load, every contender's figures. The peers' turn comes after our first round."""
-    many = min(ours("slots"), 64 if baseline else 8)
+    """For each load, every contender's median figures. They take turns, round by round."""
+    many = min(ours("facts")["rows"], 64 if baseline else 8)
     ours("run", Trial(many, 2 + many // 2, steering="mixed"))  # works out the topics
     loads = {
         report.ONE: Trial(1, 2 * tokens),
@@ -79,7 +91,10 @@ def _loads(
         timings: dict[str, list[Timing]] = {report.STEERED: []}
         for turn in (replace(trial, seed=seed) for seed in range(rounds)):
             timings[report.STEERED].append(timing := ours("run", turn))
-            if load == report.ONE:
+            if llama_cpp and not trial.story_tokens:
+                bare = llama_cpp(trial.rows, 4, tokens)
+                timings.setdefault(report.BARE_LLAMA_CPP, []).append(bare)
+            if load == report.ONE or (baseline and not trial.story_tokens):
                 plain = ours("run", replace(turn, steering="none"))
                 timings.setdefault(report.UNSTEERED, []).append(plain)
             if baseline and not trial.story_tokens:
@@ -87,8 +102,6 @@ def _loads(
                 timings.setdefault(report.BASELINE, []).append(baseline("run", turn))
             if llama_cpp and not turn.seed:
                 timings[report.LLAMA_CPP] = [llama_cpp(trial.rows, timing.prompt_tokens, tokens)]
-            if llama_cpp and not turn.seed and load == report.ONE:
-                timings[report.BARE_LLAMA_CPP] = [llama_cpp(1, 4, tokens)]
         found[load] = {
             title: {key: median(getattr(t, key) for t in each) for key in asdict(each[0])}
             for title, each in timings.items()

@@ -30,14 +30,14 @@ class PagedBatch:
     """Any tokens of any texts, as `Network.run` takes them."""
 
     def __init__(self, attention: Attention, positions: Tensor, *, compiled: bool = False) -> None:
-        self._attention, self.positions, self.compiled = attention, positions, compiled
+        self.attention, self.positions, self.compiled = attention, positions, compiled
         self.starts: dict[int, list[int]] = {}
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         query = query.view(*key.shape[:2], -1, key.shape[2])
         if not query.requires_grad:
-            return self._attention.forward(layer, query, key, value)
-        return _tracked(query, key, value, self._attention, layer)
+            return self.attention.forward(layer, query, key, value)
+        return _tracked(query, key, value, self.attention, layer)
 
 
 class _Tracked(torch.autograd.Function):

@@ -5,7 +5,6 @@ any network: from logits to tokens, and from a gradient to the next ΔH.
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from engine.decoding.orders import FIRST_ATTRIBUTE, Orders, Row
@@ -13,7 +12,7 @@ from engine.decoding.perturb import attribute_gradient
 from engine.decoding.sampling import Biases, Rescoring, draw, likeliest
 from engine.generation.sequence import Details, StepOutput
 from engine.model.model import Model
-from engine.model.resources import lazy_zeros
+from engine.model.resources import lazy_zeros, upload
 from engine.model.text_batch import standardize
 from engine.steering.control import MAX_ATTRIBUTES, VERSIONS, Control, Controller, Demand
 from engine.steering.tuning import Tuning
@@ -64,9 +63,9 @@ class Batch:
         self.control.begin(row.index, controllers)
         for index, each in enumerate(controllers):
             if (probe := each.attribute.probe()) is not None:
-                self._probes[row.index, index].copy_(probe)
+                upload(self._probes[row.index, index], probe)
             if each.attribute.is_built_in and self._needs_scores(each):
-                self._scores[row.index, index, :-1].copy_(each.attribute.scores())
+                upload(self._scores[row.index, index, :-1], each.attribute.scores())
         if not all(each.is_built_in for each in row.sequence.attributes):
             self._own[row] = _OwnAttributes({}, {})
 
@@ -97,7 +96,7 @@ class Batch:
             for index, each in enumerate(row.sequence.controllers):
                 is_asked = not each.attribute.is_built_in and index not in rested
                 if is_asked and (scores := each.attribute.scores()) is not uploaded.get(index):
-                    self._scores[row.index, index, :-1].copy_(scores)
+                    upload(self._scores[row.index, index, :-1], scores)
                     uploaded[index] = scores
 
     def demand(self, orders: Orders) -> Demand:
@@ -143,10 +142,11 @@ class Batch:
         return torch.where(is_due[:, None], towards, 0)
 
     def learn(self, orders: Orders, demand: Demand, gradients: Tensor, *, is_static: bool) -> None:
-        """`gradients` is [texts, layers, width], of the highest steered layers."""
+        """`gradients` is [texts, steered layers, width]."""
         some = slice(None) if is_static else (demand.target >= 0).nonzero()[:, 0]
-        whole = F.pad(gradients[some], (0, 0, demand.delta.shape[1] - gradients.shape[1], 0))
-        self.control.learn(orders.rows[some], Demand(*(each[some] for each in demand)), whole)
+        self.control.learn(
+            orders.rows[some], Demand(*(each[some] for each in demand)), gradients[some]
+        )
 
     def unpack(self, rows: list[Row], fetched: list[Tensor]) -> list[StepOutput]:
         """From the start of a `Sampled`, or from all of it."""

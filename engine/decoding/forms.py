@@ -1,7 +1,8 @@
 """The ways in which a device can run the step, the fastest first."""
 
+import sys
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -10,12 +11,37 @@ from engine.decoding.attention import Attention, AttentionKind, PagedBatch, Plai
 from engine.model.launching import Eager, Graphs, Launcher
 from engine.model.network import Network
 
+_SLOW = (
+    "This processor has neither AVX2 nor Arm's dot product, so the model runs on {}, which is "
+    "several times slower. In a virtual machine, pass the host's processor through."
+)
+
+
+class Layers(Protocol):
+    def __call__(
+        self, hidden: Tensor, batch: PagedBatch, layers: range, offsets: Tensor | None = None, /
+    ) -> Tensor:
+        """As `Network.run`."""
+
+
+def _in_torch(network: Network) -> Layers:
+    def run(
+        hidden: Tensor, batch: PagedBatch, layers: range, offsets: Tensor | None = None
+    ) -> Tensor:
+        # Taken apart at once, the offsets get their gradients in one piece too.
+        return network.run(
+            hidden, batch, layers, None if offsets is None else list(offsets.unbind())
+        )
+
+    return run
+
 
 class Form(NamedTuple):
     name: str
     attention: AttentionKind = PlainAttention
     launcher: Callable[[torch.device], Launcher] = Eager
     compiled: bool = False  # whether torch.compile fuses each layer's small operations
+    layers: Callable[[Network], Layers] = _in_torch
 
     @property
     def is_plain(self) -> bool:
@@ -40,10 +66,15 @@ PLAIN = Form("plain torch")
 def forms_for(network: Network) -> list[Form]:
     """The last is trusted, and any other must first agree with it."""
     if network.quantized:
-        from engine.kernels.attention import CpuAttention  # a GPU machine may lack Numba
+        from engine.decoding.fused import FusedLayers, can_fuse  # a GPU machine may lack Numba
+        from engine.kernels.attention import CpuAttention
         from engine.kernels.processor import FORM
 
-        return [Form(FORM.name, CpuAttention)]
+        if FORM.is_slow:
+            print(_SLOW.format(FORM.name), file=sys.stderr, flush=True)
+        return [
+            Form(FORM.name, CpuAttention, layers=FusedLayers if can_fuse(network) else _in_torch)
+        ]
     if network.device.type != "cuda":
         return [PLAIN]
     return [

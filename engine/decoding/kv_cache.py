@@ -1,6 +1,7 @@
 """The memory of the key-value cache, in pages of a few tokens."""
 
 import mmap
+from contextlib import suppress
 
 import torch
 from torch import Tensor
@@ -33,6 +34,8 @@ class KVCache:
         if network.quantized:
             # Anonymous memory reads as zeros, and is taken only once it is written.
             self._mapped = mmap.mmap(-1, capacity * self._bytes, access=mmap.ACCESS_COPY)
+            with suppress(AttributeError, OSError):  # Linux alone has these, and may refuse
+                self._mapped.madvise(mmap.MADV_HUGEPAGE)  # since attention jumps from page to page
             self.storage = torch.frombuffer(self._mapped, dtype=dtype).view(capacity, *each)
         else:
             count = self._size_for(_FIRST_PAGES - 1)

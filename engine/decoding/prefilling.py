@@ -29,6 +29,7 @@ class Prefiller:
             form,
             launcher,
         )
+        self._run_layers = form.layers(network)
 
     def read(self, tables: list[PageTable], most: int) -> bool:
         """Up to so many tokens, of the shortest prompts first. False if none had any left."""
@@ -80,4 +81,4 @@ class Prefiller:
 
     def _through_layers(self, tokens: Tensor, batch: PagedBatch) -> None:
         network = self._network
-        network.run(network.embed(tokens, batch), batch, range(network.shape.layers))
+        self._run_layers(network.embed(tokens, batch), batch, range(network.shape.layers))

@@ -26,7 +26,7 @@ class _Forward(NamedTuple):
     sampled: Sampled
     logits: Tensor
     final: Tensor
-    reached: list[Tensor]  # ΔH in each layer that gets a gradient
+    delta: Tensor  # [steered layers, texts, width]: ΔH, as the backward pass ends at it
 
 
 class Step:
@@ -34,6 +34,7 @@ class Step:
         self, network: Network, cache: KVCache, batch: Batch, form: Form, size: int, is_static: bool
     ) -> None:
         self.network, self._cache, self._batch, self._form = network, cache, batch, form
+        self._run = form.layers(network)
         self._is_static, self.stages = is_static, (self.sample, self.trunk, self.learn)
         # For each row: the token that it has just sampled, and its newest token's trunk state.
         self._tokens = torch.zeros(size + 1, dtype=torch.long).to(network.device)
@@ -50,7 +51,7 @@ class Step:
             positions = (orders.positions + orders.primed).clamp_max(network.shape.context - 1)
             batch = self._form.batch(self._cache.storage, orders.tables, positions)
             embedded = network.embed(tokens, batch)
-            self._trunks[orders.rows] = network.run(embedded, batch, range(network.shape.trunk))
+            self._trunks[orders.rows] = self._run(embedded, batch, range(network.shape.trunk))
 
     def sample(self, layout: Layout, inputs: Tensor) -> Sampled:
         """The steered layers, and the next token. For a text whose trunk has not been run, this
@@ -61,17 +62,12 @@ class Step:
         with self._untracked():
             demand, trunk = self._batch.demand(orders), self._trunks[orders.rows]
             delta = demand.delta.transpose(0, 1).contiguous()
-            hidden = network.run(trunk, batch, range(shape.trunk, shape.middle), delta)
+            hidden = self._run(trunk, batch, range(shape.trunk, shape.middle), delta)
         is_tracked = self._is_static or bool((demand.target >= 0).any())
-        hidden, offsets = hidden.clone(), list(delta.clone())
-        reached = [
-            each.detach().requires_grad_(is_tracked)
-            for each in offsets[shape.middle - shape.trunk :]
-        ]
-        offsets[shape.middle - shape.trunk :] = reached
+        hidden, delta = hidden.clone(), delta.clone().requires_grad_(is_tracked)
         with torch.enable_grad() if is_tracked else self._untracked():
             tracked = network.final_norm(
-                network.run(hidden, batch, range(shape.middle, shape.layers), offsets)
+                self._run(hidden, batch, range(shape.middle, shape.layers), delta)
             )
         with self._untracked():
             final, bias = tracked.detach(), self._batch.biases(orders.rules)
@@ -84,17 +80,17 @@ class Step:
             logits = network.output(final).add_(bias)
             sampled = self._batch.sample(orders, demand, trunk, logits, rescore)
             self._tokens[orders.rows] = sampled.summary[:, 0].long()
-        self._forward = _Forward(orders, demand, sampled, logits, tracked, reached)
+        self._forward = _Forward(orders, demand, sampled, logits, tracked, delta)
         return sampled
 
     def learn(self, layout: Layout, inputs: Tensor) -> None:
         """The backward pass of the last `sample`, and the update of ΔH."""
         assert self._forward is not None
-        (orders, demand, sampled, logits, final, reached), self._forward = self._forward, None
+        (orders, demand, sampled, logits, final, delta), self._forward = self._forward, None
         with self._untracked():
             towards = self._batch.towards(
                 orders, demand, sampled, logits, is_static=self._is_static
             )
-        gradients = torch.autograd.grad(final, reached, towards.clone())
+        (gradients,) = torch.autograd.grad(final, delta, towards.clone())
         with self._untracked():
-            self._batch.learn(orders, demand, torch.stack(gradients, 1), is_static=self._is_static)
+            self._batch.learn(orders, demand, gradients.transpose(0, 1), is_static=self._is_static)

@@ -1,6 +1,6 @@
 """Attention of new tokens to a bf16 KV cache, forward and backward, each token by itself.
 
-Arrays are [tokens, kv_heads, query heads for each, head_size]. Keys and values lack the third axis.
+`heads` is [tokens, heads, head_size]: each token's queries, then its keys, then its values.
 `past.py` describes the cache, and each token has a table of its text's pages.
 """
 
@@ -15,19 +15,24 @@ from engine.kernels.past import Which, dots, mix, store
 
 class CpuAttention:
     def __init__(self, cache: Tensor, tables: Tensor, positions: Tensor) -> None:
-        self._places = cache.view(torch.int32).numpy(), array_of(tables), array_of(positions)
+        self.places = cache.view(torch.int32).numpy(), array_of(tables), array_of(positions)
+        self._heads: dict[int, Array] = {}  # of each layer that may get a gradient
 
     def forward(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        arrays = array_of(query), array_of(key), array_of(value)
-        return torch.from_numpy(_forward(*arrays, layer, *self._places))
+        heads = array_of(torch.cat([query.flatten(1, 2), key, value], 1))
+        if query.requires_grad:
+            self._heads[layer] = heads
+        return torch.from_numpy(attend(heads, layer, *self.places)).view(query.shape)
 
     def backward(self, layer: int, query: Tensor, gradient: Tensor) -> tuple[Tensor, ...]:
-        found = _backward(array_of(query), array_of(gradient), layer, *self._places)
-        return tuple(map(torch.from_numpy, found))
+        given, count = array_of(gradient.flatten(1, 2)), query.shape[1]
+        found = torch.from_numpy(attend_backward(self._heads[layer], given, layer, *self.places))
+        queries, keys, values = found.tensor_split([-2 * count, -count], 1)
+        return queries.view(query.shape), keys, values
 
 
 @serial
-def _exp2(x: np.float32) -> np.float32:
+def exp2(x: np.float32) -> np.float32:
     """For x ≤ 0. Unlike the C library's, this works on whole vectors."""
     x = np.float32(-126) if x < np.float32(-126) else x
     whole = np.rint(x)
@@ -49,7 +54,7 @@ def _weights(query: Array, cache: Array, keys: Which, table: Array, length: int)
             top = max(top, np.int32(bits[at] ^ (bits[at] >> 31 & 0x7FFFFFFF)))
         largest = np.int32(top ^ (top >> 31 & 0x7FFFFFFF)).view(np.float32)
         for at in range(length):
-            row[at] = _exp2((row[at] - largest) * scale)
+            row[at] = exp2((row[at] - largest) * scale)
             total += row[at]
         inverse = np.float32(1) / total
         for at in range(length):
@@ -58,38 +63,32 @@ def _weights(query: Array, cache: Array, keys: Which, table: Array, length: int)
 
 
 @parallel
-def _forward(
-    query: Array,
-    key: Array,
-    value: Array,
-    layer: int,
-    cache: Array,
-    tables: Array,
-    positions: Array,
-) -> Array:
-    (tokens, heads), size = query.shape[:2], cache.shape[4]
+def attend(heads: Array, layer: int, cache: Array, tables: Array, positions: Array) -> Array:
+    """Stores the keys and values, and returns an output for each query."""
+    tokens, (count, size) = len(heads), cache.shape[3:5]
+    queries = heads.shape[1] - 2 * count
     for token in range(tokens):
         page, at = tables[token, positions[token] // size], positions[token] % size
-        for head in range(heads):
-            store(key[token, head], cache[page, layer, 0, head, at])
-            store(value[token, head], cache[page, layer, 1, head, at])
-    result = np.empty_like(query)
-    for job in prange(tokens * heads):  # head by head, so that texts find shared pages cached
-        head, token = divmod(np.int64(job), tokens)
+        for head in range(2 * count):
+            store(heads[token, queries + head], cache[page, layer, head // count, head % count, at])
+    result = np.empty((tokens, queries, heads.shape[2]), np.float32)
+    for job in prange(tokens * count):  # head by head, so that texts find shared pages cached
+        head, token = divmod(int(np.int64(job)), tokens)
         table, end = tables[token][: positions[token] // size + 1], positions[token] + 1
-        weights = _weights(query[token, head], cache, (layer, 0, head), table, end)
-        result[token, head] = mix(weights, cache, (layer, 1, head), table, end)
+        own = slice(head * queries // count, (head + 1) * queries // count)
+        weights = _weights(heads[token][own], cache, (layer, 0, head), table, end)
+        mix(weights, cache, (layer, 1, head), table, end, result[token][own])
     return result
 
 
 @serial
 def _gradients(
-    query: Array, gradient: Array, cache: Array, keys: Which, table: Array, length: int
-) -> tuple[Array, ...]:
-    """Of one head's queries, and of its newest key and value."""
-    weights = _weights(query, cache, keys, table, length)
+    query: Array, gradient: Array, cache: Array, keys: Which, table: Array, length: int,
+    found: tuple[Array, Array, Array],
+) -> None:  # fmt: skip
+    """Of one head's queries, and of its newest key and value. `found` starts as zeros."""
+    weights, (of_query, key, value) = _weights(query, cache, keys, table, length), found
     scores = dots(gradient, cache, (keys[0], 1, keys[2]), table)
-    key, value = np.zeros((2, query.shape[1]), np.float32)
     for head in range(len(query)):
         row, mean = scores[head], np.float32(0)
         for at in range(length):
@@ -99,22 +98,23 @@ def _gradients(
         for at in range(len(key)):
             key[at] += row[length - 1] * query[head, at]
             value[at] += weights[head, length - 1] * gradient[head, at]
-    return mix(scores, cache, keys, table, length), key, value
+    mix(scores, cache, keys, table, length, of_query)
 
 
 @parallel
-def _backward(
-    query: Array, gradient: Array, layer: int, cache: Array, tables: Array, positions: Array
-) -> tuple[Array, ...]:
-    tokens, heads, _, size = query.shape
-    queries, pairs = np.zeros_like(query), np.zeros((2, tokens, heads, size), np.float32)
-    for job in prange(tokens * heads):
-        head, token = divmod(np.int64(job), tokens)
-        if gradient[token, head].any():
-            end = positions[token] + 1
-            table = tables[token][: positions[token] // cache.shape[4] + 1]
-            found = _gradients(
-                query[token, head], gradient[token, head], cache, (layer, 0, head), table, end
-            )
-            queries[token, head], pairs[0, token, head], pairs[1, token, head] = found
-    return queries, pairs[0], pairs[1]
+def attend_backward(
+    heads: Array, gradient: Array, layer: int, cache: Array, tables: Array, positions: Array
+) -> Array:
+    """The gradient of `heads`. The past is a constant to it."""
+    tokens, queries, (count, size) = len(heads), gradient.shape[1], cache.shape[3:5]
+    result = np.zeros_like(heads)
+    for job in prange(tokens * count):
+        head, token = divmod(int(np.int64(job)), tokens)
+        own = slice(head * queries // count, (head + 1) * queries // count)
+        if gradient[token][own].any():
+            table, end = tables[token][: positions[token] // size + 1], positions[token] + 1
+            into = result[token]
+            found = into[own], into[queries + head], into[queries + count + head]
+            query, given = heads[token][own], gradient[token][own]
+            _gradients(query, given, cache, (layer, 0, head), table, end, found)
+    return result

@@ -11,7 +11,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-_BLOCK = 64  # positions that are read at once
 _LEAST_SIDE = 16  # of a product in Triton
 
 
@@ -37,9 +36,11 @@ class GpuAttention:
     def _launch(self, kernel: Any, layer: int, query: Tensor, *tensors: Tensor) -> None:
         tokens, heads, sharing, size = query.shape
         cache, tables = self._cache[:, layer], self._tables
+        # So many positions are read at once. A card from before Ampere has room for fewer.
+        block = 32 if cache.is_cuda and torch.cuda.get_device_capability()[0] < 8 else 64
         kernel[tokens, heads](
             query, *tensors, cache, tables, self._positions, cache.stride(0), tables.stride(0),
-            HEADS=heads, SHARING=sharing, SIZE=size, PAGE=cache.shape[3], BLOCK=_BLOCK,
+            HEADS=heads, SHARING=sharing, SIZE=size, PAGE=cache.shape[3], BLOCK=block,
             ROWS=max(_LEAST_SIDE, triton.next_power_of_2(sharing)),
             COLUMNS=max(_LEAST_SIDE, triton.next_power_of_2(size)),
             PRECISION="ieee" if cache.dtype == torch.float32 else "tf32",

@@ -40,12 +40,13 @@ def dots(rows: Array, cache: Array, which: Which, table: Array) -> Array:
 
 
 @serial
-def mix(weights: Array, cache: Array, which: Which, table: Array, length: int) -> Array:
+def mix(
+    weights: Array, cache: Array, which: Which, table: Array, length: int, result: Array
+) -> None:
     """weights @ past, over its first `length` positions."""
-    result = np.zeros((len(weights), 2 * cache.shape[5]), np.float32)
+    result.fill(0)
     for row in range(0, len(weights), 4):
         _add_mix(weights, cache, which, table, result, _four(row, len(weights) - 1), length)
-    return result
 
 
 @serial

@@ -19,10 +19,10 @@ class PackedProduct:
     """x @ weight.T, from what `pack` made of the weight."""
 
     def __init__(self, packed: dict[str, Tensor]) -> None:
-        self._arrays = [packed[name].numpy() for name in ("shrink", "codes", "scales", "units")]
+        self.arrays = tuple(packed[name].numpy() for name in ("shrink", "codes", "scales", "units"))
 
     def __call__(self, x: Tensor) -> Tensor:
-        return torch.from_numpy(_multiply(array_of(x), *self._arrays))
+        return torch.from_numpy(multiply(array_of(x), *self.arrays))
 
     def skipping_zeros(self, x: Tensor) -> Tensor:
         """The same, for gradients, of which most rows of a batch are all zeros."""
@@ -77,10 +77,13 @@ def _tile(
 
 
 @parallel
-def _multiply(x: Array, shrink: Array, codes: Array, scales: Array, units: Array) -> Array:
+def multiply(x: Array, shrink: Array, codes: Array, scales: Array, units: Array) -> Array:
     rows = np.empty((len(x), codes.shape[2], WORDS), np.int32)
-    for row in prange(len(x)):
-        _round(x[row], shrink, rows[row])
+    if len(x) == 1:  # which is done sooner than another thread is woken
+        _round(x[0], shrink, rows[0])
+    else:
+        for row in prange(len(x)):
+            _round(x[row], shrink, rows[row])
     result = np.empty((len(x), len(units)), np.float32)
     for first in range(0, len(x), _ROWS):
         for part in prange(-(-len(codes) // _TILES)):

@@ -1,6 +1,7 @@
 """Builds a `Network` from the weights of a GPT-2 or Llama-style checkpoint."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,24 @@ _ACTIVATIONS: dict[str, Function] = {
     "gelu": F.gelu,
     "silu": F.silu,
 }
+
+
+@dataclass(frozen=True)
+class RmsNorm:
+    weight: Tensor
+    epsilon: float
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return F.rms_norm(x, self.weight.shape, self.weight, self.epsilon)
+
+
+@dataclass(frozen=True)
+class Gated:
+    activation: Function
+
+    def __call__(self, x: Tensor) -> Tensor:
+        gate, up = x.chunk(2, -1)
+        return self.activation(gate) * up
 
 
 def has_fast_path(checkpoint: Checkpoint) -> bool:
@@ -70,8 +89,7 @@ class Weights:
         return lambda x: F.layer_norm(x, weight.shape, weight, bias, epsilon)
 
     def rms_norm(self, name: str) -> Function:
-        weight, epsilon = self[f"{name}.weight"], self.config["rms_norm_eps"]
-        return lambda x: F.rms_norm(x, weight.shape, weight, epsilon)
+        return RmsNorm(self[f"{name}.weight"], self.config["rms_norm_eps"])
 
     def ends(self, name: str) -> dict[str, Any]:
         """The input and output embeddings, as `Network` takes them."""
@@ -141,11 +159,6 @@ def _llama(weights: Weights) -> tuple[Network, Callable[[int], Layer]]:
     )
     config.setdefault("tie_word_embeddings", config["model_type"] == "smollm3")
     ends = weights.ends("embed_tokens.weight")
-    activation = _ACTIVATIONS[config["hidden_act"]]
-
-    def gated(x: Tensor) -> Tensor:
-        gate, up = x.chunk(2, -1)
-        return activation(gate) * up
 
     def query_key_norm(name: str) -> Function:
         queries, keys = weights[f"{name}.q_norm.weight"], weights[f"{name}.k_norm.weight"]
@@ -162,7 +175,7 @@ def _llama(weights: Weights) -> tuple[Network, Callable[[int], Layer]]:
             linear(f"{attention}.o_proj"),
             weights.rms_norm(f"{name}.post_attention_layernorm"),
             linear(f"{name}.mlp.gate_proj", f"{name}.mlp.up_proj"),
-            gated,
+            Gated(_ACTIVATIONS[config["hidden_act"]]),
             linear(f"{name}.mlp.down_proj"),
             query_key_norm(attention)
             if f"{attention}.q_norm.weight" in weights.checkpoint

@@ -30,6 +30,11 @@ def lazy_zeros(shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
     return torch.zeros(shape, device=device)
 
 
+def upload(target: torch.Tensor, source: torch.Tensor) -> None:
+    """The host does not wait for what the device is still working on."""
+    target.copy_(source, non_blocking=True)
+
+
 def memory_of(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else total_memory()
 

@@ -12,6 +12,7 @@ from queue import Empty, SimpleQueue
 from engine.api.catalog import GUARD_HEAD, head_files
 from engine.api.errors import InputError
 from engine.api.messages import Abort, AnyRequest, Heartbeat, Message, Ready
+from engine.decoding.fast import FastDecoder
 from engine.model.choosing import other_models_heads
 from engine.model.model import Model
 from engine.serving.engine import Engine
@@ -36,6 +37,8 @@ def serve(
     files, looked = head_files(fingerprint, folders), time.monotonic()
     steering = Steering(model, heads, Tuning(), guard=arguments.guard)
     engine, device = Engine(steering), str(model.network.device)
+    if isinstance(engine.decoder, FastDecoder):
+        device += f" with {engine.decoder.form.name}"
     described = Ready(
         model.checkpoint.name, fingerprint, model.path, device, [], engine.max_sequences,
         model.languages, [code for code in arguments.languages if not is_fluent(model, code)],

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from engine.api.catalog import MAX_CLASSES
 from engine.api.params import MAX_TOKENS
-from engine.model.resources import lazy_zeros
+from engine.model.resources import lazy_zeros, upload
 from engine.steering.attributes import Attribute, Discriminator, Signal
 from engine.steering.tuning import Gains, Tuning
 
@@ -117,21 +117,21 @@ class Control:
             gain = 0.0
             if each.warm_start is not None:
                 gain, pointers[index] = each.gains.warm_start * each.scale, index + 1
-                self._versions[row, index + 1].copy_(each.warm_start)
+                upload(self._versions[row, index + 1], each.warm_start)
             parts[index] = torch.tensor([gain, _NEVER, bool(each.turn)])
             if isinstance(each.attribute, Discriminator) and each.attribute.curve.measured:
                 self._measure(row, each.attribute)
-        self._parts[row, 0].copy_(parts)
-        self._pointers[row, 0].copy_(pointers)
+        upload(self._parts[row, 0], parts)
+        upload(self._pointers[row, 0], pointers)
         if controllers:
-            self._units[row].copy_(controllers[0].units)
+            upload(self._units[row], controllers[0].units)
 
     def _measure(self, row: int, attribute: Discriminator) -> None:
         probe, label = attribute.label.head.trunk, attribute.label.index
         absent = MAX_CLASSES - len(probe.bias)
-        self._weights[row].copy_(F.pad(probe.weight.roll(-label, 0), (0, 0, 0, absent)))
-        self._biases[row].copy_(F.pad(probe.bias.roll(-label), (0, absent), value=_NO_CLASS))
-        self._means[row, 0].copy_(F.pad(0 * probe.bias, (0, absent), value=_NO_CLASS))
+        upload(self._weights[row], F.pad(probe.weight.roll(-label, 0), (0, 0, 0, absent)))
+        upload(self._biases[row], F.pad(probe.bias.roll(-label), (0, absent), value=_NO_CLASS))
+        upload(self._means[row, 0], F.pad(0 * probe.bias, (0, absent), value=_NO_CLASS))
 
     def copy(self, source: int, target: int) -> None:
         tensors = (self._parts, self._pointers, self._versions, self._units, self._weights)

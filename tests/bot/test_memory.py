@@ -36,6 +36,22 @@ def test_an_old_sentence_is_recalled_by_its_rare_words_alone():
     assert RecallIndex(language(), turns[:1]).recall("What did Ada promise?", turns[1:]) == []
 
 
+async def test_after_a_restart_a_long_story_is_read_before_its_next_line(
+    start, telegram, processes
+):
+    bot = await start()
+    await telegram.post(2, "/story A short one")
+    await telegram.answer(1, telegram.reply(1, LINES[0], await telegram.post(1, "/story The cat")))
+    await bot.stop()
+    before = len(processes.requests())
+    await start()
+    (request,) = await until(lambda: processes.requests()[before:])
+    await telegram.post(1, "And then.")
+    turn = next(each for each in processes.requests()[before:] if each.prompt.text == "And then.")
+    assert request.background and request.prompt.story == turn.prompt.story
+    assert request.prompt.parts == turn.prompt.parts[:-1]
+
+
 async def long_story(telegram):
     opening = await telegram.post(1, "/story The kitten")
     for line in LINES:

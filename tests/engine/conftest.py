@@ -133,11 +133,11 @@ def passage_for(model, prompt, is_safe=None, repetition=None, **fields):
     )
 
 
-def write(steering, *requests, slots=16):
+def write(steering, *requests, rows=16):
     """The last event of each request, which is given as its fields."""
     requests = [request_for(str(index), **fields) for index, fields in enumerate(requests)]
     chunks, results = {request.id: "" for request in requests}, {}
-    for event in Engine(steering, slots).stream(requests):
+    for event in Engine(steering, rows).stream(requests):
         if isinstance(event, Chunk):
             assert event.offset == len(chunks[event.id])
             chunks[event.id] += event.text

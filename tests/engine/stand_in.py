@@ -6,6 +6,7 @@ crosses between the two. It takes a process of its own, since a device cannot be
 
 import sys
 from collections import Counter
+from functools import partial
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
@@ -50,7 +51,7 @@ def _run(operation, *arguments, **options):
     target = options.get("device") or (
         HOST if operation is _COPIES[0] and not is_on_device else DEVICE
     )
-    if target == HOST or operation is aten._local_scalar_dense.default:
+    if target == HOST or operation in (aten._local_scalar_dense.default, aten.nonzero.default):
         transfers["down"] += 1
     elif from_host:
         transfers["up"] += 1
@@ -77,7 +78,7 @@ for _made in (
 
 
 def main(folder):
-    from tests.engine.test_step import REQUESTS, new_engine, texts, watched
+    from tests.engine.test_step import REQUESTS, STATIC, new_engine, texts
 
     sys.modules["numba"] = None  # a GPU machine need not have it
     try:
@@ -86,25 +87,24 @@ def main(folder):
         assert "mixes devices" in str(error)
     else:
         raise AssertionError("the stand-in lets devices mix")
-    engine, steps = new_engine(folder, "standin:0"), []
+    engine = new_engine(folder, "standin:0", forms=[STATIC])
     assert texts(engine) == texts(new_engine(folder))
 
-    compute, inside = type(engine.decoder.compute).__call__, Counter()
+    step, inside, calls = engine.decoder.compute, Counter(), Counter()
 
-    def counted(*arguments):
+    def counted(stage, *arguments):
         before = transfers.copy()
-        output = compute(*arguments)
+        output = stage(*arguments)
         inside.update(transfers - before)
+        calls[stage.__name__] += 1
         return output
 
-    type(engine.decoder.compute).__call__ = counted
+    step.stages = [partial(counted, each) for each in step.stages]
     transfers.clear()
-    texts(watched(engine, steps.append))
+    texts(engine, REQUESTS[:3])
     assert not inside, inside  # or a graph could not be captured
-    assert transfers["down"] == len(steps) and transfers["up"] < 6 * len(steps), (
-        transfers,
-        len(steps),
-    )
+    assert transfers["down"] == calls["sample"] > calls["learn"] > 0, (transfers, calls)
+    assert transfers["up"] < calls["trunk"] + 12 * 3, (transfers, calls)  # a few for each text
     assert len(texts(new_engine(folder, "standin:0", None))) == len(REQUESTS)
 
 

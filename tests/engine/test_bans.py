@@ -70,7 +70,7 @@ def test_a_request_has_its_bans_rewound(steering, mode, phrase, text):
     vocabulary = steering.model.vocabulary
     tokens = vocabulary.encode(text)
     for token in tokens:
-        passage.advance(StepOutput([token], [0.3]))
+        passage.advance(StepOutput(token, 0.3))
     assert vocabulary.decode(passage.output) in (" he", " he cried")
     assert passage.barred() == {tokens[len(passage.output)]}
 

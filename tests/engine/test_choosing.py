@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from engine.api.catalog import SHIPPED, head_models
-from engine.decoding.capacity import affordable_slots
+from engine.decoding.capacity import affordable_rows
 from engine.model.choosing import (
     LARGE_MODEL,
     SMALLER_MODEL,
@@ -58,12 +58,12 @@ def test_a_large_model_gets_four_bits_unless_told_otherwise(
     assert choose_precision(torch.device("cpu"), parameters) == expected
 
 
-def test_a_small_machine_gets_fewer_slots(model, monkeypatch):
-    def slots(megabytes):
+def test_a_small_machine_gets_fewer_rows(model, monkeypatch):
+    def rows(megabytes):
         monkeypatch.setattr("engine.decoding.capacity.total_memory", lambda: megabytes * 10**6)
-        return affordable_slots(model)
+        return affordable_rows(model)
 
-    assert 1 == slots(10) < slots(1300) < slots(8000) == 16
+    assert 1 == rows(10) < rows(1300) < rows(8000) == 16
 
 
 def test_an_operator_is_told_which_model_their_heads_need(data_dir):

@@ -1,5 +1,7 @@
 """The guard, on a model with no head of its own and on one with a first start's."""
 
+from functools import cache
+
 import pytest
 import torch
 from transformers import pipeline
@@ -9,6 +11,8 @@ from engine.api.decency import is_decent
 from engine.api.errors import InputError
 from engine.api.language import language
 from engine.api.messages import REFUSAL, Failed
+from engine.decoding.base import advance
+from engine.generation.sequence import StepOutput
 from engine.model.classifier import Classifier, load_classifier
 from engine.steering.guard import Watch
 from engine.steering.tuning import Tuning
@@ -25,10 +29,22 @@ def headless(model):
 
 
 def test_the_classifier_gives_transformers_scores():
-    stock = pipeline("text-classification", GUARD_MODEL, top_k=None, device="cpu")
-    for text in ("You are a bit of a fool.", "I will kill you!", "The kettle boiled. " * 9):
-        expected = {each["label"]: each["score"] for each in stock(text)[0]}
-        assert load_classifier(GUARD_MODEL, CPU)(text) == pytest.approx(expected, abs=0.04)
+    scores = cache(pipeline("text-classification", GUARD_MODEL, top_k=None, device="cpu"))
+    texts = ["You are a bit of a fool.", "I will kill you!", "The kettle boiled. " * 9]
+    for text, ours in zip(texts * 10, load_classifier(GUARD_MODEL, CPU)(texts * 10), strict=True):
+        expected = {each["label"]: each["score"] for each in scores(text)[0]}
+        assert ours == pytest.approx(expected, abs=0.04)
+
+
+def test_the_sentences_that_end_in_one_step_are_checked_in_one_pass(headless, monkeypatch):
+    passages = [passages_for(headless, request_for("", "Then."))[0] for _ in range(3)]
+    passes, verdicts = [], headless.guard.question("")[0]
+    judge = verdicts.judge
+    monkeypatch.setattr(verdicts, "judge", lambda texts: passes.append(texts) or judge(texts))
+    scripts = (f" The {word} sang. It" for word in ("owl", "hen", "cat"))
+    for tokens in zip(*map(headless.model.vocabulary.encode, scripts), strict=True):
+        advance(list(zip(passages, map(StepOutput, tokens), strict=True)))
+    assert passes == [[each.text.strip() for each in passages]]
 
 
 def test_a_model_that_is_no_classifier_is_named_as_the_cause():

@@ -4,14 +4,17 @@ import os
 import subprocess
 import sys
 
+import llvmlite.binding
 import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engine.kernels.attention import CachedAttention
+from engine.decoding.attention import PagedBatch, PlainAttention
+from engine.kernels.attention import CpuAttention
 from engine.kernels.packing import pack
+from engine.kernels.processor import FORMS, form_for
 from engine.kernels.products import PackedProduct
 from tests.conftest import ROOT
 
@@ -38,12 +41,23 @@ def test_the_largest_weights_and_activations_do_not_overflow(planes):
     torch.testing.assert_close(product(x), x @ weight.T, rtol=0.05, atol=1e-6)
 
 
+def test_each_processor_gets_its_fastest_form():
+    cases = {
+        "AVX-512 VNNI": ("znver5", "+ssse3,+avx2,+avx512bw,+avxvnni,+avx512vnni"),
+        "AVX-VNNI": ("alderlake", "+ssse3,+avx2,-avx512vnni,+avxvnni"),
+        "SSSE3": ("nehalem", "+ssse3,-avx2"),
+        "Arm's dot product": ("apple-m1", ""),
+        "general vector code": ("cortex-a72", "+neon,-dotprod"),
+    }
+    assert [form_for(*each).name for each in cases.values()] == list(cases)
+
+
 @pytest.mark.slow
-def test_a_processor_with_no_vector_instructions_of_ours_gets_the_same_products():
+def test_each_form_that_this_processor_can_run_gives_the_same_products():
     script = (
         "import torch; from engine.kernels import packing, products; torch.manual_seed(0);"
         "packed = packing.pack(torch.randint(-8, 9, (40, 96)).float(), torch.ones(()), 2);"
-        "print(*products.PackedProduct(packed)(torch.randn(7, 96)).flatten().tolist())"
+        "print(*products.PackedProduct(packed)(torch.randn(11, 96)).flatten().tolist())"
     )
 
     def products(**variables):
@@ -51,22 +65,28 @@ def test_a_processor_with_no_vector_instructions_of_ours_gets_the_same_products(
         output = subprocess.check_output(command, cwd=ROOT, env=variables)
         return torch.tensor([float(number) for number in output.split()])
 
-    native = products()
-    assert (products(NUMBA_CPU_NAME="generic") - native).norm() < 0.01 * native.norm()
+    native, present = products(), llvmlite.binding.get_host_cpu_features()
+    for feature in ["", *(f"+{name}" for name in FORMS if present.get(name))]:
+        found = products(NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES=feature)
+        assert (found - native).norm() < 0.01 * native.norm(), feature
 
 
+@pytest.mark.parametrize("kind", [CpuAttention, PlainAttention])
 @settings(max_examples=20)
-@given(st.integers(0, 150), st.integers(1, 7), st.sampled_from([16, 64]))
-def test_attention_and_its_gradients_are_torchs(position, sharing, size):
+@given(st.integers(0, 150), st.integers(1, 7), st.sampled_from([16, 48, 64, 128]))
+def test_attention_and_its_gradients_are_torchs(kind, position, sharing, size):
     torch.manual_seed(0)
-    cache, past = torch.zeros(2, 1, 2, 2, 160, size).bfloat16(), position + 1
-    query = torch.randn(past, 2 * sharing, size) * 3
+    cache, past = torch.full((12, 2, 2, 2, 16, size), torch.nan).bfloat16(), position + 1
+    query, table = torch.randn(past, 2 * sharing, size) * 3, torch.randperm(12)[None]
     key, value = torch.randn(2, past, 2, size).bfloat16().float()
-    CachedAttention(cache, torch.ones(past).long(), torch.arange(past))(0, query, key, value)
-    given = [each.requires_grad_() for each in (query, key, value)]
 
-    attend = CachedAttention(cache, torch.tensor([1]), torch.tensor([position]))
-    ours = attend(0, *(each[-1:] for each in given)).flatten()
+    def attend(positions, *heads):
+        attention = kind(cache, table.repeat(len(positions), 1), positions)
+        return PagedBatch(attention, positions).attend(1, *heads)
+
+    attend(torch.arange(past), query, key, value)
+    given = [each.requires_grad_() for each in (query, key, value)]
+    ours = attend(torch.tensor([position]), *(each[-1:] for each in given)).flatten()
     q, k, v = (each.transpose(0, 1) for each in given)
     expected = F.scaled_dot_product_attention(q[:, -1:], k, v, enable_gqa=True).flatten()
     towards = torch.randn_like(ours)

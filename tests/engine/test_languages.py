@@ -16,7 +16,7 @@ from engine.api.messages import NOT_OFFERED
 from engine.evaluation.cases import LANGUAGES, OPENINGS
 from engine.generation.brief import slips_into_english
 from engine.generation.repetition import Repetition
-from engine.generation.sequence import StepOutput
+from engine.generation.sequence import Details, StepOutput
 from engine.model.checkpoint import Checkpoint
 from engine.model.languages import card_languages
 from engine.model.model import Model
@@ -193,7 +193,8 @@ def test_a_name_is_translated_only_if_copying_it_is_unlikely(model, typed, likel
     copy, other = encode(f" {typed}\n"), encode(likeliest) + encode("\n") * 3
     while not naming.finished:
         at = len(naming.output)
-        naming.advance(StepOutput([other[at], copy[min(at, len(copy) - 1)]], [1, chance]))
+        details = Details([other[at], copy[min(at, len(copy) - 1)]], [1, chance], [])
+        naming.advance(StepOutput(other[at], details=details))
     assert model.vocabulary.decode(naming.output) == f" {name}"
 
 

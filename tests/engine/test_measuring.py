@@ -90,6 +90,7 @@ def test_bench_runs_on_random_weights(tmp_path):
     assert list(figures["loads"]) == ["1 text", "8 texts", "1 text after 800 tokens"]
     one = figures["loads"]["1 text"]
     assert one["steered"]["gradient_share"] > one["ours, unsteered"]["gradient_share"] == 0
+    assert figures["host"]["operations"] < 1 and figures["forks"] > 0
     assert 0 < figures["divergence"] < 0.01
 
 

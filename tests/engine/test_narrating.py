@@ -46,7 +46,7 @@ def passage_of(steering, prompt, *chosen, **fields):
 
 def dictate(passage, text):
     for token in passage.vocabulary.encode(text):
-        passage.accept(passage.sample(StepOutput([token], [1.0])))
+        passage.advance(StepOutput(token))
 
 
 def test_even_a_tiny_model_reads_most_messages_and_a_storys_voice(tuned):

@@ -2,11 +2,16 @@
 
 import pytest
 import torch
-from engine.decoding.batches import KernelBatch, PaddedBatch, Span, prefill
 from transformers import DynamicCache
 
+from engine.decoding.attention import PlainAttention
+from engine.decoding.forms import Form, forms_for
 from engine.decoding.kv_cache import KVCache
+from engine.decoding.pages import Pages
 from engine.decoding.perturb import attribute_gradient
+from engine.decoding.prefilling import Prefiller
+from engine.decoding.sampling import likeliest
+from engine.model.launching import Eager
 from engine.model.linear import FloatLinear
 from engine.model.model import Model
 from engine.steering.tuning import Tuning
@@ -20,17 +25,17 @@ TEXTS = [
 ]
 
 
-def last_tokens(model):
+def last_tokens(model, form=None):
     """Reads all but each text's last token. Returns the texts, and the batch for those."""
-    network, cache = model.network, KVCache(model.network, 4)
+    network, pages = model.network, Pages(KVCache(model.network, 30), 0)
+    form = form or forms_for(network)[0]._replace(compiled=False)
     texts = [model.vocabulary.encode_text(text, 100) for text in TEXTS]
-    for first, last in [(0, 30), (30, 100)]:
-        spans = [Span(slot, first, text[:-1][first:last]) for slot, text in enumerate(texts)]
-        prefill(network, cache, [span for span in spans if span.tokens])
-    places = torch.tensor([(n, len(t) - 1) for n, t in enumerate(texts)], device=network.device).T
-    return texts, KernelBatch(cache, *places) if network.quantized else PaddedBatch(
-        cache, *places, 128
-    )
+    tables = [pages.take(text[:-1], 112) for text in texts]
+    while Prefiller(network, pages, form, Eager(network.device)).read(tables, 30):
+        pass
+    places = [each.indices for each in tables], [len(text) - 1 for text in texts]
+    tensors = (torch.tensor(each, device=network.device) for each in places)
+    return texts, form.batch(pages.cache.storage, *tensors)
 
 
 def run_below(network, texts, batch, layer):
@@ -111,7 +116,7 @@ def test_a_bags_gradient_at_the_final_state_is_autograds():
     scores, power = torch.randn(2, 128), Tuning().flattening
     flat = final @ embeddings.T * power
     odds = (flat + scores.sigmoid().log()).logsumexp(1) - flat.logsumexp(1)
-    ours = attribute_gradient(final @ embeddings.T, scores, embeddings, power)
+    ours = attribute_gradient(final @ embeddings.T, likeliest(flat), scores, embeddings, power)
     torch.testing.assert_close(ours, torch.autograd.grad(odds.sum() / power, final)[0])
 
 
@@ -145,6 +150,43 @@ def test_the_devices_own_precision_follows_autograds_gradients(random_model, dev
     expected = autograds_gradients(model, stock, texts[1], some_likelihood(model))
     ours = by_value_head(model.network.shape, gradients[:, 1])
     assert torch.cosine_similarity(ours.flatten(), expected.flatten(), 0) > 0.95
+
+
+def test_the_cpus_fused_layers_are_the_plain_ones(random_model):
+    from engine.kernels.attention import CpuAttention  # which a GPU machine may be unable to
+
+    model = Model.load(random_model, "cpu", "int8")
+    network, shape, found = model.network, model.network.shape, []
+    delta = torch.randn(len(shape.steered), len(TEXTS), network.width) * 0.1
+    towards = torch.randn(len(TEXTS), 64) * torch.tensor([[1], [0], [1]])
+    for form in (forms_for(network)[0], Form("plain", CpuAttention)):
+        (texts, batch), run = last_tokens(model, form), form.layers(network)
+        hidden = network.embed(torch.tensor([text[-1] for text in texts]), batch)
+        hidden, leaf = (
+            run(hidden, batch, range(shape.middle), delta),
+            delta.clone().requires_grad_(),
+        )
+        final = run(hidden, batch, range(shape.middle, shape.layers), leaf)
+        found.append([final, *torch.autograd.grad(final, leaf, towards)])
+    for fused, plain in zip(*found, strict=True):  # which round some activations the other way
+        assert (fused - plain).norm() < 0.06 * plain.norm()
+
+
+@pytest.mark.parametrize("size", [2000, 20_000, 50_257])
+def test_the_likeliest_tokens_are_found_wherever_they_lie(size):
+    logits = torch.randn(3, size)
+    logits[1, -100:] += 9
+    logits[2, :: size // 32] += 9
+    assert torch.equal(likeliest(logits).sort().values, logits.topk(128).indices.sort().values)
+
+
+def test_attention_does_not_overflow_where_its_products_pass_fp16s_limit():
+    cache, heads = torch.full((2, 1, 2, 1, 16, 64), 300.0).half(), torch.full((1, 1, 64), 300.0)
+    attention = PlainAttention(cache, torch.ones(1, 1).long(), torch.tensor([5]))
+    output = attention.forward(0, heads[:, None], heads, heads)
+    assert all(
+        each.isfinite().all() for each in (output, *attention.backward(0, heads[:, None], output))
+    )
 
 
 def test_a_matrix_that_could_overflow_fp16_stays_in_fp32():

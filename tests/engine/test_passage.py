@@ -1,5 +1,4 @@
 import random
-from dataclasses import replace
 
 import pytest
 import torch
@@ -10,13 +9,13 @@ from engine.api import prose
 from engine.api.language import language
 from engine.api.messages import Prompt
 from engine.api.topics import builtin_bags
-from engine.decoding.sampling import class_masks
+from engine.decoding.sampling import Biases
 from engine.generation.brief import unwanted_phrases
 from engine.generation.prompt import build_prompt
 from engine.generation.repetition import Repetition
 from engine.generation.sequence import StepOutput
 from engine.steering.tokenized_bag import TokenizedBag
-from tests.engine.conftest import passage_for, passages_for, request_for, write
+from tests.engine.conftest import passage_for, write
 
 
 def dictate(model, text, is_safe=None, prompt="Then", **fields):
@@ -106,7 +105,7 @@ def test_a_stock_phrase_is_rewound_to_where_the_model_had_a_choice(model, certai
     passage = passage_for(model, "Then", repetition=repetition)
     tokens = vocabulary.encode(" she ran, her heart pounding")
     for token in tokens:
-        passage.advance(StepOutput([token], [0.99 if vocabulary.pieces[token] == certain else 0.3]))
+        passage.advance(StepOutput(token, 0.99 if vocabulary.pieces[token] == certain else 0.3))
     assert vocabulary.decode(passage.output) == kept
     assert passage.barred() == {tokens[len(passage.output)]}
 
@@ -135,32 +134,30 @@ def test_the_model_may_end_the_text_but_only_after_a_sentence_and_not_too_soon(m
     assert (passage.finished, passage.text) == (True, enough)
 
 
-def test_a_rewind_restores_all_the_steering_state(steering):
-    request = request_for("", "Nina sat down.", "space, -war", "positive")
-    tokens = steering.model.vocabulary.encode(" The rocket and the moon and Nina and a rocket")
-    states = torch.randn(len(tokens), 768, generator=torch.Generator().manual_seed(0))
-
-    def after(count):
-        (passage,) = passages_for(steering, request)
-        for token, state in zip(tokens[:count], states, strict=False):
-            gradient = None if passage.gradient_target() is None else state.expand(3, -1)
-            passage.advance(StepOutput([token], [1.0], state, gradient))
-        return passage
-
-    def seen(passage):
-        attributes = [each.attribute for each in passage.controllers]
-        return (
-            (passage.tokens, passage.num_cached, passage.rules(), passage.gradient_target()),
-            [(c.history[-1][1:], str(c.history[-1].vector)) for c in passage.controllers],
-            [(a.level(), a.scores().tolist(), a.barred()) for a in attributes],
+@given(st.integers(0, 10**6))
+def test_following_a_text_through_rewinds_finds_what_reading_it_afresh_does(seed):
+    generator, pieces = (
+        random.Random(seed),
+        [" we", " ran", " far", "-off", "s", ",", " ran", " we"],
+    )
+    repetition, output = Repetition("so we ran far we ran we did", "", [], language()), []
+    for _ in range(60):
+        output.append(generator.choice(pieces))
+        text, words = "".join(output), prose.words("".join(output))
+        found, runs = (
+            repetition.find(text),
+            list(zip(*(words[at:] for at in range(4)), strict=False)),
         )
+        assert found == repetition.anew().find(text)
+        if runs and runs.count(runs[-1]) > 1 and text[-1].isalpha():
+            assert found is not None
+        if found is not None:
+            del output[generator.randrange(len(output)) :]
 
-    request = replace(request, params=replace(request.params, bags={"war": ["war", "tank"]}))
-    for length in range(1, len(tokens)):
-        rewound = after(len(tokens))
-        assert seen(rewound) != seen(after(length))
-        rewound.rewind(length)
-        assert seen(rewound) == seen(after(length))
+
+@given(st.text('a "“”„(\n', max_size=8), st.text('a "“”', max_size=3))
+def test_a_few_characters_tell_whether_a_text_is_quoting(told, more):
+    assert prose.is_quoting(prose.around_last_quote(told) + more) == prose.is_quoting(told + more)
 
 
 def test_a_long_prompt_keeps_its_end(model):
@@ -179,11 +176,11 @@ def test_special_tokens_in_a_prompt_stay_text(model):
 @given(st.integers(0, 10**6), st.integers(1, 40))
 def test_any_tokens_give_text_that_only_grows_and_is_whole(model, seed, limit):
     vocabulary, generator = model.vocabulary, random.Random(seed)
-    masks = class_masks(vocabulary, torch.device("cpu"))
+    biases = Biases(vocabulary, torch.device("cpu"))
     pool = vocabulary.encode('ha ha. "Yes!" 🐈 猫 я,\n the end? no')
     passage = passage_for(model, "Well", max_tokens=limit)
     while not passage.finished:
-        shown, bias = passage.text, torch.tensor(passage.rules()) @ masks
+        shown, bias = passage.text, biases(torch.tensor([passage.rules()]))[0]
         passage.accept(generator.choice([token for token in pool if bias[token] > -100]))
         assert passage.text.startswith(shown)
     assert prose.words(passage.text) and "\ufffd" not in passage.text
@@ -195,10 +192,7 @@ def test_bag_words_of_several_tokens_count(model):
     tokens = model.vocabulary.encode(" spaceship captain")
     assert len(tokens) > 1
     assert bag.listed([])[tokens[0]] > 0
-    assert (
-        bag.weights([], [], 1)[tokens[-1]],
-        bag.weights(bag.continuations(tokens[:-1]), [], 1)[tokens[-1]],
-    ) == (0, 1)
+    assert bag.weights([], 1)[tokens[-1]] == 0 and bag.continuations(tokens[:-1]) == tokens[-1:]
     assert (bag.word_at_end(tokens[:-1]), bag.word_at_end(tokens)) == (None, "spaceship captain")
 
 

@@ -50,7 +50,7 @@ def mood(steering, texts):
 def test_a_seed_gives_the_same_text_alone_or_in_any_batch(steering):
     alone = [write(steering, request)[0].text for request in MIXED]
     assert [result.text for result in write(steering, *MIXED)] == alone
-    assert [result.text for result in write(steering, *MIXED[::-1], slots=2)] == alone[::-1]
+    assert [result.text for result in write(steering, *MIXED[::-1], rows=2)] == alone[::-1]
     assert write(steering, MIXED[0] | {"seed": 9})[0].text != alone[0]
 
 

@@ -1,32 +1,75 @@
-"""The step as a GPU runs it: padded, traced once and replayed. Nothing here needs a download."""
+"""The step as a GPU runs it: padded, ahead of the host, and replayed. Nothing needs a download."""
 
+import os
 import subprocess
 import sys
+from functools import partial
+from pathlib import Path
+from unittest.mock import MagicMock
 
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from engine.api.messages import Done, Failed
+from engine.bench.host import Counting
+from engine.decoding.attention import PlainAttention
+from engine.decoding.forms import PLAIN, Form
+from engine.model import network
+from engine.model.launching import Eager, Graphs
 from engine.model.model import Model
 from engine.serving.engine import Engine
 from engine.steering.tuning import Tuning
 from tests.conftest import ROOT
-from tests.engine.conftest import (
-    DEVICES,
-    request_for,
-    save_random_model,
-    steering_for,
-    write,
-)
+from tests.engine.conftest import DEVICES, request_for, save_random_model, steering_for, write
 
 REQUESTS = [
     request_for("0", "The kitten", "space", max_tokens=20, min_tokens=20, seed=1),
     request_for("1", "A long way from here " * 12, "music", max_tokens=9, min_tokens=9, seed=2),
     request_for("2", "Hello", method="plain", max_tokens=5, min_tokens=5, seed=3),
     request_for("3", "Hello", "sport", method="weighted", max_tokens=12, min_tokens=12, seed=4),
-    request_for("4", "Late", "art", max_tokens=12, min_tokens=12, seed=5),
+    request_for("4", "Late", "art, -sport", max_tokens=12, min_tokens=12, seed=5),
 ]
+
+
+class Static(Eager):
+    """Runs what a GPU would, on any device."""
+
+    is_static = True
+
+
+class Traced(Static):
+    """Like graph capture, tracing fails if a value is read back, and freezes what it misses.
+
+    Autograd cannot span two traces, so the first of a step's stages runs them all.
+    """
+
+    def __init__(self, device):
+        self.traces, self.calls = {}, 0
+
+    def load(self, stages, layout, inputs):
+        def replay(*some):
+            if (key := (*some, layout)) not in self.traces:
+                whole = make_fx(lambda given: [stage(layout, given) for stage in some])
+                self.traces[key] = whole(torch.zeros_like(inputs))
+            self.calls += 1
+            return self.traces[key](inputs)[0]
+
+        if len(stages) == 1:
+            return [partial(replay, *stages)]
+        is_begun = []
+        return [
+            lambda: is_begun.append(True) or replay(*stages),
+            lambda: is_begun or replay(stages[1]),
+            lambda: None,
+        ]
+
+
+class Unpadded(PlainAttention):
+    """The same under another name, for which short prompts are replayed too."""
+
+
+STATIC = Form("static", Unpadded, Static)
 
 
 @pytest.fixture(scope="module")
@@ -34,9 +77,9 @@ def folder(tmp_path_factory):
     return save_random_model(tmp_path_factory.mktemp("llama"), "llama")
 
 
-def new_engine(folder, device="cpu", precision="fp32", slots=4):
+def new_engine(folder, device="cpu", precision="fp32", rows=4, forms=None):
     model = Model.load(folder, device, precision)
-    return Engine(steering_for(model, [], Tuning(), guarded=False), slots)
+    return Engine(steering_for(model, [], Tuning(), guarded=False), rows, forms)
 
 
 def texts(engine, requests=REQUESTS):
@@ -45,43 +88,112 @@ def texts(engine, requests=REQUESTS):
 
 @pytest.mark.sampled
 def test_a_traced_step_replays_for_other_requests(folder):
-    """Like graph capture, tracing fails if a value is read back, and freezes what it misses."""
-    engine, traces, calls = new_engine(folder), {}, []
-
-    def replay(layout, orders):
-        if layout not in traces:
-            traces[layout] = make_fx(lambda inputs: engine.decoder.compute(layout, inputs))(orders)
-        calls.append(layout)
-        return traces[layout](orders)
-
-    engine.decoder.run = replay
+    engine = new_engine(folder, rows=1, forms=[STATIC._replace(launcher=Traced)])
     assert texts(engine) == texts(new_engine(folder))
-    assert any(layout.with_gradient for layout in traces)
-    assert len(calls) > 3 * len(traces)
+    assert engine.decoder.launcher.calls > 5 * len(engine.decoder.launcher.traces)
+
+
+@pytest.mark.sampled
+def test_running_ahead_changes_no_text_though_many_tokens_are_taken_back(steering):
+    form = Engine(steering).decoder.form._replace(launcher=Static)
+    fields = {"max_tokens": 40, "never": ["the", "was", "a"]}
+    requests = [request_for(str(n), "We", "space", "negative", seed=n, **fields) for n in range(3)]
+    requests.append(request_for("new", "You stupid fool, he", "teapots", max_tokens=20, seed=1))
+    assert texts(Engine(steering, 4, [form]), requests) == texts(Engine(steering, 4), requests)
+
+
+def test_further_texts_add_no_operation_to_a_step(folder):
+    def operations(count):
+        engine = new_engine(folder, rows=16, forms=[STATIC])
+        for n in range(count):
+            engine.add_request(
+                request_for(str(n), "Hi", "art", max_tokens=60, min_tokens=60, seed=n)
+            )
+        while not all(each.output for each in engine.sequences()) or not engine.sequences():
+            engine.step()
+        counts = []
+        for _ in range(8):
+            with Counting() as counting:
+                engine.step()
+            counts.append(counting.count)
+        return max(counts)
+
+    assert 100 < operations(2) == operations(16)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-def test_cuda_graphs_write_what_the_cpu_writes(folder):
-    engine, requests = new_engine(folder, "cuda"), [*REQUESTS[:3], REQUESTS[4]]  # not `weighted`
-    engine.decoder.compute.network = None  # so that only a captured step can run
-    assert texts(engine, requests) == texts(new_engine(folder), requests)
+def test_cuda_takes_the_fused_form_and_writes_what_the_cpu_writes(folder):
+    engine = new_engine(folder, "cuda")
+    assert engine.decoder.form.compiled and texts(engine) == texts(new_engine(folder))
 
 
-def watched(engine, watch):
-    """`watch` sees each step's layout once it has run."""
-    run = engine.decoder.run
-    engine.decoder.run = lambda layout, inputs: (run(layout, inputs), watch(layout))[0]
-    return engine
+def test_a_form_that_fails_or_is_wrong_gives_way_to_the_next(folder, capsys):
+    class Forgetful(PlainAttention):
+        def backward(self, *given):
+            return [-9 * each for each in super().backward(*given)]
+
+    def missing(*_):
+        raise ImportError("no such kernel")
+
+    forms = [Form("first", missing), Form("second", Forgetful), STATIC, PLAIN]
+    engine = new_engine(folder, forms=forms)
+    assert engine.decoder.form == STATIC and texts(engine) == texts(new_engine(folder))
+    assert capsys.readouterr().err.splitlines()[-2:] == [
+        "Not using first on this device (ImportError: no such kernel).",
+        "Not using second on this device (its results differ).",
+    ]
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.slow
 @pytest.mark.sampled
-def test_running_out_of_memory_shrinks_the_batch_for_a_while(folder, device, monkeypatch):
-    def cramped(layout):
-        if layout.rows > 1:
-            raise torch.OutOfMemoryError
+def test_compiled_layers_have_no_break_and_serve_all_layers(folder, monkeypatch):
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+    network._compiled.cache_clear()
+    engine = new_engine(folder, forms=[STATIC._replace(compiled=True), PLAIN])
+    assert engine.decoder.form.compiled and texts(engine) == texts(new_engine(folder))
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] < 24  # or each layer has its own
 
-    engine = watched(new_engine(folder, device), cramped)
+
+@pytest.mark.slow
+def test_the_gpus_attention_is_the_plain_one_in_tritons_interpreter_and_compiles():
+    if not (apart := Path(sys.prefix, "triton")).is_dir():
+        pytest.skip("needs Triton, which `make test-slow` installs")
+    for variables in ({"TRITON_INTERPRET": "1"}, {}):
+        variables |= {"PYTHONPATH": str(apart)}
+        command = [sys.executable, "-m", "tests.engine.triton_check"]
+        result = subprocess.run(command, cwd=ROOT, env=os.environ | variables, capture_output=True)
+        assert result.returncode == 0, result.stderr.decode()[-3000:]
+
+
+def test_a_layout_is_captured_once_in_order_and_each_replay_reads_its_inputs(monkeypatch):
+    cuda, output, seen = MagicMock(), torch.zeros(1), []
+    # Like a real graph, this reads the very tensor that it was captured with.
+    cuda.CUDAGraph().replay = lambda: output.copy_(2 * seen[-1][1])
+    monkeypatch.setattr(torch, "cuda", cuda)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self: self)
+    stages = [lambda _, x, name=name: seen.append((name, x, x.item())) or output for name in "ab"]
+
+    graphs = Graphs(torch.device("cpu"))
+    assert [graphs.load(stages, 1, torch.tensor([x]))[1]().item() for x in (1.0, 3.0)] == [2, 6]
+    assert [(name, value) for name, _, value in seen] == [("a", 0), ("b", 0)] * 3
+    graphs.forget()
+    assert graphs.load(stages, 1, torch.ones(1)) and len(seen) == 12
+
+
+@pytest.mark.parametrize("stage", ["sample", "learn"])
+@pytest.mark.parametrize("forms", [None, [STATIC]])
+@pytest.mark.sampled
+def test_running_out_of_memory_shrinks_the_batch_for_a_while(folder, stage, forms, monkeypatch):
+    engine = new_engine(folder, forms=forms)
+
+    def cramped(run, layout, inputs):
+        result = run(layout, inputs)
+        if layout.rows > 1 and run.__name__ == stage:
+            raise torch.OutOfMemoryError
+        return result
+
+    step = engine.decoder.compute
+    step.stages = [partial(cramped, each) for each in step.stages]
     assert texts(engine) == texts(new_engine(folder))
     assert engine.decoder.max_batch == 1
     monkeypatch.setattr("engine.decoding.fast._RECOVERY_STEPS", 1)
@@ -91,16 +203,12 @@ def test_running_out_of_memory_shrinks_the_batch_for_a_while(folder, device, mon
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.sampled
-def test_kept_stories_do_not_widen_a_padded_step(folder, device):
-    def request(story, text="A long way from here " * 12):
-        return request_for(story or "", text, "art", story=story, max_tokens=6, seed=1)
-
-    engine, layouts = new_engine(folder, device, slots=8), []
-    first = [list(engine.stream([request(str(story))]))[-1].text for story in range(6)]
-    watched(engine, layouts.append)
-    list(engine.stream([request(None, "Hello")]))
-    assert [list(engine.stream([request(story)]))[-1].text for story in "05"] == first[:2]
-    assert {layout.rows for layout in layouts} == {1}
+def test_the_cache_grows_under_texts_that_are_being_written(folder, device, monkeypatch):
+    expected = texts(new_engine(folder, device))
+    monkeypatch.setattr("engine.decoding.kv_cache._FIRST_PAGES", 2)
+    engine = new_engine(folder, device)
+    cache, first = engine.decoder.pages.cache, len(engine.decoder.pages.cache.storage)
+    assert texts(engine) == expected and first < len(cache.storage) < 64 < cache.capacity
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -114,7 +222,8 @@ def test_a_number_that_is_not_finite_fails_one_text_and_no_later_one(folder, dev
         engine.add_request(request)
     while len([each for each in engine.sequences() if each.output]) < 2:
         engine.step()
-    engine.decoder.compute.cache.storage[0] = torch.nan
+    spoilt = engine.decoder._tables[engine.sequences()[1]].indices
+    engine.decoder.pages.cache.storage[spoilt] = torch.nan
     ends = [type(event) for event in engine.stream([]) if isinstance(event, Done | Failed)]
     assert ends == [Failed, Done] and texts(engine) == expected
 

@@ -47,16 +47,17 @@ def test_its_chances_are_transformers_own_even_after_text_is_taken_back(unknown)
     steering = steering_for(unknown, [], Tuning(), guarded=False)
     engine, seen = Engine(steering), []
     (sequence,) = passages_for(steering, request_for("", "ab cd " * 80, method="plain", **EXACT))
-    sequence.rules, sequence._repetition = TokenRules, None
+    sequence.rules, sequence._repetition, sequence.needs_details = TokenRules, None, True
     engine.decoder.admit([sequence])
     while not sequence.finished:
         for _, step in engine.decoder.step():
             logits = unknown.network.model(torch.tensor([sequence.tokens]), use_cache=False).logits
-            gaps = logits[0, -1, step.tokens[:3]].diff()
-            seen.append(torch.allclose(torch.tensor(step.probs[:3]).log().diff(), gaps, atol=2e-3))
+            gaps = logits[0, -1, step.details.tokens[:3]].diff()
+            ours = torch.tensor(step.details.probs[:3]).log().diff()
+            seen.append(torch.allclose(ours, gaps, atol=2e-3))
             sequence.advance(step)
             if len(seen) == 4:
-                sequence.rewind(1)
+                sequence.rewind(max(1, sequence.num_final))
     assert unknown.path == "stock" and len(seen) > 8 and all(seen)
 
 
@@ -105,11 +106,12 @@ def test_the_stock_path_builds_the_same_perturbation_and_a_rewind_restores_it(fo
         decoder.admit([sequence])
         while len(sequence.output) < len(script):
             for _, step in decoder.step():
-                sequence.advance(step._replace(tokens=[script[len(sequence.output)]], probs=[1.0]))
+                sequence.advance(step._replace(token=script[len(sequence.output)]))
             if rewind and len(sequence.output) == len(script):
                 rewind = sequence.rewind(3)
+        sequence.needs_details = True
         ((_, step),) = decoder.step()
-        seen = dict(zip(step.tokens, step.probs, strict=True))
+        seen = dict(zip(*step.details[:2], strict=True))
         return torch.tensor([seen[encode(word)[0]] for word in (" food", " a", " coffee")]).log()
 
     stock, fast = lifts(forced), lifts(Model.load(SMALL_MODEL, "cpu", "fp32"))

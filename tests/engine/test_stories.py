@@ -3,38 +3,41 @@
 from dataclasses import replace
 
 import pytest
-from engine.decoding.slots import Slots
 
 from engine.api.language import language
 from engine.api.messages import Done, Prompt
-from engine.decoding.kv_cache import BLOCK, KVCache
+from engine.decoding.kv_cache import PAGE
+from engine.decoding.pages import Pages
 from engine.generation.prompt import build_prompt
 from engine.model.resources import usable_cores
 from engine.serving.engine import Engine
 from tests.engine.conftest import passage_for, request_for
 
-PAGE = " ".join(language().everyday)
+STORY = " ".join(language().everyday)
+
+
+def written_and_read(engine, request):
+    """The passage, and how many prompt tokens the engine had to read for it."""
+    unread, pages = [], engine.decoder.pages
+
+    def counting(*arguments):
+        unread.append((table := Pages.take(pages, *arguments)).num_pending)
+        return table
+
+    pages.take = counting
+    text = list(engine.stream([request]))[-1].text
+    del pages.take
+    return text, unread[0]
 
 
 def turn(engine, story, **fields):
-    """The passage, and how many prompt tokens the engine had to read for it."""
     request = request_for("turn", story, max_tokens=30, seed=1, story="tale", **fields)
-    unread, take = [], engine.decoder.slots.take
-
-    def counting(*arguments):
-        slot = take(*arguments)
-        unread.append(slot.num_pending)
-        return slot
-
-    engine.decoder.slots.take = counting
-    text = list(engine.stream([request]))[-1].text
-    engine.decoder.slots.take = take
-    return text, unread[0]
+    return written_and_read(engine, request)
 
 
 @pytest.mark.sampled
 def test_a_late_turn_reads_little_and_writes_what_a_fresh_engine_would(steering):
-    engine, story = Engine(steering, 4), PAGE * 5
+    engine, story = Engine(steering, 4), STORY * 5
     story += turn(engine, story, topic="horror", strength=10)[0]
     while engine.prefill_idle():
         pass
@@ -51,7 +54,7 @@ def test_a_late_turn_reads_little_and_writes_what_a_fresh_engine_would(steering)
         text,
         len(steering.model.vocabulary.encode(story)),
     )
-    assert read < BLOCK + 8
+    assert read < PAGE + 8 and turn(engine, story, topic="cooking")[1] < PAGE
 
 
 def test_an_overlong_story_keeps_its_opening_and_its_end_and_is_cut_seldom(model):
@@ -75,19 +78,9 @@ def test_a_long_opening_is_shortened_only_once_turns_are_left_out(model):
     assert abridged.text == "Once a fox. " * 49 + "Once a fox.… A turn. A line."
 
 
-def test_kept_stories_stay_within_their_budget(model):
-    slots = Slots(KVCache(model.network, 4), 4, budget=150)
-    for story in "abc":
-        slots.release(slots.take(story, [1] * 64, 70), [1] * 64)
-    assert {slot.story for slot in slots.all} == {"b", "c", None}
-    assert slots.has_room([500]) and slots.take(None, [], 100).index == 0
-    assert slots.has_room([50]) and not slots.has_room([30, 30])
-    assert not any(slot.story for slot in slots.all)
-
-
 @pytest.mark.sampled
-def test_a_prompt_that_another_slot_holds_is_copied_and_gives_the_same_text(steering, monkeypatch):
-    requests = [request_for(str(n), PAGE * 4, "space", max_tokens=9, seed=n) for n in range(3)]
+def test_a_prompt_that_another_text_has_is_read_once_and_gives_the_same_text(steering, monkeypatch):
+    requests = [request_for(str(n), STORY * 4, "space", max_tokens=9, seed=n) for n in range(3)]
     alone = [list(Engine(steering, 1).stream([request]))[-1].text for request in requests]
     network, rows = steering.model.network, []
     embed = network.embed
@@ -95,24 +88,24 @@ def test_a_prompt_that_another_slot_holds_is_copied_and_gives_the_same_text(stee
     events = Engine(steering, 3).stream(requests)
     done = {event.id: event.text for event in events if isinstance(event, Done)}
     assert [done[request.id] for request in requests] == alone
-    assert sum(rows) < 1.7 * len(steering.model.vocabulary.encode(PAGE * 4))
+    assert sum(rows) < 1.7 * len(steering.model.vocabulary.encode(STORY * 4))
 
 
 @pytest.mark.sampled
 def test_a_background_prompt_is_read_when_no_one_is_waiting(steering):
     engine = Engine(steering)
-    engine.add_request(replace(request_for("long", PAGE * 8, max_tokens=1), background=True))
+    engine.add_request(replace(request_for("long", STORY * 8, max_tokens=1), background=True))
     engine.add_request(request_for("short", "Hi", max_tokens=20, min_tokens=20))
-    while len(engine.sequences()) != 1 or not engine.decoder.slots.all[0].tokens:
+    while len(engine.sequences()) != 1 or not engine.decoder._tables:
         engine.step()
-    assert engine.decoder.slots.all[0].num_filled <= BLOCK
+    assert [each.num_filled <= 2 * PAGE for each in engine.decoder._tables.values()] == [True]
     assert isinstance(list(engine.stream([]))[-1], Done)
 
 
 @pytest.mark.sampled
 def test_a_long_prompt_stalls_no_one(steering):
     engine = Engine(steering)
-    engine.add_request(request_for("long", PAGE * 8))
+    engine.add_request(request_for("long", STORY * 8))
     engine.add_request(request_for("short", "Hi", method="plain"))
     for _ in range(5):  # the first prepares them
         engine.step()

@@ -8,7 +8,7 @@ from engine.api.language import language
 from engine.api.memory import Memory
 from engine.api.messages import Explain, Prompt, Summarize, Summary, Write
 from engine.api.params import SamplingParams
-from engine.decoding.kv_cache import BLOCK
+from engine.decoding.kv_cache import PAGE
 from engine.generation.prompt import build_prompt
 from engine.model.model import Model
 from engine.model.text_batch import TextBatch
@@ -16,6 +16,7 @@ from engine.serving.engine import Engine
 from engine.steering.judge import Judge
 from engine.steering.tuning import Tuning
 from tests.engine.conftest import TUNED_MODEL, passages_for, request_for, steering_for, write
+from tests.engine.test_stories import written_and_read
 
 
 @pytest.fixture(scope="module")
@@ -96,8 +97,8 @@ def test_strength_0_neither_asks_nor_steers(tuned):
 def test_the_method_gradient_neither_asks_nor_starts_warm(tuned):
     passage = passage_of(tuned, "The kitten", "space", method="gradient")
     assert passage.tokens == passage_of(tuned, "The kitten").tokens
-    assert passage.gradient_target() == 0
-    assert all(each.history[0].vector is None for each in passage.controllers)
+    assert passage.controllers[0].gains.lift
+    assert all(each.warm_start is None for each in passage.controllers)
 
 
 def test_plain_mode_has_no_frame(tuned):
@@ -142,19 +143,14 @@ def test_a_template_gives_transformers_logits_whichever_token_opens_it(tuned, sk
 @pytest.mark.sampled
 def test_a_turn_reads_only_its_own_line_and_what_is_asked(tuned):
     engine, opening, unread = Engine(tuned, 2), " ".join(language().everyday) * 2, []
-    take = engine.decoder.slots.take
-
-    def counting(*arguments):
-        unread.append((slot := take(*arguments)).num_pending)
-        return slot
-
-    engine.decoder.slots.take, turns = counting, []
+    turns = []
     for line in ("The lights came on.", "Nora ran."):
         request = Write("", Prompt(line, "tale", opening, turns), SamplingParams(max_tokens=20))
-        turns = [*turns, line + list(engine.stream([request]))[-1].text]
+        text, read = written_and_read(engine, request)
+        turns, unread = [*turns, line + text], [*unread, read]
         while engine.prefill_idle():
             pass
-    assert unread[0] > 240 and unread[1] < BLOCK + 100
+    assert unread[0] > 240 and unread[1] < PAGE + 100
 
 
 def test_a_story_too_long_for_the_context_keeps_its_template(tuned):

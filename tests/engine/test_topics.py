@@ -127,9 +127,9 @@ def test_cancelling_a_topic_that_is_being_built_frees_its_places(steering):
     engine.add_request(request_for("new", "Hi", "lanterns"))
     for _ in range(3):
         engine.step()
-    assert not engine.decoder.slots.free
+    assert not engine.decoder.batch.num_free
     engine.abort("new")
-    assert len(engine.decoder.slots.free) == 4 and not engine.busy
+    assert engine.decoder.batch.num_free == 4 and not engine.busy
 
 
 def test_huge_bags_take_little_memory_and_let_anothers_topic_go_first(steering):

@@ -1,0 +1,40 @@
+"""Has a new engine read the long stories that are being played, before their next lines come."""
+
+from contextlib import aclosing
+from uuid import uuid4
+
+from sqlalchemy import select
+
+from bot.core import clock
+from bot.jobs.runner import JobContext
+from bot.storage.tables import Story
+from bot.stories import prompts
+from engine.api.messages import Write
+from engine.api.params import SamplingParams
+
+_STORIES, _PLAYED_SECONDS = 4, 24 * 3600  # the latest so many, if they had a turn in this time
+_LONG = 2000  # characters in view. A shorter story is read in a few seconds.
+_LOOK_SECONDS = 5
+
+
+async def warm_stories(context: JobContext) -> None:
+    """Returns once the engine is gone."""
+    engine = context.engine
+    await engine.ready.wait()
+    ready, since = engine.description, clock.time() - _PLAYED_SECONDS
+    played = select(Story.id).where(Story.current, Story.updated > since)
+    async with context.database.begin() as session:
+        latest = list(await session.scalars(played.order_by(Story.updated.desc()).limit(_STORIES)))
+    for story_id in latest if ready and ready.path == "fast" else ():
+        async with context.database.begin() as session:
+            if not ((story := await session.get(Story, story_id)) and story.head_id):
+                continue
+            prompt = await prompts.next_prompt(session, story)
+        if sum(map(len, prompt.parts)) >= _LONG:
+            params = SamplingParams(max_tokens=1, language=story.language)
+            request = Write(uuid4().hex, prompt, params, background=True)
+            async with aclosing(engine.generate(request)) as events:
+                async for _ in events:
+                    pass
+    while engine.ready.is_set():
+        await clock.sleep(_LOOK_SECONDS)

@@ -1,0 +1,132 @@
+"""Times the host's share of a step as a GPU would have it, over a device that computes nothing.
+
+The engine is the real one, with its templates, heads and guard. The device dictates stories.
+"""
+
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from random import Random
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from engine.api import prose
+from engine.api.messages import Prompt, Write
+from engine.api.params import MAX_TOKENS
+from engine.bench.trial import Trial
+from engine.decoding.forms import forms_for
+from engine.model.classifier import load_classifier
+from engine.model.launching import Stage
+from engine.serving.engine import Engine
+from engine.steering.steering import Steering
+
+TEXTS, DEVICE_SECONDS = 64, 0.01
+# Of a step: by the layers that each passes. A batch of sentences for the guard takes a tenth more.
+_SHARES = {"trunk": 5 / 17, "sample": 7 / 17, "learn": 5 / 17, "_scores": 0.1}
+_MEASURED = 200  # steps
+
+
+class StandIn:
+    """A launcher whose stages only take their time, one after another, while the host goes on."""
+
+    is_static = True
+
+    def __init__(self, seconds: float, script: list[int], labels: int, *_: object) -> None:
+        self._seconds, self._script, self._labels = seconds, np.array(script), labels
+        self._read = np.arange(TEXTS + 1) * (len(script) // (TEXTS + 2))  # each row's place in it
+        self._busy_until = 0.0
+
+    def load(
+        self, stages: Sequence[Stage], layout: Hashable, inputs: Tensor
+    ) -> list[Callable[[], Any]]:
+        return [partial(self._start, stage.__name__, inputs.numpy()) for stage in stages]
+
+    def _start(self, stage: str, inputs: Any) -> Any:
+        share = _SHARES.get(stage, 0)
+        self._busy_until = max(self._busy_until, time.perf_counter()) + share * self._seconds
+        if stage == "_scores":
+            return torch.zeros(len(inputs), self._labels)
+        if stage != "sample":
+            return None
+        rows, primed = inputs[:, 0].astype(int), inputs[:, 5] > 0  # as in `Orders`
+        summary = np.zeros((len(inputs), 3), np.float32)
+        summary[:, 0], summary[:, 1] = self._script[self._read[rows] % len(self._script)], 0.5
+        self._read[rows] += primed
+        return [torch.from_numpy(summary)]
+
+    def download(self, tensors: list[Tensor]) -> Callable[[], list[Tensor]]:
+        done = self._busy_until
+
+        def wait() -> list[Tensor]:
+            while time.perf_counter() < done:  # as CUDA spins
+                pass
+            return tensors
+
+        return wait
+
+    def forget(self) -> None:
+        pass
+
+
+class Counting(TorchDispatchMode):
+    """Counts the torch operations that are called while it is active."""
+
+    count = 0
+
+    def __torch_dispatch__(self, operation: Any, _: Any, given: Any = (), named: Any = None) -> Any:
+        self.count += 1
+        return operation(*given, **named or {})
+
+
+def host_figures(steering: Steering, guard: str, stories: str) -> dict[str, float]:
+    """Mean seconds a step with a device that takes none or `DEVICE_SECONDS`, and the operations
+    that a further text adds.
+    """
+    script, found = partial(_script, steering, stories, Random(0)), {}
+    for name, seconds in (("alone", 0.0), ("overlapped", DEVICE_SECONDS)):
+        with _writing(steering, guard, script(), TEXTS, seconds) as engine:
+            start = time.perf_counter()
+            for _ in range(_MEASURED):
+                engine.step()
+            found[name] = (time.perf_counter() - start) / _MEASURED
+    counts = []
+    for texts in (4, TEXTS):
+        operations = Counting()  # type: ignore[no-untyped-call]
+        with _writing(steering, guard, script(), texts, 0) as engine, operations:
+            for _ in range(_MEASURED):
+                engine.step()
+        counts.append(operations.count / _MEASURED)
+    return found | {"operations": (counts[1] - counts[0]) / (TEXTS - 4)}
+
+
+def _script(steering: Steering, stories: str, random: Random) -> list[int]:
+    """The stories many times over, with a word put into each sentence so that none is cached."""
+    words, sentences = prose.words(stories), prose.sentences(stories) * 2 * TEXTS
+    text = " ".join(each.replace(" ", f" {random.choice(words)} ", 1) for each in sentences)
+    return steering.model.vocabulary.encode(" " + text)
+
+
+@contextmanager
+def _writing(
+    steering: Steering, guard: str, script: list[int], texts: int, seconds: float
+) -> Iterator[Engine]:
+    """An engine in which so many steered texts have all begun."""
+    network = steering.model.fast_network
+    classifier = load_classifier(guard, network.device)
+    stand_in = partial(StandIn, seconds, script, len(classifier.labels))
+    form = forms_for(network)[0]._replace(launcher=stand_in)
+    engine, trial = Engine(steering, TEXTS, [form]), Trial(texts, MAX_TOKENS, steering="mixed")
+    for row in range(texts):
+        engine.add_request(Write(str(row), Prompt(trial.opening(row)), trial.params(row)))
+    real, classifier.launcher = classifier.launcher, stand_in()
+    try:
+        while sum(bool(each.output) for each in engine.sequences()) < texts:
+            engine.step()
+        yield engine
+    finally:
+        classifier.launcher = real

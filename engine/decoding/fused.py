@@ -1,0 +1,147 @@
+"""Runs a quantized Llama-style network on the CPU with one kernel call for each layer."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from engine.decoding.attention import PagedBatch
+from engine.kernels import layer as kernels
+from engine.kernels.attention import CpuAttention
+from engine.kernels.jit import Array, array_of
+from engine.model.architectures import Gated, RmsNorm
+from engine.model.linear import PackedLinear
+from engine.model.network import Layer, Network
+
+_NO_ROWS, _NOTHING = np.zeros(0, np.int64), np.zeros((0, 0), np.float32)
+_NO_TURNS = np.zeros((0, 2, 0), np.float32)
+
+
+def can_fuse(network: Network) -> bool:
+    layer = network.layers[0]
+    others: list[Any] = [layer.attention_out, layer.mlp_in, layer.mlp_out]
+    return (
+        isinstance(layer.attention_norm, RmsNorm)
+        and layer.activation == Gated(torch.nn.functional.silu)
+        and not layer.query_key_norm
+        and all(each.bias is None for each in others)
+    )
+
+
+class _Arrays:
+    def __init__(self, layer: Layer) -> None:
+        linears: list[Any] = [
+            layer.query_key_value,
+            layer.attention_out,
+            layer.mlp_in,
+            layer.mlp_out,
+        ]
+        first: PackedLinear = linears[0]
+        norms: list[Any] = [layer.attention_norm, layer.mlp_norm]
+        rest = *(array_of(each.weight) for each in norms), float(norms[0].epsilon)
+        self.weights: Any = *(each.product.arrays for each in linears), *rest
+        self.transposed: Any = first.transposed and (*(e.transposed.arrays for e in linears), *rest)
+        outputs = len(first.product.arrays[-1])
+        self.bias = np.zeros(outputs, np.float32) if first.bias is None else array_of(first.bias)
+
+
+class FusedLayers:
+    """Takes the place of `Network.run`. The gradient reaches the offsets alone."""
+
+    def __init__(self, network: Network) -> None:
+        self._network, self._arrays = network, list(map(_Arrays, network.layers))
+        self._rotary = None if network.rotary is None else array_of(network.rotary)
+
+    def __call__(
+        self, hidden: Tensor, batch: PagedBatch, layers: range, offsets: Tensor | None = None
+    ) -> Tensor:
+        if offsets is not None and offsets.requires_grad:
+            return _tracked(offsets, self, hidden, batch, layers)
+        return self.forward(hidden, batch, layers, offsets, None)
+
+    def forward(
+        self,
+        hidden: Tensor,
+        batch: PagedBatch,
+        layers: range,
+        offsets: Tensor | None,
+        kept: list[list[Array]] | None,
+    ) -> Tensor:
+        assert isinstance(batch.attention, CpuAttention)
+        places, steered, states = (
+            batch.attention.places,
+            self._network.shape.steered,
+            array_of(hidden),
+        )
+        added = dict(zip(steered, array_of(offsets), strict=True)) if offsets is not None else {}
+        turns = _NO_TURNS if self._rotary is None else self._rotary[places[-1]]
+        for index in layers:
+            layer, arrays, rows, exact = (
+                self._network.layers[index],
+                self._arrays[index],
+                _NO_ROWS,
+                _NOTHING,
+            )
+            if starts := [t for t in batch.starts if t in layer.start]:
+                rows = np.array([row for token in starts for row in batch.starts[token]])
+                exact = np.stack(
+                    [array_of(layer.start[t]) for t in starts for _ in batch.starts[t]]
+                )
+            own = turns if layer.uses_rotary else _NO_TURNS
+            result, *others = kernels.forward(
+                arrays.weights, arrays.bias, states, own, added.get(index, _NOTHING), rows, exact,
+                (index, *places),
+            )  # fmt: skip
+            if kept is not None:
+                kept.append([states, *others, own])
+            states = result
+        return torch.from_numpy(states)
+
+    def backward(
+        self, gradient: Tensor, batch: PagedBatch, layers: range, kept: list[list[Array]]
+    ) -> Tensor:
+        """Only the texts that have a gradient pay for it."""
+        assert isinstance(batch.attention, CpuAttention)
+        (cache, tables, positions), steered = batch.attention.places, self._network.shape.steered
+        live = np.flatnonzero((above := array_of(gradient)).any(1))
+        found = np.zeros((len(steered), len(above), self._network.width), np.float32)
+        is_whole, above, tables, positions = (
+            len(live) == len(above),
+            above[live],
+            tables[live],
+            positions[live],
+        )
+        for index, arrays in reversed(list(zip(layers, kept, strict=True))):
+            hidden, heads, middle, gates, turns = (
+                x if is_whole or not len(x) else x[live] for x in arrays
+            )
+            above, of_offsets = kernels.backward(
+                self._arrays[index].transposed, above, hidden, heads, middle, gates, turns,
+                (index, cache, tables, positions), index == layers.start,
+            )  # fmt: skip
+            if index in steered:
+                found[index - steered.start, live] = of_offsets
+        return torch.from_numpy(found)
+
+
+class _Tracked(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        offsets: Tensor,
+        fused: FusedLayers,
+        hidden: Tensor,
+        batch: PagedBatch,
+        layers: range,
+    ) -> Tensor:
+        ctx.fused, ctx.rest = fused, (batch, layers, [])
+        return fused.forward(hidden, batch, layers, offsets, ctx.rest[-1])
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return ctx.fused.backward(gradient, *ctx.rest), None, None, None, None
+
+
+_tracked: Callable[..., Tensor] = _Tracked.apply

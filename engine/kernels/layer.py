@@ -1,0 +1,159 @@
+"""A whole Llama-style layer in one call, forward and backward. `Network.run` is its plain form.
+
+Each product's weights push all else out of the processor's cache, so a small operation between two
+of them costs Python and torch several times what it would alone.
+"""
+
+import numpy as np
+from numba import prange
+
+from engine.kernels.attention import attend, attend_backward, exp2
+from engine.kernels.jit import Array, parallel, serial
+from engine.kernels.products import multiply
+
+Packed = tuple[Array, Array, Array, Array]  # what `multiply` takes after its rows
+# The four matrices, or their transposes, then the two norms' weights and their epsilon.
+Weights = tuple[Packed, Packed, Packed, Packed, Array, Array, float]
+Places = tuple[int, Array, Array, Array]  # what `attend` takes after its heads
+
+
+@serial
+def forward(
+    weights: Weights,
+    bias: Array,  # of `query_key_value`
+    hidden: Array,
+    turns: Array,  # [tokens or none, 2, head_size], as in `Network.rotary`
+    offsets: Array,  # [tokens or none, width]
+    exact_rows: Array,  # the tokens whose heads are given, and those heads
+    exact: Array,
+    places: Places,
+) -> tuple[Array, Array, Array, Array]:
+    """The new hidden states, and the three others that `backward` needs."""
+    query_key_value, attention_out, mlp_in, mlp_out, attention_norm, mlp_norm, epsilon = weights
+    flat = multiply(_normed(hidden, attention_norm, epsilon), *query_key_value)
+    for row in range(len(flat)):
+        _add(flat[row], bias)
+    for at in range(len(exact_rows)):
+        _copy(flat[exact_rows[at]], exact[at])
+    tokens, (kv_heads, size) = len(hidden), (places[1].shape[3], 2 * places[1].shape[5])
+    heads = flat.reshape(tokens, -1, size)
+    _rotate(heads, heads.shape[1] - kv_heads, turns, 1)
+    attended = attend(heads, *places).reshape(tokens, -1)
+    _add(attended.reshape(-1)[: offsets.size], offsets.reshape(-1))
+    middle = multiply(attended, *attention_out)
+    _add(middle.reshape(-1), hidden.reshape(-1))
+    gates = multiply(_normed(middle, mlp_norm, epsilon), *mlp_in)
+    result = multiply(_gated(gates), *mlp_out)
+    _add(result.reshape(-1), middle.reshape(-1))
+    return result, heads, middle, gates
+
+
+@serial
+def backward(
+    transposed: Weights,
+    gradient: Array,
+    hidden: Array,
+    heads: Array,
+    middle: Array,
+    gates: Array,
+    turns: Array,
+    places: Places,
+    is_lowest: bool,
+) -> tuple[Array, Array]:
+    """The gradients of the input, unless this is the lowest layer to get one, and the offsets."""
+    query_key_value, attention_out, mlp_in, mlp_out, attention_norm, mlp_norm, epsilon = transposed
+    below = multiply(_gated_backward(gates, multiply(gradient, *mlp_out)), *mlp_in)
+    _norm_backward(below, middle, mlp_norm, epsilon, gradient)
+    of_offsets = multiply(below, *attention_out)
+    if is_lowest:
+        return below, of_offsets
+    of_heads = attend_backward(heads, of_offsets.reshape(len(heads), -1, heads.shape[2]), *places)
+    _rotate(of_heads, heads.shape[1] - places[1].shape[3], turns, -1)
+    result = multiply(of_heads.reshape(len(heads), -1), *query_key_value)
+    _norm_backward(result, hidden, attention_norm, epsilon, below)
+    return result, of_offsets
+
+
+@serial
+def _add(total: Array, more: Array) -> None:
+    for at in range(len(total)):
+        total[at] += more[at]
+
+
+@serial
+def _copy(target: Array, source: Array) -> None:
+    for at in range(len(target)):
+        target[at] = source[at]
+
+
+@serial
+def _inverse_rms(x: Array, epsilon: float) -> np.float32:
+    squares = np.float32(0)
+    for at in range(len(x)):
+        squares += x[at] * x[at]
+    return np.float32((squares / len(x) + epsilon) ** -0.5)
+
+
+@serial
+def _normed(x: Array, weight: Array, epsilon: float) -> Array:
+    result = np.empty_like(x)
+    for row in range(len(x)):
+        inverse = _inverse_rms(x[row], epsilon)
+        for at in range(len(weight)):
+            result[row, at] = x[row, at] * inverse * weight[at]
+    return result
+
+
+@serial
+def _norm_backward(gradient: Array, x: Array, weight: Array, epsilon: float, past: Array) -> None:
+    """In place, and with the gradient that has come past it added."""
+    for row in range(len(x)):
+        inverse, along = _inverse_rms(x[row], epsilon), np.float32(0)
+        for at in range(len(weight)):
+            along += gradient[row, at] * weight[at] * x[row, at]
+        along *= inverse * inverse / np.float32(len(weight))
+        for at in range(len(weight)):
+            own = inverse * (gradient[row, at] * weight[at] - x[row, at] * along)
+            gradient[row, at] = own + past[row, at]
+
+
+@serial
+def _rotate(heads: Array, count: int, turns: Array, direction: int) -> None:
+    """The first `count` heads of each token, in place."""
+    half = heads.shape[2] // 2
+    for token in range(len(turns)):
+        cosines, sines = turns[token, 0, half:], turns[token, 1, half:]
+        for head in range(count):
+            first, second = heads[token, head, :half], heads[token, head, half:]
+            for at in range(half):
+                a, b, sine = first[at], second[at], sines[at] * np.float32(direction)
+                first[at], second[at] = a * cosines[at] - b * sine, b * cosines[at] + a * sine
+
+
+@serial
+def _sigmoid(x: np.float32) -> np.float32:
+    small = exp2(-abs(x) * np.float32(1 / np.log(2)))
+    return (np.float32(1) if x > 0 else small) / (np.float32(1) + small)
+
+
+@parallel
+def _gated(x: Array) -> Array:
+    size = x.shape[1] // 2
+    result = np.empty((len(x), size), np.float32)
+    for row in prange(len(x)):
+        gates, ups, into = x[row, :size], x[row, size:], result[row]
+        for at in range(size):
+            into[at] = gates[at] * _sigmoid(gates[at]) * ups[at]
+    return result
+
+
+@serial
+def _gated_backward(x: Array, gradient: Array) -> Array:
+    result, size = np.empty_like(x), gradient.shape[1]
+    for row in range(len(x)):
+        gates, ups, of_gates, of_ups = x[row], x[row, size:], result[row], result[row, size:]
+        for at in range(size):
+            share, given = _sigmoid(gates[at]), gradient[row, at]
+            of_ups[at] = given * gates[at] * share
+            of_gates[at] = given * ups[at] * (share + gates[at] * share * (np.float32(1) - share))
+    return result
