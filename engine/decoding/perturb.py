@@ -6,6 +6,8 @@ from torch import Tensor
 
 from engine.decoding.sampling import likeliest
 
+_ROUNDING = 1e-4
+
 
 def attribute_gradient(
     logits: Tensor,  # [texts, vocabulary]
@@ -27,4 +29,7 @@ def attribute_gradient(
 
     flat = logits * flattening
     given = flat + F.logsigmoid(scores)
-    return expected(given, likeliest(given)) - expected(flat, candidates)
+    usual = expected(flat, candidates)
+    change = expected(given, likeliest(given)) - usual
+    # Where no token of the attribute may come, all that is left is rounding, which is no direction.
+    return change * (change.norm(dim=1, keepdim=True) > _ROUNDING * usual.norm(dim=1, keepdim=True))

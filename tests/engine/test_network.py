@@ -120,6 +120,13 @@ def test_a_bags_gradient_at_the_final_state_is_autograds():
     torch.testing.assert_close(ours, torch.autograd.grad(odds.sum() / power, final)[0])
 
 
+def test_a_bag_gives_no_gradient_where_none_of_its_words_may_come():
+    logits, scores = torch.randn(2, 20_000) * 5, torch.full((2, 20_000), -18.8)
+    logits[0, :50], scores[:, :50] = -1e4, -5.0
+    found = attribute_gradient(logits, likeliest(logits), scores, torch.randn(20_000, 16), 0.35)
+    assert found.any(1).tolist() == [False, True]
+
+
 @pytest.mark.parametrize(
     ("precision", "divergence", "likeness"),
     [
