@@ -4,10 +4,11 @@ FROM python:3.11-slim-trixie
 
 # Numba shares torch's threads only through libgomp1. `steerbot backup` runs pg_dump, which in this
 # Debian release is version 17, as compose.yaml's server is.
-RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 postgresql-client \
-    && rm -r /var/lib/apt/lists
-
+# On a GPU, Triton needs a C compiler.
 ARG TORCH=cpu
+RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 postgresql-client \
+    $([ "$TORCH" = cpu ] || echo gcc libc6-dev) && rm -r /var/lib/apt/lists
+
 COPY constraints.txt /tmp/
 RUN pip install --no-cache-dir --index-url https://download.pytorch.org/whl/${TORCH} torch==2.13.0
 
