@@ -35,7 +35,7 @@ def benchmark(
         start = partial(
             Remote, name=setup.model, device=device, heads=setup.heads, on_call=bar.update
         )
-        figures, (tokens, rounds) = setup.facts, (8, 1) if quick else (48, 3)
+        figures, (tokens, rounds) = setup.facts, (8, 1) if quick else (48, 5)
         with start("Ours") as ours:
             figures["first start"] = _started(ours) | {"cold": setup.is_cold}
         with start("Ours") as ours:
@@ -89,7 +89,7 @@ def _loads(
     found = {}
     for load, trial in loads.items():
         timings: dict[str, list[Timing]] = {report.STEERED: []}
-        for turn in (replace(trial, seed=seed) for seed in range(rounds)):
+        for turn in (replace(trial, seed=n) for n in range(1 if trial.story_tokens else rounds)):
             timings[report.STEERED].append(timing := ours("run", turn))
             if llama_cpp and not trial.story_tokens:
                 bare = llama_cpp(trial.rows, 4, tokens)

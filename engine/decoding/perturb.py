@@ -32,4 +32,5 @@ def attribute_gradient(
     usual = expected(flat, candidates)
     change = expected(given, likeliest(given)) - usual
     # Where no token of the attribute may come, all that is left is rounding, which is no direction.
-    return change * (change.norm(dim=1, keepdim=True) > _ROUNDING * usual.norm(dim=1, keepdim=True))
+    is_real = change.norm(dim=1, keepdim=True) > _ROUNDING * usual.norm(dim=1, keepdim=True)
+    return torch.where(is_real, change, 0)

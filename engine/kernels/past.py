@@ -91,8 +91,8 @@ def _over_pages(write: Callable[[_Page], None]) -> Any:
                 for branch, lanes in zip(
                     branches, (max(_LANES, FORM.bits // 32), _LANES), strict=True
                 ):
-                    with branch, v.loop(v.size(v.arguments[3], 0)) as number:
-                        write(_Page(v, number.index, lanes))
+                    with branch, v.steps(v.size(v.arguments[3], 0), 1) as number:
+                        write(_Page(v, number, lanes))
 
         return types.void(a, cache, which, table, b, four, n), generate
 

@@ -14,8 +14,10 @@ GROUP = 32  # inputs that share a scale
 ZERO = 8  # the code of a weight that is 0
 # A row's group is words of 32 bits: its levels, the correction for ZERO, and its step.
 CORRECTION, STEP, WORDS = range(GROUP // 4, GROUP // 4 + 3)
-ROWS, HAS_DOT = FORM.rows, bool(FORM.dot)
-_AHEAD = 4096  # bytes of weights that are fetched before they are needed
+ROWS = FORM.rows
+# Bytes of weights that are fetched before they are needed. With several rows the memory would wait
+# for the arithmetic, and so they are also fetched from further ahead, into the second-level cache.
+_AHEAD, _FAR_AHEAD = 4096, 16384
 
 # Each of these has 32 bits for each output of a tile.
 _BYTES, _SHORTS = VectorType(I8, 4 * TILE), VectorType(I16, 2 * TILE)
@@ -23,70 +25,115 @@ _INTS, _FLOATS = VectorType(I32, TILE), VectorType(F32, TILE)
 
 
 @intrinsic
-def add_tile(_: Any, codes: Any, scales: Any, rows: Any, sums: Any) -> Any:
-    """Add the products with the first `ROWS` rows, or with all if there are fewer, to `sums`.
+def write_tile(
+    _: Any, codes: Any, scales: Any, units: Any, rows: Any, result: Any, tile: Any, first: Any
+) -> Any:
+    """Write a tile's products with `ROWS` rows from `first` on, or with all that are left.
 
-    codes [groups, 4, 64], scales [groups, TILE], rows [rows, groups, WORDS], sums [ROWS, TILE].
+    codes [tiles, planes, groups, 4, 64], scales [tiles, planes, groups, TILE], units [outputs],
+    rows [rows, groups, WORDS], result [rows, outputs].
     """
 
     def generate(*given: Any) -> None:
         v = Vectors(*given)
-        builder, size = v.builder, v.size(v.arguments[2], 0)
+        left = v.builder.sub(v.size(v.arguments[3], 0), v.arguments[6])
         for count in range(1, ROWS + 1):  # each has a loop of its own, with its sums in registers
-            test = builder.icmp_signed(">=" if count == ROWS else "==", size, size.type(count))
-            with builder.if_then(test):
-                (_by_dots if HAS_DOT else _by_pairs)(v, count)
+            test = v.builder.icmp_signed(">=" if count == ROWS else "==", left, left.type(count))
+            with v.builder.if_then(test):
+                _write(v, count)
 
-    return types.void(codes, scales, rows, sums), generate
+    return types.void(codes, scales, units, rows, result, types.intp, types.intp), generate
 
 
-def _weights(v: Vectors, address: Any) -> tuple[Any, Any]:
+def _write(v: Vectors, count: int) -> None:
+    builder, (codes, scales, units, rows, result, tile, first) = v.builder, v.arguments
+    totals = {v.plus(first, row): v.variable(_FLOATS(0)) for row in range(count)}
+    with v.steps(v.size(codes, 1), 1) as plane, v.steps(v.size(codes, 2), 1) as group:
+        v.prefetch(address := v.at(scales, tile, plane, group), _FAR_AHEAD // 8)
+        scale = v.load(address, VectorType(I8, TILE))
+        inputs = [v.at(rows, row, group) for row in totals]
+        add = _add_by_dots if FORM.dot else _add_by_pairs
+        add(v, v.at(codes, tile, plane, group), scale, inputs, list(totals.values()))
+    start = builder.mul(tile, tile.type(TILE))
+    real = v.first_lanes(builder.sub(v.size(units, 0), start), TILE)
+    unit = v.load_some(v.at(units, start), _FLOATS, real)
+    for row, total in totals.items():
+        v.store_some(builder.fmul(builder.load(total), unit), v.at(result, row, start), real)
+
+
+def _weights(v: Vectors, codes: Any, line: Any, rows: int) -> tuple[Any, Any]:
     """A line of a group's codes holds eight inputs of each output: the first four, and the rest."""
-    v.prefetch(address, _AHEAD)
+    address = v.after(codes, v.builder.mul(line, line.type(_BYTES.count)))
+    if rows == 1:
+        v.prefetch(address, _AHEAD)
+    else:
+        v.prefetch(address, _AHEAD // 2)
+        v.prefetch(address, _FAR_AHEAD, level=2)
     both = v.load(address, _BYTES)
     return v.builder.and_(both, _BYTES(15)), v.builder.lshr(both, _BYTES(4))
 
 
-def _by_dots(v: Vectors, count: int) -> None:
-    builder, (codes, scales, rows, sums) = v.builder, v.arguments
-    totals = [v.variable(v.load(v.at(sums, row), _FLOATS)) for row in range(count)]
-    with v.loop(v.size(codes, 0)) as loop:
-        group = loop.index
-        parts = [v.spread(v.at(rows, row, group, CORRECTION), _INTS) for row in range(count)]
-        for line in range(GROUP // 8):
-            for word, weights in enumerate(_weights(v, v.at(codes, group, line)), 2 * line):
-                parts = [
-                    v.add_dots(part, weights, v.spread(v.at(rows, row, group, word), _BYTES))
-                    for row, part in enumerate(parts)
-                ]
-        scale = builder.sitofp(v.load(v.at(scales, group), VectorType(I8, TILE)), _FLOATS)
-        for row, part in enumerate(parts):
-            step = builder.fmul(scale, v.spread(v.at(rows, row, group, STEP), _FLOATS))
-            v.add_product(totals[row], builder.sitofp(part, _FLOATS), step)
-    for row, total in enumerate(totals):
-        v.store(builder.load(total), v.at(sums, row))
+def _add_by_dots(v: Vectors, codes: Any, scale: Any, inputs: list[Any], totals: list[Any]) -> None:
+    builder = v.builder
+    parts = [v.spread(v.after(each, I32(CORRECTION)), _INTS) for each in inputs]
+    for line in range(GROUP // 8):
+        for word, weights in enumerate(_weights(v, codes, I32(line), len(inputs)), 2 * line):
+            parts = [
+                v.add_dots(part, weights, v.spread(v.after(each, I32(word)), _BYTES))
+                for each, part in zip(inputs, parts, strict=True)
+            ]
+    scale = builder.sitofp(scale, _FLOATS)
+    for each, part, total in zip(inputs, parts, totals, strict=True):
+        step = builder.fmul(scale, v.spread(v.after(each, I32(STEP)), _FLOATS))
+        v.add_product(total, builder.sitofp(part, _FLOATS), step)
 
 
-def _by_pairs(v: Vectors, count: int) -> None:
+def _add_by_pairs(v: Vectors, codes: Any, scale: Any, inputs: list[Any], totals: list[Any]) -> None:
     """A group gives two sums for each output. 16 bits hold one, and overflows on the way cancel."""
-    builder, (codes, scales, rows, sums) = v.builder, v.arguments
-    with v.loop(v.size(codes, 0)) as loop:
-        group = loop.index
-        starts = (v.at(rows, row, group, CORRECTION) for row in range(count))
-        parts = [v.variable(v.spread(start, _SHORTS)) for start in starts]
-        # With a constant count, LLVM would unroll this loop and run out of registers.
-        with v.loop(v.size(codes, 1)) as line:
-            first = builder.add(line.index, line.index)
-            words = first, builder.add(first, first.type(1))
-            for weights, word in zip(
-                _weights(v, v.at(codes, group, line.index)), words, strict=True
-            ):
-                for row, part in enumerate(parts):
-                    levels = v.spread(v.at(rows, row, group, word), _BYTES)
-                    pairs = v.pair_sums(weights, levels, _SHORTS)
-                    v.store(builder.add(builder.load(part), pairs), part)
-        scale = v.load(v.at(scales, group), VectorType(I8, TILE))
-        scale = builder.sext(v.pick(sorted([*range(TILE)] * 2), scale), _SHORTS)
-        for row, part in enumerate(parts):
-            scaled = builder.sitofp(v.pair_sums(builder.load(part), scale, _INTS), _FLOATS)
-            v.add_product(v.at(sums, row), scaled, v.spread(v.at(rows, row, group, STEP), _FLOATS))
+    builder = v.builder
+    parts = [v.variable(v.spread(v.after(each, I32(CORRECTION)), _SHORTS)) for each in inputs]
+    # With a constant count, LLVM would unroll this loop and run out of registers.
+    with v.steps(v.size(v.arguments[0], 3), 1) as line:
+        for half, weights in enumerate(_weights(v, codes, line, len(inputs))):
+            word = v.plus(builder.add(line, line), half)
+            for each, part in zip(inputs, parts, strict=True):
+                pairs = v.pair_sums(weights, v.spread(v.after(each, word), _BYTES), _SHORTS)
+                v.store(builder.add(builder.load(part), pairs), part)
+    scale = builder.sext(v.pick(sorted([*range(TILE)] * 2), scale), _SHORTS)
+    for each, part, total in zip(inputs, parts, totals, strict=True):
+        scaled = builder.sitofp(v.pair_sums(builder.load(part), scale, _INTS), _FLOATS)
+        v.add_product(total, scaled, v.spread(v.after(each, I32(STEP)), _FLOATS))
+
+
+@intrinsic
+def round_row(_: Any, x: Any, shrink: Any, rows: Any, row: Any) -> Any:
+    """Write one row of `x` to `rows`, shrunk and in eight bits, with a step for each group."""
+
+    def generate(*given: Any) -> None:
+        v = Vectors(*given)
+        builder, (x, shrink, rows, row) = v.builder, v.arguments
+        floats, ints = VectorType(F32, GROUP), VectorType(I32, GROUP)
+        with v.steps(v.size(rows, 1), 1) as group:
+            start = builder.mul(group, group.type(GROUP))
+            real = v.first_lanes(builder.sub(v.size(shrink, 0), start), GROUP)
+            given_at, shrink_at = v.at(x, row, start), v.at(shrink, start)
+            balanced = builder.fmul(
+                *(v.load_some(at, floats, real) for at in (given_at, shrink_at))
+            )
+            # Without their signs, floats compare as their bits do.
+            sizes = builder.and_(builder.bitcast(balanced, ints), ints(0x7FFFFFFF))
+            step = builder.fdiv(builder.bitcast(v.reduce("smax", sizes), F32), F32(127))
+            inverse = builder.fdiv(F32(1), builder.fadd(step, F32(2.0**-100)))
+            scaled = builder.fmul(balanced, v.repeat(inverse, GROUP))
+            levels = builder.fptosi(v.call(f"llvm.rint.v{GROUP}f32", floats, scaled), ints)
+            v.store(builder.trunc(levels, VectorType(I8, GROUP)), v.at(rows, row, group))
+            v.store(step, v.at(rows, row, group, STEP))
+            # As the sums that start from it: one of 32 bits, or one of 16 for each pair of inputs.
+            kind, count = (I32, 1) if FORM.dot else (I16, 2)
+            place = builder.bitcast(v.at(rows, row, group, CORRECTION), kind.as_pointer())
+            for at in range(count):
+                own = v.pick([lane for lane in range(GROUP) if lane // 2 % count == at], levels)
+                correction = builder.mul(v.reduce("add", own), I32(-ZERO))
+                v.store(builder.trunc(correction, kind), v.after(place, I32(at)))
+
+    return types.void(x, shrink, rows, types.intp), generate

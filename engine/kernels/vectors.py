@@ -31,9 +31,6 @@ class Vectors:
     def size(self, array: Any, axis: int) -> Any:
         return self.builder.extract_value(array.shape, axis)
 
-    def loop(self, count: Any) -> Any:
-        return cgutils.for_range(self.builder, count)
-
     @contextmanager
     def steps(self, end: Any, step: int) -> Iterator[Any]:
         with cgutils.for_range_slice(self.builder, end.type(0), end, end.type(step)) as (index, _):
@@ -57,12 +54,37 @@ class Vectors:
         whole += [cgutils.intp_t(0)] * (len(shape) - len(whole))
         return cgutils.get_item_pointer2(None, self.builder, array.data, shape, strides, "C", whole)
 
+    def after(self, address: Any, elements: Any) -> Any:
+        return self.builder.gep(address, [elements])
+
+    def first_lanes(self, count: Any, lanes: int) -> Any:
+        """A mask."""
+        counts = self.repeat(self.builder.trunc(count, I32), lanes)
+        return self.builder.icmp_signed("<", counts.type(list(range(lanes))), counts)
+
+    def load_some(self, address: Any, kind: Any, mask: Any) -> Any:
+        """The other lanes are 0, and their memory is not touched."""
+        return self.call(
+            f"llvm.masked.load.v{kind.count}f32.p0", kind, address, I32(1), mask, kind(0)
+        )
+
+    def store_some(self, value: Any, address: Any, mask: Any) -> None:
+        name = f"llvm.masked.store.v{value.type.count}f32.p0"
+        self.call(name, ir.VoidType(), value, address, I32(1), mask)
+
+    def repeat(self, value: Any, lanes: int) -> Any:
+        return self.pick([0] * lanes, self.builder.bitcast(value, ir.VectorType(value.type, 1)))
+
+    def reduce(self, operation: str, whole_numbers: Any) -> Any:
+        name = f"llvm.vector.reduce.{operation}.v{whole_numbers.type.count}i32"
+        return self.call(name, I32, whole_numbers)
+
     def load(self, address: Any, kind: Any) -> Any:
         return self.builder.load(self.builder.bitcast(address, kind.as_pointer()), align=1)
 
-    def prefetch(self, address: Any, bytes_ahead: int) -> None:
+    def prefetch(self, address: Any, bytes_ahead: int, level: int = 1) -> None:
         ahead = self.builder.gep(self.builder.bitcast(address, I8.as_pointer()), [I32(bytes_ahead)])
-        self.call("llvm.prefetch.p0", ir.VoidType(), ahead, *map(I32, (0, 3, 1)))
+        self.call("llvm.prefetch.p0", ir.VoidType(), ahead, *map(I32, (0, 4 - level, 1)))
 
     def pick(self, lanes: list[int], vector: Any, more: Any = None) -> Any:
         chosen = ir.VectorType(I32, len(lanes))(lanes)
