@@ -84,7 +84,7 @@ class FastDecoder:
             table, pages = self._tables.pop(sequence), self.pages
             if story := sequence.prompt.story:
                 pages.keep(table, pages.stories, story)
-                self._expected[story] = sequence.next_prefix
+                self._expected[story] = sequence.next_prefix()
                 self._expected = {s: f for s, f in self._expected.items() if s in pages.stories}
             else:
                 pages.keep(table, pages.recent, object())
@@ -163,9 +163,8 @@ class FastDecoder:
         primed = [runs_ahead and row.primed == row.newest for row in rows]
         packed = [row.pack(is_primed=each) for row, each in zip(rows, primed, strict=True)]
         layout = self.layout(least_layout(packed))
-        sample, trunk, learn = self.launcher.load(
-            self.compute.stages, layout, stack(packed, layout)
-        )
+        inputs = stack(packed, layout)
+        sample, trunk, learn = self.launcher.load(self.compute.stages, layout, inputs)
         if not any(primed):
             trunk()
             if runs_ahead:
@@ -177,9 +176,8 @@ class FastDecoder:
         if runs_ahead:
             trunk()
         outputs: StepOutputs = []
-        for row, is_primed, output in zip(
-            rows, primed, self.batch.unpack(rows, fetched()), strict=True
-        ):
+        results = self.batch.unpack(rows, fetched())
+        for row, is_primed, output in zip(rows, primed, results, strict=True):
             if is_primed or not runs_ahead:
                 outputs.append((row.sequence, output))
                 row.primed = len(row.sequence.output) + 1, output.token

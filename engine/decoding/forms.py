@@ -29,9 +29,8 @@ def _in_torch(network: Network) -> Layers:
         hidden: Tensor, batch: PagedBatch, layers: range, offsets: Tensor | None = None
     ) -> Tensor:
         # Taken apart at once, the offsets get their gradients in one piece too.
-        return network.run(
-            hidden, batch, layers, None if offsets is None else list(offsets.unbind())
-        )
+        each = None if offsets is None else list(offsets.unbind())
+        return network.run(hidden, batch, layers, each)
 
     return run
 
@@ -72,9 +71,8 @@ def forms_for(network: Network) -> list[Form]:
 
         if FORM.is_slow:
             print(_SLOW.format(FORM.name), file=sys.stderr, flush=True)
-        return [
-            Form(FORM.name, CpuAttention, layers=FusedLayers if can_fuse(network) else _in_torch)
-        ]
+        layers = FusedLayers if can_fuse(network) else _in_torch
+        return [Form(FORM.name, CpuAttention, layers=layers)]
     if network.device.type != "cuda":
         return [PLAIN]
     return [

@@ -12,7 +12,6 @@ from engine.kernels import layer as kernels
 from engine.kernels.attention import CpuAttention
 from engine.kernels.jit import Array, array_of
 from engine.model.architectures import Gated, RmsNorm
-from engine.model.linear import PackedLinear
 from engine.model.network import Layer, Network
 
 _NO_ROWS, _NOTHING = np.zeros(0, np.int64), np.zeros((0, 0), np.float32)
@@ -31,20 +30,25 @@ def can_fuse(network: Network) -> bool:
 
 
 class _Arrays:
-    def __init__(self, layer: Layer) -> None:
-        linears: list[Any] = [
-            layer.query_key_value,
-            layer.attention_out,
-            layer.mlp_in,
-            layer.mlp_out,
-        ]
-        first: PackedLinear = linears[0]
-        norms: list[Any] = [layer.attention_norm, layer.mlp_norm]
-        rest = *(array_of(each.weight) for each in norms), float(norms[0].epsilon)
+    """A layer's weights, as the kernels take them."""
+
+    def __init__(self, layer: Any) -> None:
+        linears = [layer.query_key_value, layer.attention_out, layer.mlp_in, layer.mlp_out]
+        first, norm = layer.query_key_value, layer.attention_norm
+        rest = array_of(norm.weight), array_of(layer.mlp_norm.weight), float(norm.epsilon)
         self.weights: Any = *(each.product.arrays for each in linears), *rest
         self.transposed: Any = first.transposed and (*(e.transposed.arrays for e in linears), *rest)
         outputs = len(first.product.arrays[-1])
         self.bias = np.zeros(outputs, np.float32) if first.bias is None else array_of(first.bias)
+
+
+def _exact_heads(layer: Layer, batch: PagedBatch) -> tuple[Array, Array]:
+    """The rows of the tokens that open a text, and what `query_key_value` gives for those."""
+    starts = [(row, t) for t, rows in batch.starts.items() if t in layer.start for row in rows]
+    if not starts:
+        return _NO_ROWS, _NOTHING
+    rows, tokens = zip(*starts, strict=True)
+    return np.array(rows), np.stack([array_of(layer.start[token]) for token in tokens])
 
 
 class FusedLayers:
@@ -67,32 +71,19 @@ class FusedLayers:
         batch: PagedBatch,
         layers: range,
         offsets: Tensor | None,
-        kept: list[list[Array]] | None,
+        kept: list[list[Array]] | None,  # which gets what `backward` needs of each layer
     ) -> Tensor:
         assert isinstance(batch.attention, CpuAttention)
-        places, steered, states = (
-            batch.attention.places,
-            self._network.shape.steered,
-            array_of(hidden),
-        )
+        places, steered = batch.attention.places, self._network.shape.steered
         added = dict(zip(steered, array_of(offsets), strict=True)) if offsets is not None else {}
         turns = _NO_TURNS if self._rotary is None else self._rotary[places[-1]]
+        states = array_of(hidden)
         for index in layers:
-            layer, arrays, rows, exact = (
-                self._network.layers[index],
-                self._arrays[index],
-                _NO_ROWS,
-                _NOTHING,
-            )
-            if starts := [t for t in batch.starts if t in layer.start]:
-                rows = np.array([row for token in starts for row in batch.starts[token]])
-                exact = np.stack(
-                    [array_of(layer.start[t]) for t in starts for _ in batch.starts[t]]
-                )
+            layer, arrays = self._network.layers[index], self._arrays[index]
             own = turns if layer.uses_rotary else _NO_TURNS
             result, *others = kernels.forward(
-                arrays.weights, arrays.bias, states, own, added.get(index, _NOTHING), rows, exact,
-                (index, *places),
+                arrays.weights, arrays.bias, states, own, added.get(index, _NOTHING),
+                *_exact_heads(layer, batch), (index, *places),
             )  # fmt: skip
             if kept is not None:
                 kept.append([states, *others, own])
@@ -107,12 +98,8 @@ class FusedLayers:
         (cache, tables, positions), steered = batch.attention.places, self._network.shape.steered
         live = np.flatnonzero((above := array_of(gradient)).any(1))
         found = np.zeros((len(steered), len(above), self._network.width), np.float32)
-        is_whole, above, tables, positions = (
-            len(live) == len(above),
-            above[live],
-            tables[live],
-            positions[live],
-        )
+        is_whole = len(live) == len(above)
+        above, tables, positions = above[live], tables[live], positions[live]
         for index, arrays in reversed(list(zip(layers, kept, strict=True))):
             hidden, heads, middle, gates, turns = (
                 x if is_whole or not len(x) else x[live] for x in arrays

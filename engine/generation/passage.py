@@ -5,7 +5,7 @@ so nothing that was shown ever changes.
 """
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Self
 
 from engine.api import prose
@@ -94,9 +94,9 @@ class Passage(Sequence):
     def refused(self) -> bool:
         return self.finished and (not self.text or len(self.output) < (self.params.min_tokens or 0))
 
-    def next_prefix(self) -> list[int]:
+    def next_prefix(self) -> Callable[[], list[int]]:
         following = self.prompt.story and self.prompt.following
-        return following(self.text) if following else self.tokens
+        return partial(following, self.text) if following else super().next_prefix()
 
     def rules(self) -> TokenRules:
         tail, length, lined = (

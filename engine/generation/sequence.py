@@ -1,6 +1,7 @@
 """One text being decoded, as the host knows it. It alone changes its tokens and its status."""
 
 import math
+from collections.abc import Callable
 from copy import copy, deepcopy
 from dataclasses import replace
 from enum import Enum, auto
@@ -81,9 +82,11 @@ class Sequence:
     def finished(self) -> bool:
         return self.status is Status.FINISHED
 
-    def next_prefix(self) -> list[int]:
-        """The tokens that the next prompt of its story is expected to start with."""
-        return self.tokens
+    def next_prefix(self) -> Callable[[], list[int]]:
+        """What gives the tokens that its story's next prompt is expected to start with. That takes
+        time, which is spent when the engine is idle.
+        """
+        return self.tokens.copy
 
     def rules(self) -> TokenRules:
         return TokenRules()
