@@ -102,17 +102,18 @@ def _trial(steering: Steering, decoder: FastDecoder) -> Tensor:
     model, found = steering.model, list[list[float]]()
     text = model.vocabulary.encode_text(model.language.prose, 40)
     attribute, gains = _EveryOther(len(model.vocabulary.pieces)), Gains(4.0, max_step=0.3)
-    for tokens in (text[:20], text):
-        sequence = _Dictated(
-            BuiltPrompt("", tokens, None, model.language), SamplingParams(max_tokens=_TRIAL_TOKENS),
-            [Controller(attribute, steering.offsets.units, gains, 1.0)], 0,
-        )  # fmt: skip
-        sequence.seen, sequence.forced = found, tokens[1]
-        decoder.admit([sequence])
-        try:
-            while not sequence.finished:
-                advance(decoder.step())
-        finally:
-            decoder.release(sequence)
-    decoder.pages.forget()
-    return torch.tensor(found).clamp_min(0.01).log()
+    try:
+        for tokens in (text[:20], text):
+            prompt = BuiltPrompt("", tokens, None, model.language)
+            steered = [Controller(attribute, steering.offsets.units, gains, 1.0)]
+            sequence = _Dictated(prompt, SamplingParams(max_tokens=_TRIAL_TOKENS), steered, 0)
+            sequence.seen, sequence.forced = found, tokens[1]
+            decoder.admit([sequence])
+            try:
+                while not sequence.finished:
+                    advance(decoder.step())
+            finally:
+                decoder.release(sequence)
+    finally:
+        decoder.pages.forget()  # since a wrong form has written wrong pages
+    return torch.tensor(found).clamp_min(1e-9).log()

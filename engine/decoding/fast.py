@@ -122,7 +122,8 @@ class FastDecoder:
         while tokens := self._openings.missing(code):
             if not (table := self.pages.take(tokens, len(tokens))):
                 return
-            self._prefill([table], chunk or self._chunk() // 4)
+            if not self._prefill([table], chunk or self._chunk() // 4):
+                self._openings.attend_to(table)  # which another text has prefilled
             self.pages.keep(table, self.pages.recent, object())
             yield
 

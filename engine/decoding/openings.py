@@ -28,10 +28,11 @@ class Openings:
     def missing(self, code: str) -> list[int]:
         """An opening of this language that has yet to be prefilled, if there is one."""
         for name, tokens in self._tokens.items():
-            if name.partition("-")[0] == code and name not in self._stored:
-                self._stored[name] = self._load(name) is not None
-            if name.partition("-")[0] == code and not self._stored[name]:
-                return tokens
+            if name.partition("-")[0] == code and name not in self._pages.openings:
+                if name not in self._stored:
+                    self._stored[name] = self._load(name) is not None
+                if not self._stored[name]:
+                    return tokens
         return []
 
     def attend_to(self, table: PageTable) -> None:

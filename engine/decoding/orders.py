@@ -76,13 +76,9 @@ class Row:
         return head + b"".join(self._settings), marks, self._pages
 
     def _take(self, index: int, signal: Signal) -> None:
-        controller, channel, marks = (
-            self.sequence.controllers[index],
-            FIRST_ATTRIBUTE + index,
-            list[float](),
-        )
+        controller, marks = self.sequence.controllers[index], list[float]()
         for token, score in signal.overrides:
-            marks += channel, token, score
+            marks += FIRST_ATTRIBUTE + index, token, score
         self._signals[index] = signal
         self._settings[index] = _SETTINGS.pack(*controller.settings(signal))
         self._marks[index] = array("f", marks).tobytes() + b"".join(map(_bars, signal.barred))

@@ -39,9 +39,8 @@ def likeliest(logits: Tensor) -> Tensor:
     count = size // _BLOCK
     maxima = logits[:, : count * _BLOCK].unflatten(1, (_BLOCK, count)).amax(1)
     every = torch.arange(size, device=logits.device)
-    tokens = (
-        maxima.topk(CANDIDATES, sorted=False).indices[:, :, None] + every[: count * _BLOCK : count]
-    )
+    blocks = maxima.topk(CANDIDATES, sorted=False).indices
+    tokens = blocks[:, :, None] + every[: count * _BLOCK : count]  # a block's are `count` apart
     tokens = torch.cat([tokens.flatten(1), every[count * _BLOCK :].expand(len(logits), -1)], 1)
     return tokens.gather(1, logits.gather(1, tokens).topk(CANDIDATES, sorted=False).indices)
 

@@ -99,16 +99,12 @@ class Passage(Sequence):
         return partial(following, self.text) if following else super().next_prefix()
 
     def rules(self) -> TokenRules:
-        tail, length, lined = (
-            (self._tail + self._pending)[-60:],
-            len(self.output),
-            self.prompt.lined,
-        )
+        tail, length = (self._tail + self._pending)[-60:], len(self.output)
         at_end, left = prose.ends_sentence(tail), self.params.max_tokens - length
         line_breaks = word_tails = spaces = wordless = closing = 0.0
         # Speech that opens with a dash gets a line of its own, after a colon.
         may_break = at_end or (tail.endswith(":") and not self._alphabet.guillemets)
-        if lined:
+        if lined := self.prompt.lined:
             at_end = at_end or tail.endswith("\n")
             is_blank = tail.endswith("\n\n") or (not length and self.prompt.starts_line)
             line_breaks = FORBIDDEN * is_blank

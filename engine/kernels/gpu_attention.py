@@ -58,6 +58,17 @@ def _keys_at(  # type: ignore[no-untyped-def]
 
 
 @triton.jit
+def _past(  # type: ignore[no-untyped-def]
+    cache, tables, page_stride, table_stride, at, valid, HEADS, SIZE, PAGE, COLUMNS
+):
+    """Those keys and their values in fp32, with zeros for what is not valid."""
+    cells = _keys_at(cache, tables, page_stride, table_stride, at, valid, SIZE, PAGE, COLUMNS)
+    held = valid[:, None] & (tl.arange(0, COLUMNS) < SIZE)[None, :]
+    keys, values = tl.load(cells, held, 0.0), tl.load(cells + HEADS * PAGE * SIZE, held, 0.0)
+    return keys.to(tl.float32), values.to(tl.float32)
+
+
+@triton.jit
 def _own_rows(HEADS, SHARING, SIZE, ROWS, COLUMNS):  # type: ignore[no-untyped-def]
     """This program's queries: their numbers, their elements' offsets, and masks for both."""
     rows, columns = tl.arange(0, ROWS), tl.arange(0, COLUMNS)
@@ -87,20 +98,15 @@ def _attend(  # type: ignore[no-untyped-def]
     BLOCK: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
     numbers, own, is_row, real = _own_rows(HEADS, SHARING, SIZE, ROWS, COLUMNS)
-    query, last = (
-        tl.load(queries + own, real, 0.0) * SIZE**-0.5,
-        tl.load(positions + tl.program_id(0)),
-    )
+    query = tl.load(queries + own, real, 0.0) * SIZE**-0.5
+    last = tl.load(positions + tl.program_id(0))
     largest, total = tl.full([ROWS], -1e30, tl.float32), tl.zeros([ROWS], tl.float32)
     output = tl.zeros([ROWS, COLUMNS], tl.float32)
     for start in range(0, last + 1, BLOCK):
         at = start + tl.arange(0, BLOCK)
-        cells = _keys_at(
-            cache, tables, page_stride, table_stride, at, at <= last, SIZE, PAGE, COLUMNS
+        keys, values = _past(
+            cache, tables, page_stride, table_stride, at, at <= last, HEADS, SIZE, PAGE, COLUMNS
         )
-        held = (at <= last)[:, None] & (tl.arange(0, COLUMNS) < SIZE)[None, :]
-        keys = tl.load(cells, held, 0.0).to(tl.float32)
-        values = tl.load(cells + HEADS * PAGE * SIZE, held, 0.0).to(tl.float32)
         scores = tl.dot(query, tl.trans(keys), input_precision=PRECISION)
         scores = tl.where((at <= last)[None, :], scores, -1e30)
         larger = tl.maximum(largest, tl.max(scores, 1))
@@ -119,25 +125,18 @@ def _gradients(  # type: ignore[no-untyped-def]
     BLOCK: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
     numbers, own, is_row, real = _own_rows(HEADS, SHARING, SIZE, ROWS, COLUMNS)
-    query, last = (
-        tl.load(queries + own, real, 0.0) * SIZE**-0.5,
-        tl.load(positions + tl.program_id(0)),
-    )
-    gradient, log_sum = (
-        tl.load(gradients + own, real, 0.0),
-        tl.load(log_sums + numbers, is_row, 0.0),
-    )
+    query = tl.load(queries + own, real, 0.0) * SIZE**-0.5
+    last = tl.load(positions + tl.program_id(0))
+    gradient = tl.load(gradients + own, real, 0.0)
+    log_sum = tl.load(log_sums + numbers, is_row, 0.0)
     mean = tl.sum(gradient * tl.load(outputs + own, real, 0.0), 1)
     of_query = tl.zeros([ROWS, COLUMNS], tl.float32)
     newest_weight, newest_slope = tl.zeros([ROWS], tl.float32), tl.zeros([ROWS], tl.float32)
     for start in range(0, last + 1, BLOCK):
         at = start + tl.arange(0, BLOCK)
-        cells = _keys_at(
-            cache, tables, page_stride, table_stride, at, at <= last, SIZE, PAGE, COLUMNS
+        keys, values = _past(
+            cache, tables, page_stride, table_stride, at, at <= last, HEADS, SIZE, PAGE, COLUMNS
         )
-        held = (at <= last)[:, None] & (tl.arange(0, COLUMNS) < SIZE)[None, :]
-        keys = tl.load(cells, held, 0.0).to(tl.float32)
-        values = tl.load(cells + HEADS * PAGE * SIZE, held, 0.0).to(tl.float32)
         scores = tl.dot(query, tl.trans(keys), input_precision=PRECISION)
         weights = tl.where((at <= last)[None, :], tl.exp(scores - log_sum[:, None]), 0.0)
         along = tl.dot(gradient, tl.trans(values), input_precision=PRECISION)
