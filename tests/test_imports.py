@@ -8,8 +8,9 @@ from importlib.metadata import packages_distributions
 from tests.conftest import ROOT
 
 BARE = {"engine", "torch", "transformers", "tokenizers", "safetensors", "huggingface_hub", "tqdm"}
-BARE |= {"charset_normalizer", "jinja2", "numpy"}  # which those bring
+BARE |= {"charset_normalizer", "jinja2", "numpy", "regex"}  # which those bring
 OPTIONAL = {"plot.py": {"matplotlib"}, "rivals.py": {"steering_vectors"}, "llama_cpp.py": {"gguf"}}
+OPTIONAL["gpu_attention.py"] = {"triton"}  # which comes with a GPU's torch
 FURTHER_LANGUAGES = {"Stemmer", "py3langid"}  # imported only once a model writes one
 
 
@@ -24,7 +25,9 @@ def imports(path):
 def test_the_engine_needs_only_torch_transformers_and_what_they_bring():
     """But for the CPU's kernels, which `test_a_stand_in_device` shows that a GPU never loads."""
     for path in (ROOT / "engine").rglob("*.py"):
-        more = {"numba", "llvmlite"} if path.parent.name == "kernels" else OPTIONAL.get(path.name)
+        more = OPTIONAL.get(
+            path.name, {"numba", "llvmlite"} if path.parent.name == "kernels" else None
+        )
         more = FURTHER_LANGUAGES if path.name in ("language.py", "detection.py") else more
         assert set(imports(path)) <= BARE | sys.stdlib_module_names | (more or set())
 
