@@ -19,10 +19,10 @@ _LOOK_SECONDS = 5
 
 async def warm_stories(context: JobContext) -> None:
     """Returns once the engine is gone."""
-    engine = context.engine
+    engine, now = context.engine, clock.time()
     await engine.ready.wait()
-    ready, since = engine.description, clock.time() - _PLAYED_SECONDS
-    played = select(Story.id).where(Story.current, Story.updated > since)
+    ready, when = engine.description, Story.updated.between(now - _PLAYED_SECONDS, now)
+    played = select(Story.id).where(Story.current, when)  # a later turn brings its own prompt
     async with context.database.begin() as session:
         latest = list(await session.scalars(played.order_by(Story.updated.desc()).limit(_STORIES)))
     for story_id in latest if ready and ready.path == "fast" else ():

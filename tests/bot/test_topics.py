@@ -86,7 +86,8 @@ async def test_forget_leaves_no_word_of_a_bag_even_in_a_group_story(start, teleg
     await telegram.ask(1, "/bag mine zanzibarish, cake")
     await telegram.ask(1, "/strength 0")
     await telegram.ask(1, "/story Once", -5)
-    await telegram.press(1, await telegram.post(1, "/forget"), "Forget me")
+    await telegram.press(1, question := await telegram.post(1, "/forget"), "Forget me")
+    await until(lambda: "forgotten" in question["text"])
     assert "I have no bag" in await telegram.ask(1, "/bag mine")
     assert not any(b"zanzibarish" in path.read_bytes() for path in data_dir.glob("*.sqlite3*"))
 
