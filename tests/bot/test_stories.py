@@ -179,6 +179,7 @@ async def test_forgetting_leaves_no_trace_but_the_lines_given_to_groups(
     question = await telegram.post(someone, "/forget", GROUP)
     assert "someone else" in await telegram.press(1, question, "Forget me")
     await telegram.press(someone, question, "Forget me")
+    await until(lambda: "forgotten" in question["text"])
 
     plain, page = await exported(telegram, GROUP)
     assert "A public line." in plain and str(someone) not in plain + page
