@@ -267,6 +267,7 @@ async def test_the_summary_follows_the_turns_that_it_covers(start, game, process
     assert await memory_after("On.") == (1, "")
     await game.press(1, await game.send(1, "/stories"), "🗑")
     await game.reply(1, "yes", game.new[0])
+    await until(lambda: any(each["text"].startswith("Deleted “") for each in game.messages))
     await game.press(1, await game.send(1, "/stories"), "The kitten")
     assert await memory_after("On.") == (2, "Up to Week A went by. Week")
 
