@@ -9,9 +9,10 @@ import json
 import random
 import re
 import signal
+import sys
 import time
 from collections import Counter
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import count, islice
 from pathlib import Path
@@ -62,6 +63,11 @@ class Outcome:
     kills: Counter = field(default_factory=Counter)
     share_of_429: float = 0
     resident: list = field(default_factory=list)  # the bot's megabytes, along the run
+
+    @property
+    def has_faults(self):
+        counts = self.lost, self.doubled_turns, self.misdelivered, self.apologies, self.leaks
+        return any(counts) or bool(self.failed_games)
 
 
 def tiny_model(folder):
@@ -351,20 +357,23 @@ async def main(part, model, data, sqlite):
     if alone := {"fairness": fairness, "abuse": abuse, "waits": waits}.get(part):
         async with stage(data, model=model) as processes:
             return await alone(processes)
-    broker = servers.Broker()
-    try:
-        with TemporaryDirectory() as folder, servers.postgresql() as create:
-            model = model if part == "scaling" else tiny_model(Path(folder))
-            shared = {"queue_url": broker.url} | ({} if sqlite else {"database_url": create()})
-            async with stage(data, model=model, **shared) as processes:
-                if part == "scaling":
-                    return await scaling(processes)
-                shape = (
-                    Shape() if part == "faults" else Shape(kills=0, failure_rate=0, abuses=False)
-                )
-                print(await run(shape, processes, broker))
-    finally:
-        broker.kill()
+    with ExitStack() as stack:
+        broker, settings = None, {"model": model}
+        if part == "scaling" or not sqlite:
+            broker = servers.Broker()
+            stack.callback(broker.kill)
+            settings["queue_url"] = broker.url
+        if not sqlite:
+            settings["database_url"] = stack.enter_context(servers.postgresql())()
+        if part != "scaling":
+            settings["model"] = tiny_model(Path(stack.enter_context(TemporaryDirectory())))
+        async with stage(data, **settings) as processes:
+            if part == "scaling":
+                return await scaling(processes)
+            shape = Shape() if part == "faults" else Shape(kills=0, failure_rate=0, abuses=False)
+            print(outcome := await run(shape, processes, broker))
+    if outcome.has_faults:
+        sys.exit("The load run failed.")
 
 
 if __name__ == "__main__":
@@ -373,6 +382,6 @@ if __name__ == "__main__":
         "part", choices=["faults", "limits", "fairness", "abuse", "scaling", "waits"]
     )
     parser.add_argument("--data", type=Path, help="the public data, to make odd updates from")
-    parser.add_argument("--sqlite", action="store_true", help="in place of PostgreSQL")
+    parser.add_argument("--sqlite", action="store_true", help="in place of PostgreSQL and workers")
     parser.add_argument("--model", default=SMALL_MODEL, help="for all but faults and limits")
     asyncio.run(main(**vars(parser.parse_args())))
