@@ -9,7 +9,6 @@ from typing import Any
 
 from telegram.ext import ExtBot
 
-from bot.app.commands import RUNNERS
 from bot.app.inbox import Inbox, UpdateHandler
 from bot.app.pastes import Pastes
 from bot.app.router import perform, reroute, route
@@ -78,7 +77,7 @@ async def create_app(settings: Settings, bot: ExtBot[Any], bot_id: int) -> Async
             Recaller(database),
             lambda *sent: reroute(services, *sent),
         )
-        jobs = JobQueue(shared, RUNNERS)
+        jobs = JobQueue(shared)
         wiper = Wiper(database)
         services = Services(
             **vars(shared),

@@ -1,4 +1,4 @@
-"""Every command, button and kind of job, declared once. /help and the menus read this too."""
+"""Every command and button, declared once. /help and the menus read this too."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -33,26 +33,6 @@ from bot.handlers import (
     writing,
 )
 from bot.handlers.context import Context, Handler
-from bot.jobs.attempts import AgainRunner, AttemptRunner, EditRunner
-from bot.jobs.ideas import IdeasRunner
-from bot.jobs.importing import ImportRunner
-from bot.jobs.insight import CompareRunner, WhyRunner
-from bot.jobs.lines import LineRunner
-from bot.jobs.memory import MemoryRunner
-from bot.jobs.messages import MessageRunner
-from bot.jobs.moods import MoodRunner
-from bot.jobs.notes import NotesRunner
-from bot.jobs.recaps import RecapRunner
-from bot.jobs.replacing import ReplaceRunner
-from bot.jobs.replies import InlineRunner, WriteRunner
-from bot.jobs.rounds import RoundRunner
-from bot.jobs.runner import AnyRunner
-from bot.jobs.screening import ScreenRunner
-from bot.jobs.secrets import SecretRunner
-from bot.jobs.stories import TurnRunner
-from bot.jobs.subjects import SubjectRunner
-from bot.jobs.undoing import RedoRunner, UndoRunner
-from bot.jobs.votes import PollRunner, VoteRunner
 from bot.locale.i18n import N_, _, set_language
 from engine.api.language import CODES, ENGLISH
 
@@ -211,12 +191,6 @@ BUTTONS: dict[type[buttons.CallbackData], Callable[..., Awaitable[None]]] = {
     buttons.Browse: archive.browse,
     buttons.Delete: archive.delete,
 }
-
-RUNNERS: list[type[AnyRunner]] = [WriteRunner, InlineRunner, CompareRunner, WhyRunner, MoodRunner]
-RUNNERS += [SubjectRunner, TurnRunner, VoteRunner, PollRunner, IdeasRunner, RecapRunner]
-RUNNERS += [AgainRunner, AttemptRunner, EditRunner, ReplaceRunner, UndoRunner, RedoRunner]
-RUNNERS += [LineRunner, MessageRunner, ScreenRunner, MemoryRunner, NotesRunner]
-RUNNERS += [ImportRunner, RoundRunner, SecretRunner]
 
 
 async def publish_menus(bot: ExtBot[Any]) -> None:

@@ -9,8 +9,7 @@ from bot.delivery import buttons
 from bot.handlers import writing
 from bot.handlers.context import Context, Handler
 from bot.handlers.question import Question
-from bot.jobs.rounds import RoundPayload, RoundRunner
-from bot.jobs.secrets import SecretPayload
+from bot.jobs.rounds import RoundPayload, RoundRunner, SecretPayload
 from bot.locale.i18n import _
 from bot.locale.languages import language_of, usual_language
 from bot.storage.tables import Guess, Job, Secret

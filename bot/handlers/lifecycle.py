@@ -113,7 +113,7 @@ async def undo_switch(context: Context, story: Story) -> None:
 async def recall(context: Context, story: Story) -> None:
     """Post a recap that needs no model, so that the players have a message to reply to."""
     async with context.begin() as session:
-        shown = await showing.recap(session, story, context.chat.private)
+        shown = await showing.recap(session, story)
     await stories.announce(context, story, *shown)
 
 

@@ -6,7 +6,7 @@ from bot.delivery import buttons
 from bot.delivery.rendering import describe, literal
 from bot.handlers import offers, quoting, stories
 from bot.handlers.context import Context
-from bot.jobs.ideas import IdeasPayload
+from bot.jobs.options import IdeasPayload
 from bot.jobs.recaps import RecapPayload
 from bot.locale.i18n import _
 from bot.storage.tables import Story

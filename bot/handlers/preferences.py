@@ -9,7 +9,7 @@ from bot.handlers import offers, topics
 from bot.handlers import setting_values as values
 from bot.handlers.context import Context
 from bot.handlers.question import Question
-from bot.jobs.moods import MoodPayload
+from bot.jobs.lookups import MoodPayload
 from bot.locale.i18n import N_, NearMiss, _, find_named, named, spellings
 from bot.locale.languages import is_foreign, language_of
 from bot.storage import bags as own_bags

@@ -4,7 +4,7 @@ import asyncio
 
 from bot.delivery.rendering import Text
 from bot.handlers.context import Context
-from bot.jobs.subjects import SubjectPayload, topic_card
+from bot.jobs.lookups import SubjectPayload, topic_card
 from bot.locale.i18n import _
 from bot.locale.languages import language_of
 from bot.locale.topics import read_topic

@@ -100,7 +100,7 @@ async def turn_page(context: Context, story: Story, button: buttons.ShowAttempt)
         story.updated = clock.time()
         if pressed := context.message:
             await messages.link(session, story.id, pressed.chat_id, pressed.message_id, turn.id)
-        shown = await showing.passage(session, story, turn, context.chat.private)
+        shown = await showing.passage(session, story, turn)
     await context.show(*shown)
 
 

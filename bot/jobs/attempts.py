@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from bot.delivery.buttons import Button, Undo
 from bot.jobs import reading
 from bot.jobs.repairs import R, Repair, RepairPayload, RepairRunner
 from bot.locale.i18n import _
@@ -24,7 +23,6 @@ class AgainPayload(RepairPayload):
 
 
 class AgainRunner(RepairRunner[AgainPayload]):
-    payload_type = AgainPayload
     uses_engine = True
     adds_text = True
 
@@ -77,7 +75,8 @@ class AgainRunner(RepairRunner[AgainPayload]):
             )
             outcome.shown = new.id
             if not in_place:
-                outcome.message_id, outcome.removed = message_id, old.text
+                outcome.message_id = message_id
+                outcome.removed = old.text
 
     async def deliver(self, outcome: Repair) -> None:
         if self.payload.in_place and outcome.shown:
@@ -103,8 +102,6 @@ class AttemptPayload(RepairPayload):
 
 
 class AttemptRunner(InPlaceRunner[AttemptPayload]):
-    payload_type = AttemptPayload
-
     async def repair(self, session: AsyncSession, story: Story, outcome: Repair) -> None:
         payload = self.payload
         old, new = await rights.pageable(session, story, payload.turn, payload.line, payload.number)
@@ -126,11 +123,7 @@ class EditPayload(RepairPayload):
 
 
 class EditRunner(InPlaceRunner[EditPayload]):
-    payload_type = EditPayload
     adds_text = True
-
-    def buttons(self, outcome: Repair) -> list[Button]:
-        return [*super().buttons(outcome), (_("Undo"), Undo(self.job.id))]
 
     async def repair(self, session: AsyncSession, story: Story, outcome: Repair) -> None:
         old = await rights.rewritable(session, story, self.payload.meant(story))

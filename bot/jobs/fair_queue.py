@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import count
+from typing import Generic, TypeVar
 
 from bot.core.rate_limit import RateLimit
 
@@ -23,14 +24,19 @@ class Place(Enum):
 
 @dataclass(eq=False)
 class Ticket:
+    """A job's place in the queue."""
+
     user: int
     lane: str
     place: Place = Place.IN_TURN
-    admitted: bool = False
-    in_engine: bool = False
+    admitted: bool = False  # whether its wait is over
+    in_engine: bool = False  # whether it still holds a slot in the engine
 
 
-class FairQueue:
+T = TypeVar("T", bound=Ticket)
+
+
+class FairQueue(Generic[T]):
     """A lane's jobs go one at a time. People take turns, within a lane and between lanes.
 
     Background jobs go one at a time, after everyone's. A job that others wait behind goes as soon
@@ -39,16 +45,16 @@ class FairQueue:
 
     def __init__(self, capacity: Callable[[], int], per_minute: float) -> None:
         self._capacity = capacity
-        self.lanes: dict[str, deque[Ticket]] = {}
+        self.lanes: dict[str, deque[T]] = {}
         self._in_engine: Counter[int] = Counter()
         self._last_served: dict[int, int] = {}
         self._rates = defaultdict[int, RateLimit](
             lambda: RateLimit(60 / per_minute, max(1, per_minute))
         )
         self._admissions = count(1)
-        self._positions: dict[Ticket, int] = {}
+        self._positions: dict[T, int] = {}
 
-    def join(self, ticket: Ticket) -> None:
+    def join(self, ticket: T) -> None:
         lane = self.lanes.setdefault(ticket.lane, deque())
         seen = Counter[int]()
         if ticket.place is Place.FIRST and not (lane and lane[0].admitted):
@@ -63,7 +69,7 @@ class FairQueue:
             seen[each.user] += 1
         lane.insert(at, ticket)
 
-    def admit(self) -> Iterator[Ticket]:
+    def admit(self) -> Iterator[T]:
         """Admit and yield the tickets that may use the engine now."""
         heads = [lane[0] for lane in self.lanes.values() if not lane[0].admitted]
         heads.sort(key=self._rank)
@@ -84,18 +90,18 @@ class FairQueue:
         for user in [u for u, rate in self._rates.items() if u not in present and rate.is_full]:
             del self._rates[user], self._last_served[user]
 
-    def position(self, ticket: Ticket) -> int:
+    def position(self, ticket: T) -> int:
         """The ticket's place in the queue, where 1 is the next to go."""
         lane = self.lanes[ticket.lane]
         return max(1, self._positions.get(lane[0], 0) + lane.index(ticket))
 
-    def release(self, ticket: Ticket) -> None:
+    def release(self, ticket: T) -> None:
         """Free the ticket's slot in the engine. The ticket still holds its lane."""
         if ticket.in_engine:
             ticket.in_engine = False
             self._in_engine -= Counter([ticket.user])
 
-    def leave(self, ticket: Ticket) -> None:
+    def leave(self, ticket: T) -> None:
         self.release(ticket)
         self.lanes[ticket.lane].remove(ticket)
         if not self.lanes[ticket.lane]:
@@ -107,9 +113,9 @@ class FairQueue:
         rate = self._rates.get(user)
         return self._in_engine[user] < MAX_AT_ONCE and not (rate and rate.delay())
 
-    def _rank(self, head: Ticket) -> float:
+    def _rank(self, head: T) -> float:
         """Sort key of a lane: the earliest of its people's last admissions."""
         return min((self._last_served.get(u, 0) for u in self._people(head)), default=float("inf"))
 
-    def _people(self, head: Ticket) -> set[int]:
+    def _people(self, head: T) -> set[int]:
         return {each.user for each in self.lanes[head.lane]} - {NOBODY}

@@ -31,8 +31,6 @@ class ImportOutcome(Outcome):
 
 
 class ImportRunner(StoryRunner[ImportPayload, ImportOutcome]):
-    payload_type, outcome_type = ImportPayload, ImportOutcome
-
     async def run(self) -> ImportOutcome:
         """Have the guard check each greeting, since the bot shows it as its own passage."""
         async with self.context.database.begin() as session:
@@ -70,7 +68,8 @@ class ImportRunner(StoryRunner[ImportPayload, ImportOutcome]):
 
     def _turn(self, number: int, line: str, passage: str) -> Turn:
         """Make an imported turn. Its passage counts as the sender's text, as after /edit."""
-        user, payload = self.job.user_id, self.payload
+        user = self.job.user_id
+        payload = self.payload
         named = [payload.player] if payload.imported.greetings else []  # so that /forget finds it
         return Turn(
             id=f"{self.job.id}-t{number}", line=line, passage=passage, steering=SteeringSettings(),
@@ -83,7 +82,7 @@ class ImportRunner(StoryRunner[ImportPayload, ImportOutcome]):
         report = literal(self.payload.report, commands=True)
         async with self.context.database.begin() as session:
             story = await self.story(session)
-            recap, markup = await showing.recap(session, story, self.chat.private)
+            recap, markup = await showing.recap(session, story)
         if not outcome.greetings:
             return await self.stream.finish(report + "\n\n" + recap, markup)
         await self.stream.finish(report + outcome.note)

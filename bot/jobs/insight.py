@@ -30,10 +30,8 @@ class Comparison(Outcome):
     words: list[Word] = []  # of the steered text
 
 
-class CompareRunner(ReplyRunner[Comparison]):
+class CompareRunner(ReplyRunner[ComparePayload, Comparison]):
     """Writes three texts from one seed: plain, prompted only, and steered."""
-
-    payload_type, outcome_type = ComparePayload, Comparison
 
     async def run(self) -> Comparison:
         prompt = Prompt(self.payload.prompt)
@@ -52,9 +50,7 @@ class CompareRunner(ReplyRunner[Comparison]):
             shaded = words_of(found.pieces, found.lifts, found.asked)
         return Comparison(**vars(steered), plain=plain.text, asked=asked.text, words=shaded)
 
-    async def deliver(self, outcome: Comparison) -> None:
-        if outcome.failure:
-            return await super().deliver(outcome)
+    async def show(self, outcome: Comparison) -> None:
         prompt = self.payload.prompt
         opening = literal(prompt if len(prompt) <= 100 else "…" + prompt[-100:])
         text = styled(_("Plain") + "\n", "italic") + opening + literal(outcome.plain)
@@ -102,10 +98,10 @@ class WhyOutcome(Outcome):
 
 
 class WhyRunner(Runner[WhyPayload, WhyOutcome]):
-    payload_type, outcome_type = WhyPayload, WhyOutcome
-
     async def run(self) -> WhyOutcome:
         payload = self.payload
+        prompt = Prompt(payload.prompt, brief=payload.brief)
+        text = payload.text
         if payload.turn:
             async with self.context.database.begin() as session:
                 stored = await session.get(Turn, payload.turn)
@@ -114,17 +110,13 @@ class WhyRunner(Runner[WhyPayload, WhyOutcome]):
                 if not story or not (turn := await history.turn(session, story.id, payload.turn)):
                     return WhyOutcome(failure=N_("I no longer have that text."))
                 prompt, text = await prompts.prompt_of(session, story, turn)
-        else:
-            prompt, text = Prompt(payload.prompt, brief=payload.brief), payload.text
         params = await self.params(payload.steering)
         found = await self.ask(Explain(self.request_id(), prompt, params, text))
         if isinstance(found, Failed):
             return WhyOutcome(failure=found.reason)
         return WhyOutcome(**vars(found), text=" ".join(prompt.parts)[-300:])
 
-    async def deliver(self, outcome: WhyOutcome) -> None:
-        if outcome.failure:
-            return await super().deliver(outcome)
+    async def show(self, outcome: WhyOutcome) -> None:
         title = _title(self.payload.steering)
         await send_picture(self.chat, title, outcome)
         if self.stream.message_id:  # a queue notice is showing

@@ -57,8 +57,6 @@ class HeldLine(reading.Aside):
 
 
 class LineRunner(StoryRunner[LinePayload, HeldLine]):
-    payload_type, outcome_type = LinePayload, HeldLine
-
     @property
     def announces_wait(self) -> bool:
         return not self.payload.replaces
@@ -68,8 +66,8 @@ class LineRunner(StoryRunner[LinePayload, HeldLine]):
         user = self.job.user_id
         async with self.context.database.begin() as session:
             story = await self.story(session)
+            meant = payload.replaces
             try:
-                meant = payload.replaces
                 old = await rights.rereadable(session, story, meant) if meant else None
             except InputError as error:
                 return HeldLine(failure=str(error))
@@ -154,17 +152,15 @@ class LineRunner(StoryRunner[LinePayload, HeldLine]):
         offer.command = "add" if outcome.kind == Kind.QUESTION else None
         session.add(offer)
         # The message became a turn on an earlier reading, so that turn is undone.
-        if self.payload.replaces and (
-            misread := await history.last_turn(session, self.payload.story)
-        ):
-            await self.step_back(session, story := await self.story(session), misread)
+        if self.payload.replaces:
+            story = await self.story(session)
+            (misread,) = await history.recent(session, story.id, 1)
+            await self.step_back(session, story, misread)
             await self.note_change(session, story)
             if misread.ending:
                 await queries.reopen(session, story)
 
-    async def deliver(self, outcome: HeldLine) -> None:
-        if outcome.failure:
-            return await super().deliver(outcome)
+    async def show(self, outcome: HeldLine) -> None:
         labels = [label for label, _action in self._choices(outcome)]
         markup = buttons.keyboard(buttons.choices(self.job.id, labels))
         await self.stream.finish(literal(self._words(outcome), "italic"), markup)

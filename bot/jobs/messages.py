@@ -33,8 +33,6 @@ class MessagePayload(Payload):
 
 
 class MessageRunner(Runner[MessagePayload, reading.Aside]):
-    payload_type, outcome_type = MessagePayload, reading.Aside
-
     async def run(self) -> reading.Aside | WritePayload:
         payload = self.payload
         offered = self.context.engine.languages
@@ -64,7 +62,8 @@ class MessageRunner(Runner[MessagePayload, reading.Aside]):
 
     def _continued(self, found: Reading, kind: Kind, before: str) -> WritePayload:
         """Build the reply to prose, an action or a request. A request is its own prompt."""
-        payload, line = self.payload, self.payload.text
+        payload = self.payload
+        line = payload.text
         if kind == Kind.ACTION:
             line = found.text or lines.as_sentence(line)
         goes_on = kind == Kind.ACTION or (kind == Kind.PROSE and payload.follows)
@@ -85,24 +84,24 @@ class MessageRunner(Runner[MessagePayload, reading.Aside]):
         )  # fmt: skip
         if reply and (payload.retries or found.intent not in _GOING_ON):
             kept = reply.steering.model_dump(include={"max_tokens", "sentiment"})
-            written.prompt, written.reply = reply.line, reply.story_id
+            written.prompt = reply.line
+            written.reply = reply.story_id
             written.steering = orders.applied(payload.steering.model_copy(update=kept))
             written.brief = Brief(brief_of(reply).task, orders.direction, reply.passage)
         elif found.intent == Intent.DIRECTION and found.text:
-            written.prompt, written.brief = f"{before} {found.text}", Brief(Task.CONTINUE)
+            written.prompt = f"{before} {found.text}"
+            written.brief = Brief(Task.CONTINUE)
         elif found.intent == Intent.ENDING:
             written.brief = Brief(Task.ENDING, orders.direction, variant=payload.seed)
         return written
 
     async def record(self, session: AsyncSession, outcome: reading.Aside) -> None:
-        payload, text = self.payload, self.payload.text
-        if payload.follows and (reply := await session.get(Turn, payload.earlier)):
+        text = self.payload.text
+        if self.payload.follows and (reply := await session.get(Turn, self.payload.earlier)):
             text = text_after(reply, text)
         session.add(self.offer(actions=[Action(command="write", text=text)]))
 
-    async def deliver(self, outcome: reading.Aside) -> None:
-        if outcome.failure:
-            return await super().deliver(outcome)
+    async def show(self, outcome: reading.Aside) -> None:
         words = outcome.text or _("I took that for table talk.")
         if not (self.payload.earlier or self.payload.quoted):
             words += " " + _("Send me a few words to continue, or start a /story.")

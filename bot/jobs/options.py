@@ -1,22 +1,28 @@
-"""Writes several things that could happen next, for /ideas and /vote."""
+"""Writes three things that could happen next: the job of /ideas, and the first step of /vote."""
 
 import asyncio
 from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from bot.delivery.buttons import Ideas, ReadAs, choices, keyboard
 from bot.delivery.rendering import Text, describe, literal, styled
-from bot.jobs.runner import STOPPED, O
+from bot.jobs.runner import STOPPED, O, Outcome
 from bot.jobs.stories import StoryPayload, StoryRunner
+from bot.locale.i18n import _
 from bot.storage.tables import Story
-from bot.storage.values import Attempt, SteeringSettings
+from bot.storage.values import Action, Attempt, SteeringSettings
 from bot.stories import history, prompts
 from engine.api.brief import Brief, Task
+from engine.api.intents import Kind
 from engine.api.messages import Prompt
 from engine.api.prose import words
 
 OPTIONS = 3
 _ROUNDS = 2  # the second round rewrites options that duplicate another
+_IDEA_TOKENS = 40
 
 
 class OptionsPayload(StoryPayload):
@@ -42,7 +48,10 @@ def _are_alike(first: str, second: str) -> bool:
     return texts[0][:6] == texts[1][:6] or 2 * len(pairs & others) > min(len(pairs), len(others))
 
 
-class OptionsRunner(StoryRunner[OptionsPayload, O]):
+P = TypeVar("P", bound=OptionsPayload)
+
+
+class OptionsRunner(StoryRunner[P, O]):
     async def write_options(self, task: Task, max_tokens: int) -> Options:
         """Write the options, each with a different player's steering where there is one."""
         async with self.context.database.begin() as session:
@@ -86,3 +95,34 @@ class OptionsRunner(StoryRunner[OptionsPayload, O]):
         if self.stop.is_set():
             return Options([], prompt, STOPPED)
         return Options(found, prompt, None if found else failure)
+
+
+class IdeasPayload(OptionsPayload):
+    kind = "ideas"
+
+
+class IdeasOutcome(Outcome):
+    ideas: list[Attempt] = []
+
+
+class IdeasRunner(OptionsRunner[IdeasPayload, IdeasOutcome]):
+    @property
+    def is_blank(self) -> bool:
+        return not self.stream.message_id
+
+    async def run(self) -> IdeasOutcome:
+        options = await self.write_options(Task.IDEA, _IDEA_TOKENS)
+        return IdeasOutcome(ideas=options.written, failure=options.failure)
+
+    async def record(self, session: AsyncSession, outcome: IdeasOutcome) -> None:
+        as_written = ReadAs(Kind.PROSE).pack()
+        actions = [Action(button=as_written, text=idea.text.strip()) for idea in outcome.ideas]
+        session.add(self.offer(story_id=self.payload.story, actions=actions, shared=True))
+
+    async def show(self, outcome: IdeasOutcome) -> None:
+        text = styled(_("What could happen next? Tap one to play it."), "bold")
+        for number, idea in enumerate(outcome.ideas, 1):
+            text += numbered(number, idea.text, describe(idea.steering))
+        row = choices(self.job.id, [str(n + 1) for n in range(len(outcome.ideas))])
+        row.append((_("Others"), Ideas(self.payload.story)))
+        await self.stream.finish(text, keyboard(row))

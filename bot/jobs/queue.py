@@ -2,8 +2,7 @@
 
 import asyncio
 import logging
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,7 +16,7 @@ from bot.core.retry import with_retries
 from bot.delivery.rendering import Text, styled
 from bot.delivery.sending import APOLOGY, Undeliverable
 from bot.jobs.fair_queue import NOBODY, FairQueue, Place, Ticket
-from bot.jobs.runner import AnyRunner, JobContext, Outcome, Payload, UnreadableRunner
+from bot.jobs.runner import RUNNERS, AnyRunner, JobContext, Outcome, Payload, UnreadableRunner
 from bot.locale.i18n import _, set_language
 from bot.storage.tables import Job, JobState, Json
 from engine.api.errors import InputError
@@ -35,24 +34,19 @@ def new_job(payload: Payload, **columns: Any) -> Job:
     return Job(**{"kind": payload.kind, "payload": dumped, "lane": lane} | columns)
 
 
-@dataclass(eq=False)
-class _Entry:
+@dataclass(eq=False, kw_only=True)
+class _Entry(Ticket):
     runner: AnyRunner
-    ticket: Ticket
-    admitted: asyncio.Event = field(default_factory=asyncio.Event)
+    on_admission: asyncio.Event = field(default_factory=asyncio.Event)
     task: asyncio.Task[None] | None = None
     filters: list[Callable[[Json], Json]] = field(default_factory=list)  # from `rewrite`
 
 
 class JobQueue:
-    def __init__(self, context: JobContext, runners: Iterable[type[AnyRunner]]) -> None:
+    def __init__(self, context: JobContext) -> None:
         self._context = context
-        self._kinds = {each.payload_type.kind: each for each in runners}
-        self._fair = FairQueue(lambda: context.engine.max_sequences, context.settings.rate)
-        self._entries: dict[str, _Entry] = {}
-        self._tickets: dict[Ticket, _Entry] = {}
-        self._per_user: Counter[int] = Counter()
-        self._unstarted: list[_Entry] = []
+        self._fair = FairQueue[_Entry](lambda: context.engine.max_sequences, context.settings.rate)
+        self._entries: dict[str, _Entry] = {}  # the open jobs, by id
         self._storing = asyncio.Lock()  # so that a job cannot store what is being rewritten
         self._changed = asyncio.Event()
         metrics.QUEUE_DEPTH.set_function(self.__len__)
@@ -65,12 +59,13 @@ class JobQueue:
 
     def is_waiting(self, runner: AnyRunner) -> bool:
         entry = self._entries.get(runner.job.id)
-        return entry is not None and not entry.ticket.admitted
+        return entry is not None and not entry.admitted
 
     def require_room(self, user: int) -> None:
-        if self._per_user[user] >= (most := MAX_JOBS_EACH):
+        """Raise if the queue, or this person's share of it, is full."""
+        if sum(entry.user == user for entry in self._entries.values()) >= MAX_JOBS_EACH:
             raise InputError(
-                _("You have {count} texts waiting. Send this one after those.", count=most)
+                _("You have {count} texts waiting. Send this one after those.", count=MAX_JOBS_EACH)
             )
         if len(self) >= MAX_JOBS:
             raise InputError(
@@ -120,14 +115,14 @@ class JobQueue:
         async with self._storing:
             for entry in list(self._entries.values()):
                 entry.filters.append(change)
-                runner, job = entry.runner, entry.runner.job
+                job = entry.runner.job
                 payload, outcome = change(job.payload), change(job.outcome)
                 if (payload, outcome) != (job.payload, job.outcome):
                     this = update(Job).where(Job.id == job.id, Job.state != JobState.DELIVERED)
                     async with self._context.database.begin() as session:
                         await session.execute(this.values(payload=payload, outcome=outcome))
                     job.payload, job.outcome = payload, outcome
-                    runner.payload = runner.payload_type.model_validate(payload)
+                    entry.runner.payload = entry.runner.payload_type.model_validate(payload)
 
     async def settled(self, only_written: bool = False) -> None:
         """Return once no foreground job can advance without someone's input.
@@ -139,46 +134,38 @@ class JobQueue:
             unwanted = only_written and runner.job.state == JobState.WAITING
             return not (unwanted or runner.job.user_id == NOBODY or runner.awaits_people)
 
-        while any(is_moving(self._tickets[lane[0]].runner) for lane in self._fair.lanes.values()):
+        while any(is_moving(lane[0].runner) for lane in self._fair.lanes.values()):
             await asyncio.sleep(0.02)
 
     async def serve(self) -> None:
-        self._unstarted = list(self._entries.values())  # `serve` may be restarting
         async with asyncio.TaskGroup() as tasks:
             while True:
                 self._changed.clear()
-                for entry in self._unstarted:
-                    if entry.ticket in self._tickets:
+                for entry in self._entries.values():
+                    if not entry.task or entry.task.done():  # `serve` may have been restarted
                         entry.task = tasks.create_task(self._serve_one(entry))
-                self._unstarted.clear()
-                for ticket in self._fair.admit():
-                    self._tickets[ticket].admitted.set()
+                for entry in self._fair.admit():
+                    entry.on_admission.set()
                 await clock.wait(self._changed, 0.5)  # time alone lifts a rate limit
 
     def _enqueue(self, job: Job) -> None:
         if job.state == JobState.DELIVERED or job.id in self._entries:
             return
         try:
-            runner = self._kinds[job.kind](self._context, job)
+            runner = RUNNERS[job.kind](self._context, job)
         except (KeyError, ValueError):
             log.error("Job %s is not one that this version can read.", job.id)
-            job.state, job.payload, job.outcome = JobState.WRITTEN, {}, {}
+            job.state = JobState.WRITTEN
+            job.payload, job.outcome = {}, {}
             runner = UnreadableRunner(self._context, job)
         place = Place.FIRST if job.state == JobState.WRITTEN else runner.payload.place
-        entry = _Entry(runner, Ticket(job.user_id, job.lane, place))
-        self._entries[job.id] = self._tickets[entry.ticket] = entry
-        self._per_user[job.user_id] += 1
-        self._unstarted.append(entry)
-        self._fair.join(entry.ticket)
+        self._entries[job.id] = entry = _Entry(job.user_id, job.lane, place, runner=runner)
+        self._fair.join(entry)
         self._changed.set()
 
     def _remove(self, entry: _Entry) -> None:
         if self._entries.pop(entry.runner.job.id, None):
-            del self._tickets[entry.ticket]
-            self._per_user[entry.ticket.user] -= 1
-            if not self._per_user[entry.ticket.user]:
-                del self._per_user[entry.ticket.user]
-            self._fair.leave(entry.ticket)
+            self._fair.leave(entry)
             self._changed.set()
 
     async def _serve_one(self, entry: _Entry) -> None:
@@ -214,29 +201,29 @@ class JobQueue:
                     await entry.runner.stream.finish(_(APOLOGY))
 
     async def _leave_engine(self, entry: _Entry) -> None:
-        await entry.admitted.wait()
-        self._fair.release(entry.ticket)
+        await entry.on_admission.wait()
+        self._fair.release(entry)
         self._changed.set()
 
     async def _run(self, entry: _Entry) -> Outcome | Payload:
-        runner, ticket = entry.runner, entry.ticket
+        runner = entry.runner
         if not runner.uses_engine:
             await self._leave_engine(entry)
-        lane = self._fair.lanes[ticket.lane]
+        lane = self._fair.lanes[entry.lane]
         # Someone who waits only for their own earlier text needs no telling.
-        if ticket.user in (NOBODY, *(each.user for each in list(lane)[: lane.index(ticket)])):
-            await entry.admitted.wait()
-        if ticket.user == NOBODY or not runner.uses_engine:
+        if entry.user in (NOBODY, *(each.user for each in list(lane)[: lane.index(entry)])):
+            await entry.on_admission.wait()
+        if entry.user == NOBODY or not runner.uses_engine:
             return await with_retries(runner.run)
         status = partial(self._status, entry, clock.monotonic())
         async with runner.stream.previewing(status, runner.preview_keyboard()):
-            await entry.admitted.wait()
+            await entry.on_admission.wait()
             await with_retries(runner.on_admitted)
             runner.stream.hurry()
             return await with_retries(runner.run)
 
     async def _store(self, entry: _Entry, result: Outcome | Payload) -> None:
-        """Store a run's result in one transaction. Idempotent, as a failed commit may hold."""
+        """Store a run's result in one transaction, which is safe to repeat if it has committed."""
         runner = entry.runner
         job = entry.runner.job
         follow_ups = []
@@ -248,7 +235,8 @@ class JobQueue:
                 stored.kind, stored.payload = result.kind, result.model_dump(mode="json")
             elif stored.state == JobState.WAITING:
                 await runner.record(session, result)
-                stored.state, stored.outcome = JobState.WRITTEN, result.model_dump(mode="json")
+                stored.state = JobState.WRITTEN
+                stored.outcome = result.model_dump(mode="json")
             place = {name: getattr(job, name) for name in ("bot_id", "chat_id", "language")}
             for number, payload in enumerate(runner.follow_ups):
                 follow_up = new_job(payload, id=f"{job.id}.{number}", user_id=NOBODY, **place)
@@ -256,23 +244,24 @@ class JobQueue:
         for name in ("kind", "payload", "state", "outcome"):
             setattr(job, name, getattr(stored, name))
         if isinstance(result, Payload):
-            entry.runner = self._kinds[job.kind](self._context, job)
+            entry.runner = RUNNERS[job.kind](self._context, job)
             entry.runner.take_over_from(runner)
         for follow_up in follow_ups:
             self._enqueue(follow_up)
 
     def _status(self, entry: _Entry, since: float) -> Text | None:
+        """The job's preview, or after a short wait a notice of what it is waiting for."""
         is_quiet = clock.monotonic() - since < _PATIENCE_SECONDS or not entry.runner.announces_wait
         if entry.runner.preview or is_quiet:
             return entry.runner.preview
         stream = entry.runner.stream
-        if not entry.ticket.admitted or not self._context.engine.ready.is_set():
+        ready = self._context.engine.ready.is_set()
+        if not entry.admitted or not ready:
             stream.stop_drafting()
-        if not entry.ticket.admitted and entry.ticket in self._tickets:
-            position = self._fair.position(entry.ticket)
+        if not entry.admitted and entry.runner.job.id in self._entries:
+            position = self._fair.position(entry)
             stream.poll_interval = min(20.0, 1 + position / 5)
             return styled(_("You are number {number} in the queue", number=position), "italic")
-        ready = self._context.engine.ready.is_set()
         return None if ready else styled(_("Waking the model up"), "italic")
 
     async def _close(self, job: Job) -> None:

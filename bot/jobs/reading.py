@@ -58,7 +58,7 @@ async def read(
     runner: AnyRunner,
     prompt: Prompt,
     language: str | None,
-    kinds: Sequence[Kind] = tuple(Kind),
+    kinds: Sequence[Kind],
     *,
     speaker: str = "",
     shows: bool = False,

@@ -28,8 +28,6 @@ class RecapOutcome(Outcome):
 class RecapRunner(StoryRunner[RecapPayload, RecapOutcome]):
     """If the model gives no summary, the recap falls back on the stored one or on quotations."""
 
-    payload_type, outcome_type = RecapPayload, RecapOutcome
-
     async def run(self) -> RecapOutcome:
         async with self.context.database.begin() as session:
             story = await self.story(session)
@@ -37,7 +35,7 @@ class RecapRunner(StoryRunner[RecapPayload, RecapOutcome]):
             played = await characters.played(session, lore.Place.of(story))
             roles = [each.described for each in played if each.text]
             memory = replace(await cues.memory_for(session, story), lore=roles)
-            preview, _ = await showing.recap(session, story, self.chat.private, is_preview=True)
+            preview, _ = await showing.recap(session, story, is_preview=True)
         if story.window + len(texts) - 1 >= _SHORTEST:
             self.stream.stop_drafting()
             self.preview = preview
@@ -55,5 +53,5 @@ class RecapRunner(StoryRunner[RecapPayload, RecapOutcome]):
     async def deliver(self, outcome: RecapOutcome) -> None:
         async with self.context.database.begin() as session:
             story = await self.story(session)
-            text, markup = await showing.recap(session, story, self.chat.private, outcome.text)
+            text, markup = await showing.recap(session, story, outcome.text)
         await self.stream.finish(text, markup)

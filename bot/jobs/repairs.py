@@ -1,13 +1,14 @@
 """The base of repairs: jobs that change a story's existing text, such as /undo and /edit."""
 
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from bot.delivery.buttons import Button, keyboard
+from bot.delivery.buttons import Button, Undo, keyboard
 from bot.delivery.rendering import literal
 from bot.jobs.fair_queue import Place
 from bot.jobs.stories import PassageOutcome, StoryPayload, StoryRunner
+from bot.locale.i18n import _
 from bot.storage.tables import Story
 from bot.stories import history, messages, showing
 from engine.api.errors import InputError
@@ -16,15 +17,12 @@ MAX_REFRESHED = 3  # old messages edited per change, since each counts against t
 
 
 class RepairPayload(StoryPayload):
+    place: ClassVar[Place] = Place.ATTACHED  # so that no later line comes between it and its turn
     manager: bool = False  # whether the sender may change anyone's turn
     turn: str | None = None  # the id of the turn or the replacement to repair
     # The sender's jobs that were still open when a bare command came. If one of those is the last
     # to have changed the story, the command means whatever that left, as a second /undo does.
     after: list[str] = []
-
-    @property
-    def place(self) -> Place:
-        return Place.ATTACHED  # so that no later line comes between it and its turn
 
     def meant(self, story: Story) -> str | None:
         """The id of the turn or the replacement to repair, or None for the last one."""
@@ -47,9 +45,8 @@ R = TypeVar("R", bound=RepairPayload)
 
 
 class RepairRunner(StoryRunner[R, Repair]):
-    outcome_type = Repair
     uses_engine = False
-    adds_text = False  # if so, a later bare /redo restores no earlier replacement
+    adds_text = False  # if so, it can be undone, and a bare /redo restores no older replacement
 
     async def repair(self, session: AsyncSession, story: Story, outcome: Repair) -> None:
         """Change the story. May raise `InputError`, but only before changing anything."""
@@ -57,7 +54,8 @@ class RepairRunner(StoryRunner[R, Repair]):
 
     def buttons(self, outcome: Repair) -> list[Button]:
         """The buttons under the job's answer."""
-        return showing.onward(self.payload.story)
+        undo: list[Button] = [(_("Undo"), Undo(self.job.id))] if self.adds_text else []
+        return showing.onward(self.payload.story) + undo
 
     async def record(self, session: AsyncSession, outcome: Repair) -> None:
         if outcome.refused:  # by `run`
@@ -66,7 +64,8 @@ class RepairRunner(StoryRunner[R, Repair]):
         try:
             await self.repair(session, story, outcome)
         except InputError as error:
-            outcome.answer, outcome.refused = str(error), True
+            outcome.answer = str(error)
+            outcome.refused = True
         else:
             await self.note_change(session, story)
             if self.adds_text:
@@ -98,7 +97,7 @@ class RepairRunner(StoryRunner[R, Repair]):
             # A delivery that is repeated may have made this job's own message the turn's.
             if not (turn and message_id) or message_id == self.stream.message_id:
                 return False
-            text, markup = await showing.passage(session, story, turn, self.chat.private)
+            text, markup = await showing.passage(session, story, turn)
         if whole and len(list(text.pages())) > 1:
             await self.chat.delete(message_id)
             return False

@@ -2,7 +2,6 @@
 
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from bot.delivery.buttons import Button, Undo
 from bot.jobs.repairs import MAX_REFRESHED, Repair, RepairPayload, RepairRunner
 from bot.locale.i18n import _
 from bot.storage.tables import Replacement, Story
@@ -17,11 +16,7 @@ class ReplacePayload(RepairPayload):
 
 
 class ReplaceRunner(RepairRunner[ReplacePayload]):
-    payload_type = ReplacePayload
     adds_text = True
-
-    def buttons(self, outcome: Repair) -> list[Button]:
-        return [*super().buttons(outcome), (_("Undo"), Undo(self.job.id))]
 
     async def run(self) -> Repair:
         """Find the affected turns here, since a scan in `record` would block other writes."""
@@ -40,6 +35,6 @@ class ReplaceRunner(RepairRunner[ReplacePayload]):
         return Repair(refreshed=changed[:MAX_REFRESHED], answer=answer)
 
     async def repair(self, session: AsyncSession, story: Story, outcome: Repair) -> None:
-        job, payload = self.job, self.payload
-        made = Replacement(id=job.id, author_id=job.user_id, old=payload.old, new=payload.new)
+        old, new = self.payload.old, self.payload.new
+        made = Replacement(id=self.job.id, author_id=self.job.user_id, old=old, new=new)
         await replacements.add(session, story, made, changes_turns=bool(outcome.refreshed))

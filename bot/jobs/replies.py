@@ -1,6 +1,7 @@
 """Continuing someone's text: in a chat, where it can be tried again, and in inline mode."""
 
 from functools import partial
+from typing import TypeVar
 
 from sqlalchemy.ext.asyncio import AsyncSession
 from telegram import InlineKeyboardButton, InlineKeyboardMarkup
@@ -37,7 +38,10 @@ def text_after(reply: Turn, line: str = "") -> str:
     return f"{reply.line}{reply.passage} {line}".rstrip()[-MAX_TEXT:]
 
 
-class ReplyRunner(Runner[WritePayload, O]):
+W = TypeVar("W", bound=WritePayload)
+
+
+class ReplyRunner(Runner[W, O]):
     """Stores its text as the only turn of a one-off story, for the buttons and /why."""
 
     @property
@@ -45,7 +49,8 @@ class ReplyRunner(Runner[WritePayload, O]):
         return self.payload.reply or self.job.id
 
     async def record(self, session: AsyncSession, outcome: O) -> None:
-        job, payload = self.job, self.payload
+        job = self.job
+        payload = self.payload
         if outcome.failure:
             return
         story = await session.get(Story, self.story_id, with_for_update=True) or Story(
@@ -67,31 +72,31 @@ class ReplyRunner(Runner[WritePayload, O]):
             await messages.link(session, story.id, self.chat.chat_id, message_id, story.head_id)
 
 
-class WriteRunner(ReplyRunner[Outcome]):
-    payload_type, outcome_type = WritePayload, Outcome
-
+class WriteRunner(ReplyRunner[WritePayload, Outcome]):
     async def run(self) -> Outcome:
-        prompt, steering = self.payload.prompt, self.payload.steering
+        prompt = self.payload.prompt
+        steering = self.payload.steering
         if self.payload.brief.task == Task.TALE and steering.max_tokens == DEFAULT_TOKENS:
             steering = steering.model_copy(update={"max_tokens": TALE_TOKENS})
         params = await self.params(steering)
-        show = partial(continuation, prompt)
-        self.preview = show("") if self.payload.read_as == Kind.ACTION else None
-        return await self.write(Prompt(prompt, brief=self.payload.brief), params, show)
+        render = partial(continuation, prompt)
+        self.preview = render("") if self.payload.read_as == Kind.ACTION else None
+        return await self.write(Prompt(prompt, brief=self.payload.brief), params, render)
 
     async def deliver(self, outcome: Outcome) -> None:
         async with self.context.database.begin() as session:
             story = await session.get(Story, self.story_id)
             turn = await history.last_turn(session, self.story_id)
-            private, failure = self.chat.private, outcome.failure
-            shown = story and turn and await showing.passage(session, story, turn, private, failure)
+            shown = None
+            if story and turn:
+                shown = await showing.passage(session, story, turn, outcome.failure)
         if not shown:
             return await super().deliver(outcome)
         text, markup = shown
         await self.stream.finish(text + outcome.note, markup)
 
 
-def inline_keyboard() -> InlineKeyboardMarkup | None:
+def inline_keyboard() -> InlineKeyboardMarkup:
     """Telegram lets a bot edit an inline message only if it has a keyboard.
 
     The button asks for a chat, since the kind that stays in the same one fails in channels.
@@ -100,14 +105,16 @@ def inline_keyboard() -> InlineKeyboardMarkup | None:
     return InlineKeyboardMarkup([[button]])
 
 
-class InlineRunner(WriteRunner):
-    payload_type = InlinePayload
+class InlineRunner(Runner[InlinePayload, Outcome]):
+    """It stores no turn: an inline message's chat is unknown, so no one can reply to it."""
 
-    def preview_keyboard(self) -> InlineKeyboardMarkup | None:
+    def preview_keyboard(self) -> InlineKeyboardMarkup:
         return inline_keyboard()
 
-    async def record(self, session: AsyncSession, outcome: Outcome) -> None:
-        """Store nothing: an inline message's chat is unknown, so no one can reply to it."""
+    async def run(self) -> Outcome:
+        prompt = self.payload.prompt
+        params = await self.params(self.payload.steering)
+        return await self.write(Prompt(prompt), params, partial(continuation, prompt))
 
     async def deliver(self, outcome: Outcome) -> None:
         text = "\n\n" + _(outcome.failure) if outcome.failure else outcome.text

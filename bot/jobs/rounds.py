@@ -19,7 +19,7 @@ from bot.delivery.sending import Keyboard
 from bot.jobs.insight import WhyOutcome, send_picture
 from bot.jobs.runner import AnyRunner, JobContext, Outcome, Payload, Runner
 from bot.locale.i18n import N_, _
-from bot.storage.tables import Guess, Job, JobState, Score
+from bot.storage.tables import Guess, Job, JobState, Score, Secret
 from engine.api.brief import Brief, Task
 from engine.api.guessing import SENTENCE_TOKENS, STRENGTHS, Closeness, giveaways
 from engine.api.language import language
@@ -32,7 +32,7 @@ _SHOWN_SCORES = 10
 _UNWRITABLE = N_("Sorry, I could not write that round. Try another.")
 
 
-async def secret_words(runner: AnyRunner, secret: str, code: str) -> list[str]:
+async def _secret_words(runner: AnyRunner, secret: str, code: str) -> list[str]:
     """Return the secret and then its bag of words, or [] if the model does not know it."""
     params = SamplingParams(topic=secret, language=code)
     found = await runner.ask(Define(runner.request_id(), params))
@@ -66,18 +66,13 @@ class RoundOutcome(Outcome):
 
 
 class RoundRunner(Runner[RoundPayload, RoundOutcome]):
-    # A round mostly waits for people, so it holds no slot in the engine.
-    payload_type, outcome_type = RoundPayload, RoundOutcome
-    uses_engine = False
+    uses_engine = False  # a round mostly waits for people, so it holds no slot in the engine
+    is_shared = True
 
     def __init__(self, context: JobContext, job: Job) -> None:
         super().__init__(context, job)
         self._woken = asyncio.Event()
         self._is_hurried = False
-
-    @property
-    def is_shared(self) -> bool:
-        return True
 
     @property
     def is_stoppable(self) -> bool:
@@ -130,7 +125,7 @@ class RoundRunner(Runner[RoundPayload, RoundOutcome]):
         """Write the next sentence. The engine's error is hidden, as it may name the secret."""
         payload = self.payload
         number = len(self.payload.clues)
-        words = payload.words or await secret_words(self, payload.secret, payload.language)
+        words = payload.words or await _secret_words(self, payload.secret, payload.language)
         written = await self.write(*self._request(number, words)) if words else Outcome()
         if self.stop.is_set() or not written.text:
             return RoundOutcome(failure=None if self.stop.is_set() else _UNWRITABLE)
@@ -147,9 +142,9 @@ class RoundRunner(Runner[RoundPayload, RoundOutcome]):
 
     async def _judge(self) -> Guess | None:
         """Answer the new guesses in the order that they came, and return the first right one."""
-        payload, database = self.payload, self.context.database
+        payload = self.payload
         new = select(Guess).filter_by(job_id=self.job.id, closeness=None).order_by(Guess.created)
-        async with database.begin() as session:
+        async with self.context.database.begin() as session:
             guesses = (await session.scalars(new)).all()
         if not (guesses and payload.words):
             return None
@@ -162,7 +157,7 @@ class RoundRunner(Runner[RoundPayload, RoundOutcome]):
         for guess, closeness in zip(guesses, verdicts, strict=False):
             if closeness == Closeness.RIGHT:
                 return guess
-            async with database.begin() as session:
+            async with self.context.database.begin() as session:
                 await session.execute(
                     update(Guess).filter_by(id=guess.id).values(closeness=closeness)
                 )
@@ -205,7 +200,8 @@ class RoundRunner(Runner[RoundPayload, RoundOutcome]):
             key = {"chat_id": self.chat.chat_id, "user_id": outcome.author_id}
             score = await session.get(Score, key) or Score(**key, points=0)
             score.points += outcome.points
-            score.name, score.updated = outcome.author or "", clock.time()
+            score.name = outcome.author or ""
+            score.updated = clock.time()
             session.add(score)
 
     async def deliver(self, outcome: RoundOutcome) -> None:
@@ -249,3 +245,32 @@ class RoundRunner(Runner[RoundPayload, RoundOutcome]):
             for name, scores in found.scores.items():
                 shading.scores.setdefault(name, []).extend(scores)
         return shading if shading.pieces else None
+
+
+class SecretPayload(Payload):
+    kind = "secret"
+    word: str
+    language: str
+    author: str
+
+
+class SecretRunner(Runner[SecretPayload, Outcome]):
+    """Keeps a player's secret for a round, if the model knows it. No answer quotes the secret."""
+
+    async def run(self) -> Outcome:
+        if await _secret_words(self, self.payload.word, self.payload.language):
+            return Outcome()
+        return Outcome(failure=N_("I can't write about that one. Give me another secret."))
+
+    async def record(self, session: AsyncSession, outcome: Outcome) -> None:
+        if not outcome.failure:
+            secret = Secret(user_id=self.job.user_id, name=self.payload.author)
+            secret.word = self.payload.word
+            secret.language = self.payload.language
+            secret.created = clock.time()
+            await session.merge(secret)  # which keeps the group of any invitation
+
+    async def show(self, outcome: Outcome) -> None:
+        await self.stream.finish(
+            _("I have your secret. Now send /guess in your group, or tap “Next round” there.")
+        )

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, get_args
 
 from pydantic import BaseModel, Field
 from sqlalchemy import update
@@ -35,6 +35,7 @@ from engine.api.params import MAX_TOKENS, SamplingParams
 from engine.api.topics import builtin_bags
 
 STOPPED = N_("Stopped.")
+RUNNERS: dict[str, type["AnyRunner"]] = {}  # by kind of job
 
 
 class Payload(BaseModel):
@@ -79,6 +80,7 @@ class Outcome(BaseModel):
 
 P = TypeVar("P", bound=Payload)
 O = TypeVar("O", bound=Outcome)  # noqa: E741
+Renderer = Callable[[str], Text]  # makes the preview of a text that is still growing
 
 
 class Screened(NamedTuple):
@@ -97,30 +99,46 @@ class JobContext:
     engine: EngineClient
     bot: ExtBot[Any]
     recaller: Recaller
-    reroute: Callable[[Json, str, Screened], Awaitable[None]]  # takes an update, and its new key
+    reroute: Callable[[Json, str, Screened], Awaitable[None]]  # takes an update and its new key
 
 
 class Runner(Generic[P, O]):
-    """`run` and `deliver` may be repeated after a crash. `record` takes effect exactly once."""
+    """The three stages of one kind of job.
+
+    `run` and `deliver` may be repeated after a crash. `record` takes effect exactly once.
+    """
 
     payload_type: type[P]
     outcome_type: type[O]
     uses_engine: ClassVar[bool] = True
 
+    def __init_subclass__(cls) -> None:
+        """Take the two types from `Runner[SomePayload, SomeOutcome]`, and register the runner."""
+        super().__init_subclass__()
+        for given in get_args(vars(cls)["__orig_bases__"][0]):
+            if isinstance(given, TypeVar):
+                continue
+            if issubclass(given, Payload):
+                cls.payload_type = given
+                RUNNERS[given.kind] = cls
+            else:
+                cls.outcome_type = given
+
     def __init__(self, context: JobContext, job: Job) -> None:
-        self.context, self.job = context, job
+        self.context = context
+        self.job = job
         self.payload = self.payload_type.model_validate(job.payload)
         self.chat = Destination(
             context.bot, job.chat_id, job.thread_id, job.reply_to, job.inline_id
         )
         # A story has its own share of the chat's rate limit, apart from any one player's.
         self.chat.payer = self.payload.lane or job.user_id
-        self.stream = Stream(self.chat, job.message_id, self.remember)
+        self.stream = Stream(self.chat, job.message_id, self.note_sent)
         self.preview: Text | None = None
         self.stop = asyncio.Event()
         self.awaits_people = False  # whether it waits for people, not the engine or Telegram
         self.follow_ups: list[Payload] = []  # background jobs, which `record` may add
-        self._timed = False
+        self._timed = False  # whether the wait for its first text has been measured
 
     @property
     def is_blank(self) -> bool:
@@ -159,17 +177,21 @@ class Runner(Generic[P, O]):
         """Store what follows from the outcome, in the transaction that stores the outcome."""
 
     async def deliver(self, outcome: O) -> None:
-        """Show the outcome. The default shows only a failure."""
+        """Show the outcome. The default shows a failure as it is, and leaves success to `show`."""
         if outcome.failure:
             await self.stream.finish(literal(_(outcome.failure)))
+        else:
+            await self.show(outcome)
+
+    async def show(self, outcome: O) -> None:
+        """Show an outcome that is no failure."""
 
     async def on_sent(self, session: AsyncSession, message_id: int) -> None:
         """Hook called in the transaction that stores the id of a message that the job sent."""
 
     def offer(self, **columns: Any) -> Offer:
         """Build the `Offer` that makes this job's message a question, for `record` to add."""
-        job = self.job
-        return Offer(id=job.id, chat_id=self.chat.chat_id, user_id=job.user_id, **columns)
+        return Offer(id=self.job.id, chat_id=self.chat.chat_id, user_id=self.job.user_id, **columns)
 
     def preview_keyboard(self) -> Keyboard:
         return buttons.keyboard([(_("Stop"), buttons.Stop(self.job.id))])
@@ -202,11 +224,11 @@ class Runner(Generic[P, O]):
         return f"{self.job.id}-{secrets.token_hex(4)}"
 
     async def write(
-        self, prompt: Prompt, params: SamplingParams, show: Callable[[str], Text] | None = None
+        self, prompt: Prompt, params: SamplingParams, render: Renderer | None = None
     ) -> Outcome:
-        result = await self.ask(Write(self.request_id(), prompt, params), show)
+        result = await self.ask(Write(self.request_id(), prompt, params), render)
         if isinstance(result, Failed) and result.unknown_sentiment:
-            without = await self.write(prompt, replace(params, sentiment=None), show)
+            without = await self.write(prompt, replace(params, sentiment=None), render)
             return without.model_copy(update={"missing": params.sentiment})
         if isinstance(result, Failed):
             return Outcome(failure=result.reason)
@@ -216,8 +238,8 @@ class Runner(Generic[P, O]):
             metrics.TOKEN_RATE.observe(result.tokens / result.seconds)
         return Outcome(text=result.text, notice=result.notice)
 
-    async def ask(self, request: AnyRequest, show: Callable[[str], Text] | None = None) -> Result:
-        """Run a request, previewing it by `show`. A stopped job gets the text so far."""
+    async def ask(self, request: AnyRequest, render: Renderer | None = None) -> Result:
+        """Run a request, previewing its text by `render`. A stopped job gets the text so far."""
         text = ""
 
         async def follow() -> Result:
@@ -226,7 +248,7 @@ class Runner(Generic[P, O]):
                 while isinstance(event := await anext(events), Chunk):
                     if event.offset <= len(text):
                         text = text[: event.offset] + event.text
-                        self.preview = show(text) if show else self.preview
+                        self.preview = render(text) if render else self.preview
                     if not self._timed and not self.payload.background:
                         self._timed = True
                         metrics.FIRST_TEXT.observe(clock.time() - self.job.created)
@@ -237,7 +259,7 @@ class Runner(Generic[P, O]):
             return result
         return Done(request.id, text, 0, 0.0) if text else Failed(request.id, STOPPED)
 
-    async def remember(self, message_id: int) -> None:
+    async def note_sent(self, message_id: int) -> None:
         """Store that this job has sent this message."""
         job = self.job
         chat_id = self.chat.chat_id
@@ -252,13 +274,17 @@ class Runner(Generic[P, O]):
                 await self.on_sent(session, message_id)
 
         await with_retries(store)
-        job.chat_id, job.message_id = chat_id, self.stream.message_id
+        job.chat_id = chat_id
+        job.message_id = self.stream.message_id
 
 
-class UnreadableRunner(Runner[Payload, Outcome]):
+class UnreadablePayload(Payload):
+    kind = "unreadable"
+
+
+class UnreadableRunner(Runner[UnreadablePayload, Outcome]):
     """Stands in for a stored job that this version cannot read, so that it gets an apology."""
 
-    payload_type, outcome_type = Payload, Outcome
     uses_engine = False
 
     async def deliver(self, outcome: Outcome) -> None:

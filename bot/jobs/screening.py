@@ -4,8 +4,6 @@ Such a message is no line of a running story: it answers a ballot, a question of
 story that is put away. So it needs no place in a story's lane.
 """
 
-from sqlalchemy import select
-
 from bot.jobs import reading
 from bot.jobs.runner import Outcome, Payload, Runner, Screened
 from bot.storage.tables import Json, Story
@@ -29,11 +27,7 @@ class ScreenOutcome(Outcome):
 
 
 class ScreenRunner(Runner[ScreenPayload, ScreenOutcome]):
-    payload_type, outcome_type = ScreenPayload, ScreenOutcome
-
-    @property
-    def announces_wait(self) -> bool:
-        return False
+    announces_wait = False
 
     async def run(self) -> ScreenOutcome:
         payload = self.payload
@@ -44,7 +38,7 @@ class ScreenRunner(Runner[ScreenPayload, ScreenOutcome]):
         speaker = ""
         code = payload.language
         async with self.context.database.begin() as session:
-            if story := await session.scalar(select(Story).where(Story.id == payload.story)):
+            if payload.story and (story := await session.get(Story, payload.story)):
                 prompt = await prompts.next_prompt(session, story, text)
                 cast = await characters.cast(session, story, {user: payload.author})
                 speaker = cast[user].name if user in cast else ""

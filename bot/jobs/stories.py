@@ -6,9 +6,8 @@ from typing import TypeVar
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from bot.delivery.rendering import literal
-from bot.jobs import notes
 from bot.jobs.fair_queue import Place
-from bot.jobs.memory import MemoryPayload
+from bot.jobs.memory import MemoryPayload, notes_due_after, take_notes
 from bot.jobs.reading import Orders
 from bot.jobs.runner import STOPPED, O, Outcome, Payload, Runner
 from bot.locale.i18n import _
@@ -16,7 +15,6 @@ from bot.storage.tables import Story, Turn
 from bot.storage.values import SteeringSettings
 from bot.stories import (
     arcs,
-    briefs,
     history,
     lore,
     messages,
@@ -108,14 +106,14 @@ class StoryRunner(Runner[S, O]):
             # A note sets the story's tone, so the narrator then brings in no mood of its own.
             moods = [] if story.memory and story.memory.note else self.context.engine.sentiments
             steering = arcs.steered(steering, brief.stage, moods)
-            is_kept = await briefs.keeps_topic(session, story, steering, in_place_of)
+            is_kept = await prompts.keeps_topic(session, story, steering, in_place_of)
             direction = " ".join(filter(None, [brief.direction, orders.direction]))
             brief = Brief(
                 brief.task, direction, keeps_topic=is_kept, variant=self.payload.seed,
                 stage=brief.stage, roll=brief.roll,
             )  # fmt: skip
             prompt = await prompts.next_prompt(session, story, line, in_place_of, brief)
-            prompt = await briefs.with_cast(session, story, prompt, *author)
+            prompt = await prompts.with_cast(session, story, prompt, *author)
         prompt = await self.context.recaller.with_recalled(prompt, story)
         steering = await self.available(steering)
         tokens = steering.max_tokens + _PART_TOKENS * len(prompt.brief.characters)
@@ -133,7 +131,7 @@ class StoryRunner(Runner[S, O]):
         turn.author_id = turn.author_id or self.job.user_id
         await turns.append(session, story, turn)
         await self.note_change(session, story)
-        self.follow_ups += [] if turn.ending else notes.due_after(story, turn.number)
+        self.follow_ups += [] if turn.ending else notes_due_after(story, turn.number)
 
     async def step_back(self, session: AsyncSession, story: Story, last: Turn) -> int | None:
         """Undo the last turn. Returns the id of the message that showed it."""
@@ -156,8 +154,7 @@ class StoryRunner(Runner[S, O]):
             story = await self.story(session)
             if not (turn := await history.turn(session, story.id, turn_id)):
                 return False
-            private = self.chat.private
-            text, markup = await showing.passage(session, story, turn, private, outcome.failure)
+            text, markup = await showing.passage(session, story, turn, outcome.failure)
         self.shown_turn = turn_id
         await self.stream.finish(text + outcome.note, markup)
         return True
@@ -168,7 +165,7 @@ class StoryRunner(Runner[S, O]):
             story = await self.story(session)
             seat = await rota.to_nudge(session, story.id) if story.current else None
         if seat:
-            await self.remember(await self.chat.say(*showing.nudge(seat)))
+            await self.note_sent(await self.chat.say(*showing.nudge(seat)))
 
 
 class TurnPayload(StoryPayload):
@@ -197,8 +194,6 @@ class TurnPayload(StoryPayload):
 
 
 class TurnRunner(StoryRunner[TurnPayload, PassageOutcome]):
-    payload_type, outcome_type = TurnPayload, PassageOutcome
-
     @property
     def is_blank(self) -> bool:
         payload = self.payload
@@ -222,8 +217,8 @@ class TurnRunner(StoryRunner[TurnPayload, PassageOutcome]):
         self.shows_line = payload.typed not in (None, payload.line)
         misread = last if payload.replaces else None
         if misread:
-            earlier = prompts.brief_of(misread)
-            stage, roll = earlier.stage, earlier.roll
+            stage = prompts.brief_of(misread).stage
+            roll = prompts.brief_of(misread).roll
         else:
             stage = arcs.stage_after(story, last)
             roll = payload.roll
@@ -239,7 +234,7 @@ class TurnRunner(StoryRunner[TurnPayload, PassageOutcome]):
     async def _set_goal(self, story: Story) -> None:
         """Have the model name a goal, which a story with a set length needs to head for."""
         self.preview = showing.body(self.payload.line, "") if self.shows_line else None
-        if goal := (await notes.take_notes(self, story.id, ["goal"])).text:
+        if goal := (await take_notes(self, story.id, ["goal"])).text:
             async with self.context.database.begin() as session:
                 await queries.revise(session, story, goal=goal)
 

@@ -27,8 +27,6 @@ class UndoPayload(RepairPayload):
 
 
 class UndoRunner(RepairRunner[UndoPayload]):
-    payload_type = UndoPayload
-
     def buttons(self, outcome: Repair) -> list[Button]:
         redo = Redo(outcome.undone or self.payload.story)
         return [*super().buttons(outcome), (_("Redo"), redo)]
@@ -72,7 +70,8 @@ class UndoRunner(RepairRunner[UndoPayload]):
 
     async def deliver(self, outcome: Repair) -> None:
         if self.payload.quiet:
-            outcome.answer, outcome.refused = "", False
+            outcome.answer = ""
+            outcome.refused = False
         await super().deliver(outcome)
 
 
@@ -81,8 +80,6 @@ class RedoPayload(RepairPayload):
 
 
 class RedoRunner(RepairRunner[RedoPayload]):
-    payload_type = RedoPayload
-
     async def repair(self, session: AsyncSession, story: Story, outcome: Repair) -> None:
         entry = await rights.redoable(session, story, self.payload.meant(story))
         (last,) = await history.recent(session, story.id, 1)

@@ -7,6 +7,7 @@ the job goes on once more, as that player's turn.
 import asyncio
 from collections import Counter
 from dataclasses import dataclass
+from typing import ClassVar
 
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncSession
@@ -29,7 +30,7 @@ from engine.api.intents import Kind
 from engine.api.memory import Memory
 
 NONE_OF_THESE = -1  # a ballot's choice
-_MAX_TOKENS = 60
+_OPTION_TOKENS = 60
 
 
 class VotePayload(OptionsPayload):
@@ -38,26 +39,18 @@ class VotePayload(OptionsPayload):
 
 class PollPayload(StoryPayload):
     kind = "poll"
+    place: ClassVar[Place] = Place.FIRST
     options: list[Attempt]
     deadline: float
     window: int | None = None  # with `memory`, what the options' prompt was built from
     memory: Memory | None = None
 
-    @property
-    def place(self) -> Place:
-        return Place.FIRST
 
-
-class VoteRunner(OptionsRunner[Outcome]):
-    payload_type = VotePayload
-    outcome_type = Outcome
-
-    @property
-    def is_shared(self) -> bool:
-        return True
+class VoteRunner(OptionsRunner[VotePayload, Outcome]):
+    is_shared = True
 
     async def run(self) -> Outcome | PollPayload:
-        options, prompt, failure = await self.write_options(Task.CONTINUE, _MAX_TOKENS)
+        options, prompt, failure = await self.write_options(Task.CONTINUE, _OPTION_TOKENS)
         if failure:
             return Outcome(failure=failure)
         deadline = clock.time() + self.context.settings.vote_seconds
@@ -90,18 +83,13 @@ class Standing:
 
 
 class PollRunner(StoryRunner[PollPayload, Outcome]):
-    payload_type = PollPayload
-    outcome_type = Outcome
     uses_engine = False
+    is_shared = True
 
     def __init__(self, context: JobContext, job: Job) -> None:
         super().__init__(context, job)
         self.closed = job.state != JobState.WAITING
         self._woken = asyncio.Event()
-
-    @property
-    def is_shared(self) -> bool:
-        return True
 
     def wake(self, *, close: bool = False) -> None:
         """Have the poll recount after a new ballot or proposal, or with `close` end now."""

@@ -38,21 +38,21 @@ async def take(session: AsyncSession, place: lore.Place, user_id: int, draft: Lo
         await leave(session, place, user_id)
     if entry:
         entry.role |= entry.user_id is None
-        entry.user_id, entry.text, entry.noted_at = user_id, draft.text or entry.text, None
+        entry.user_id = user_id
+        entry.text = draft.text or entry.text
+        entry.noted_at = None
     else:
         await lore.add(session, place, [draft], user_id=user_id)
     (own,) = await lore.entries(session, place, Lore.user_id == user_id)
     return own
 
 
-async def cast(
-    session: AsyncSession, story: Story, newcomers: dict[int, str] | None = None
-) -> dict[int, Lore]:
+async def cast(session: AsyncSession, story: Story, newcomers: dict[int, str]) -> dict[int, Lore]:
     """Each player's character, by the player's id. `newcomers` are people who may have no turn yet.
 
     Someone who plays alone is “you”, and so has a character only if they have named one.
     """
-    people = await history.players(session, story.id) | (newcomers or {})
+    people = await history.players(session, story.id) | newcomers
     found = {
         user: Lore(name=default_name(name), text="")
         for user, name in people.items()

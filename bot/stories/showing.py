@@ -48,15 +48,15 @@ def onward(story_id: str) -> list[Button]:
     ]
 
 
-def invitation(private: bool) -> str:
-    if private:
+def _invitation(story: Story) -> str:
+    if story.chat_id > 0:  # a private chat
         return _("Send what you do or what happens next, or ask me. /end ends the story.")
     how = _("Reply to this message with what you do or what happens next.")
     return how + " " + _("/me names your character, and your /topic and /mood steer me.")
 
 
 async def passage(
-    session: AsyncSession, story: Story, turn: Turn, private: bool, failure: str | None = None
+    session: AsyncSession, story: Story, turn: Turn, failure: str | None = None
 ) -> tuple[Text, Keyboard]:
     """A turn's message. `failure` says why it has no passage, or no new one."""
     text = body(turn.line, turn.passage)
@@ -68,7 +68,7 @@ async def passage(
     if failure:
         text += literal("\n\n" + _(failure), "italic")
     if turn.ending or (turn.number == 0 and not story.one_off):
-        text += "\n\n" + (the_end() if turn.ending else invitation(private))
+        text += "\n\n" + (the_end() if turn.ending else _invitation(story))
     if turn.replied_to:
         offer = _("That answered an earlier passage. Branch takes it there, as a new story.")
         text += styled("\n\n" + offer, "italic")
@@ -104,7 +104,8 @@ def _row(story: Story, turn: Turn, siblings: list[tuple[str, int]]) -> list[Butt
     row = [] if turn.ending else onward(story.id)[:2]
     if story.one_off:
         row = [(_("More"), buttons.More(turn.line_id, turn.attempt))]
-    at, count = siblings.index((turn.line_id, turn.attempt)), len(siblings)
+    at = siblings.index((turn.line_id, turn.attempt))
+    count = len(siblings)
     if at:
         row.append((f"‹ {at}/{count}", buttons.ShowAttempt(*siblings[at - 1])))
     if not turn.is_last_word:
@@ -146,7 +147,7 @@ def nudge(seat: Seat) -> tuple[Text, Keyboard]:
 
 
 async def recap(
-    session: AsyncSession, story: Story, private: bool, summary: str = "", is_preview: bool = False
+    session: AsyncSession, story: Story, summary: str = "", is_preview: bool = False
 ) -> tuple[Text, Keyboard]:
     """Render a recap. With no summary, given or stored, it quotes the opening and latest turns.
 
@@ -166,7 +167,7 @@ async def recap(
     entries = await lore.entries(session, lore.Place.of(story), is_told)
     cast = [head(each.described, 120) for each in entries if not each.is_fact][:_SHOWN_CAST]
     next_up = await rota.whose_turn(session, story.id)
-    players = {} if private else await history.players(session, story.id)
+    players = {} if story.chat_id > 0 else await history.players(session, story.id)
     parts = {
         _("Players"): ", ".join(players.values()),
         _("So far"): "" if is_preview else summary or " … ".join(outline),
@@ -180,4 +181,4 @@ async def recap(
         text += styled(f"\n\n{heading}: ", "bold") + literal(part) if part else ""
     if not story.current:
         return text, keyboard([(_("Resume"), buttons.Resume(story.id))])
-    return text + "\n\n" + invitation(private), keyboard(onward(story.id))
+    return text + "\n\n" + _invitation(story), keyboard(onward(story.id))

@@ -1,4 +1,4 @@
-"""Has the engine list the words of a new subject, and then makes it the person's topic."""
+"""Has the engine look up a subject or a mood that a person has named in their settings."""
 
 from sqlalchemy.ext.asyncio import AsyncSession
 
@@ -10,6 +10,7 @@ from bot.locale.topics import similar
 from bot.storage import bags, preferences
 from bot.storage.values import Action, SteeringSettings
 from engine.api.messages import Define, Failed
+from engine.api.params import SamplingParams
 from engine.api.topics import parts_of, spell
 
 
@@ -46,7 +47,7 @@ class SubjectOutcome(Outcome):
 
 
 class SubjectRunner(Runner[SubjectPayload, SubjectOutcome]):
-    payload_type, outcome_type = SubjectPayload, SubjectOutcome
+    """Lists the words of each new subject, and then makes the pending topic the person's own."""
 
     async def run(self) -> SubjectOutcome:
         found = await self.ask(Define(self.request_id(), await self.params(self.payload.steering)))
@@ -70,9 +71,7 @@ class SubjectRunner(Runner[SubjectPayload, SubjectOutcome]):
         if outcome.missed or actions:
             session.add(self.offer(command="topic" if outcome.missed else None, actions=actions))
 
-    async def deliver(self, outcome: SubjectOutcome) -> None:
-        if outcome.failure:
-            return await super().deliver(outcome)
+    async def show(self, outcome: SubjectOutcome) -> None:
         near = list(outcome.suggestions())
         text = whose(self.payload.whose)
         if outcome.missed:
@@ -82,3 +81,37 @@ class SubjectRunner(Runner[SubjectPayload, SubjectOutcome]):
             text += topic_card(self.payload.steering.topic, outcome.bags)
             text += literal("\n" + did_you_mean(near) if near else "")
         await self.stream.finish(text, keyboard(choices(self.job.id, near)))
+
+
+class MoodPayload(Payload):
+    kind = "mood"
+    name: str  # already set as the person's sentiment, so that their next text need not wait
+    previous: str | None
+    whose: str = ""  # the person's name, in a group
+    language: str | None = None  # the language of `name`
+
+
+class MoodRunner(Runner[MoodPayload, Outcome]):
+    """Restores the previous mood if the model does not know the new one."""
+
+    async def run(self) -> Outcome:
+        name = self.payload.name
+        params = SamplingParams(sentiment=name, language=self.payload.language)
+        found = await self.ask(Define(self.request_id(), params))
+        if not isinstance(found, Failed):
+            return Outcome()
+        return Outcome(missing=name) if found.unknown_sentiment else Outcome(failure=found.reason)
+
+    async def record(self, session: AsyncSession, outcome: Outcome) -> None:
+        chosen = await preferences.load(session, self.job.user_id)
+        if (outcome.missing or outcome.failure) and chosen.sentiment == self.payload.name:
+            chosen.sentiment = self.payload.previous
+        if outcome.missing:
+            session.add(self.offer(command="sentiment"))
+
+    async def show(self, outcome: Outcome) -> None:
+        text = f"{_('Sentiment')}: {self.payload.name}"
+        if outcome.missing:
+            advice = _("Try another word, such as funny, scary or cosy.")
+            text = unknown(outcome.missing, [], advice)
+        await self.stream.finish(whose(self.payload.whose) + literal(text))
