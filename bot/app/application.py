@@ -43,9 +43,11 @@ class App:
         tasks: list[Callable[[], Awaitable[None]]] = [
             services.engine.supervise,
             services.jobs.serve,
+            self.inbox.serve,
+            services.wiper.serve,
+            self._housekeeping,
+            partial(warm_stories, services),
         ]
-        tasks += [self.inbox.serve, services.wiper.serve, self._housekeeping]
-        tasks.append(partial(warm_stories, services))
         await race(*(supervised(task, "answers") for task in tasks))
 
     async def _housekeeping(self) -> None:
@@ -65,9 +67,9 @@ async def create_app(settings: Settings, bot: ExtBot[Any], bot_id: int) -> Async
     settings.make_data_dir()
     async with open_database(settings.database) as database:
         access = Access(database, settings.allow)
-        remembered = LanguageMemory(database)
+        languages = LanguageMemory(database)
         await access.reload()
-        await remembered.load()
+        await languages.load()
         engine = BrokerClient(settings, bot_id) if settings.queue_url else LocalClient(settings)
         shared = JobContext(
             settings,
@@ -77,14 +79,12 @@ async def create_app(settings: Settings, bot: ExtBot[Any], bot_id: int) -> Async
             Recaller(database),
             lambda *sent: reroute(services, *sent),
         )
-        jobs = JobQueue(shared)
-        wiper = Wiper(database)
         services = Services(
             **vars(shared),
             access=access,
-            jobs=jobs,
-            wiper=wiper,
-            languages=remembered,
+            jobs=JobQueue(shared),
+            wiper=Wiper(database),
+            languages=languages,
             perform=perform,
         )
         handle = partial(route, services, Pastes())

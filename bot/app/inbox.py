@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 from uuid import uuid4
+from weakref import WeakValueDictionary
 
 from sqlalchemy import select, update
 
@@ -39,6 +40,7 @@ def _number(value: Any, *path: str) -> int | None:
 
 
 def _first(raw: Json, *paths: tuple[str, ...]) -> int | None:
+    """Return the first id at any of these paths in the update's content, such as its message."""
     found = (_number(content, *path) for content in raw.values() for path in paths)
     return next(filter(None, found), None)
 
@@ -53,7 +55,8 @@ class Inbox:
         self._open: set[int] = set()  # updates that are stored, and not yet marked as handled
         self._handled: set[int] = set()  # open updates whose handler has finished
         self._any_handled = asyncio.Event()
-        self._last_in_chat: dict[int | None, asyncio.Event] = {}
+        # For each chat, the event that lets its next update go. It lives as long as its update.
+        self._last_in_chat = WeakValueDictionary[int | None, asyncio.Event]()
 
     async def put(self, updates: list[Json]) -> None:
         """Store the updates and queue them for handling. Repeats are dropped."""
@@ -113,31 +116,22 @@ class Inbox:
         """
         async with asyncio.TaskGroup() as tasks:
             while True:
-                number, key, raw = await self._queue.get()
-                chat = _first(raw, ("chat", "id"), ("message", "chat", "id"), ("from", "id"))
-                before = self._last_in_chat.get(chat)
-                own = asyncio.Event()
-                self._last_in_chat[chat] = own
-                handle = partial(self._handle, raw, key, own.set)
-                task = tasks.create_task(self._serve_one(number, handle, before))
-                task.add_done_callback(partial(self._let_next_go, chat, own))
+                tasks.create_task(self._serve_one(*await self._queue.get()))
                 await asyncio.sleep(0)  # a flood of updates must not stall the other tasks
 
-    def _let_next_go(self, chat: int | None, own: asyncio.Event, _: object) -> None:
-        own.set()
-        if self._last_in_chat.get(chat) is own:
-            del self._last_in_chat[chat]
-
-    async def _serve_one(
-        self, number: int, handle: Callable[[], Awaitable[None]], before: asyncio.Event | None
-    ) -> None:
+    async def _serve_one(self, number: int, key: str, raw: Json) -> None:
+        chat = _first(raw, ("chat", "id"), ("message", "chat", "id"), ("from", "id"))
+        before = self._last_in_chat.get(chat)
+        self._last_in_chat[chat] = own = asyncio.Event()
         try:
             if before:
                 await before.wait()
-            await handle()
+            await self._handle(raw, key, own.set)
         except Exception:
             metrics.ERRORS.labels("bot").inc()
             log.exception("Update %s cannot be read, and is skipped.", number)
+        finally:
+            own.set()
         self._handled.add(number)
         self._any_handled.set()
 

@@ -6,12 +6,13 @@ from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
+from typing import Any
 
-from telegram import Document
+from telegram import Document, Update
 from telegram.error import Forbidden, TelegramError
+from telegram.ext import ExtBot
 
 from bot.app.commands import BUTTONS, COMMANDS
-from bot.app.parsing import parse_update
 from bot.app.pastes import Pastes
 from bot.core import metrics
 from bot.core.retry import with_retries
@@ -20,19 +21,18 @@ from bot.delivery.rendering import literal
 from bot.delivery.sending import APOLOGY, Undeliverable
 from bot.handlers import (
     admission,
-    dice,
     files,
-    groups,
     guessing,
     inline,
     intro,
     offers,
     play,
+    repairs,
     text,
     votes,
+    writing,
 )
-from bot.handlers.context import Context, Handler, Services
-from bot.handlers.question import Question
+from bot.handlers.context import Context, Handler, Question, Services
 from bot.jobs.runner import Screened
 from bot.locale.i18n import _, did_you_mean, language, set_language
 from bot.storage import offers as stored_offers
@@ -43,7 +43,12 @@ from engine.api.errors import InputError
 
 log = logging.getLogger(__name__)
 
-_EXEMPT_BUTTONS = (buttons.Stop, buttons.Pick)  # exempt from the rate limit
+_EXEMPT = (play.add_line, votes.pick, votes.pick_by_text, guessing.guess, writing.stop)
+# The fields of a message that the bot reads.
+_USED = """message_id date chat from sender_chat via_bot text entities caption caption_entities
+    document reply_markup reply_to_message message_thread_id is_topic_message is_automatic_forward
+    forum_topic_created new_chat_members group_chat_created
+    migrate_to_chat_id migrate_from_chat_id quote animation media_group_id dice"""
 
 
 async def route(
@@ -67,14 +72,30 @@ async def reroute(services: Services, raw: Json, key: str, screened: Screened) -
 
 def _context(services: Services, raw: Json, key: str) -> Context | None:
     """Build an update's context, and set the interface language for the current task."""
-    if context := Context.of(services, parse_update(raw, services.bot), raw, key):
+    if context := Context.of(services, _parse_update(raw, services.bot), raw, key):
         user = context.update.effective_user
         told = user.language_code or services.languages.of(user.id) if user else None
         set_language(services.languages.chosen_by(context.sender) or told)
     return context
 
 
+def _parse_update(raw: Json, bot: ExtBot[Any]) -> Update:
+    """Parse an update. If PTB cannot, retry without the fields that the bot never reads."""
+    try:
+        return Update.de_json(raw, bot)
+    except Exception:
+        return Update.de_json(_essentials(raw), bot)
+
+
+def _essentials(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    used = _USED.split() if "message_id" in value else value
+    return {name: _essentials(field) for name, field in value.items() if name in used}
+
+
 async def perform(context: Context, action: Action) -> None:
+    """Handle a stored action as if the context's sender had just typed or pressed it."""
     step = replace(context, command=action.command or None, text=action.text)
     if action.file:
         step.file = Document.de_json(action.file, context.chat.bot)
@@ -105,11 +126,10 @@ async def _serve(context: Context) -> None:
         else:
             log.exception("An update in chat %s could not be handled.", chat.chat_id)
         with suppress(TelegramError, Undeliverable):
-            await (
-                context.answer()
-                if isinstance(error, Undeliverable)
-                else _tell(context, InputError(_(APOLOGY)))
-            )
+            if isinstance(error, Undeliverable):  # which has sent the apology itself
+                await context.answer()
+            else:
+                await _tell(context, InputError(_(APOLOGY)))
 
 
 async def _handle(context: Context) -> None:
@@ -117,7 +137,7 @@ async def _handle(context: Context) -> None:
     access = context.services.access
     chat = context.chat
     if message and (message.migrate_to_chat_id or message.migrate_from_chat_id):
-        return await groups.migrated(context)
+        return await admission.migrated(context)
     if change := context.update.my_chat_member:
         return await admission.membership_changed(context, change)
     is_new = context.message and not context.screened
@@ -169,13 +189,12 @@ async def _handler(context: Context) -> Handler | None:
             context.command = asking
             context.text = "" if asking == "never" else context.caption
             return _command(context)
-        return (
-            files.take if chat.private or context.mentions_bot or context.replies_to_bot else None
-        )
+        is_addressed = chat.private or context.mentions_bot or context.replies_to_bot
+        return files.take if is_addressed else None
     if context.text or context.mentions_bot:
         return await text.handler_for(context)
     if message.dice and message.dice.emoji == DIE:
-        return dice.thrown if chat.private or context.replies_to_bot else None
+        return repairs.roll if chat.private or context.replies_to_bot else None
     if message.media_group_id:  # an album's caption comes with only one of its messages
         return None
     return _not_text if chat.private and message.effective_attachment else None
@@ -206,13 +225,8 @@ def _is_exempt(context: Context, handler: Handler) -> bool:
 
     Story lines are, since the job queue bounds them. So are Stop, ballots, guesses and inline mode.
     """
-    if isinstance(handler, partial):
-        is_exempt_button = isinstance(handler.keywords.get("button"), _EXEMPT_BUTTONS)
-        return is_exempt_button or handler.func in (
-            play.add_line,
-            votes.pick_by_text,
-            guessing.guess,
-        )
+    if isinstance(handler, partial):  # a button or a reply, and so no command
+        return handler.func in _EXEMPT
     return handler is play.add or context.message is None
 
 

@@ -1,4 +1,4 @@
-"""Who may use the bot: its owner, those in STEERBOT_ALLOW, and those whom the owner lets in."""
+"""Who may use the bot, and how often."""
 
 import secrets
 
@@ -13,10 +13,11 @@ from bot.storage.erasing import REQUEST_SECONDS
 from bot.storage.tables import AccessRequest, Grant, Move, Owner
 
 _REFUSAL_SECONDS = 3600
-_MAX_REFUSED = 10_000
 
 
 class Access:
+    """Lets in the owner, those in STEERBOT_ALLOW, and those whom the owner has let in."""
+
     def __init__(self, database: Database, allow: AllowList) -> None:
         self._database = database
         self._allow = allow
@@ -25,7 +26,7 @@ class Access:
         self.grants: dict[int, bool] = {}
         self.names: dict[int, str] = {}  # the known names of the people and groups in `grants`
         self._former: dict[int, int] = {}  # a supergroup's id from when it was a group
-        self._refused: dict[tuple[int, int], float] = {}
+        self._refused: dict[tuple[int, int], float] = {}  # until when, by sender and chat
         self._requested: dict[int, float] = {}  # when the owner was asked about each stranger
         self._requests = RateLimit(600.0, 5)  # limits the access requests sent to the owner
         self._refusals = RateLimit(1.0, 20)  # keeps strangers from using up Telegram's limit
@@ -40,9 +41,8 @@ class Access:
             self.names = {grant.id: grant.name for grant in grants if grant.name}
             requests = await session.scalars(select(AccessRequest))
             self._requested = {request.id: request.created for request in requests}
-            self._former = {
-                move.new_id: move.old_id for move in await session.scalars(select(Move))
-            }
+            moves = await session.scalars(select(Move))
+            self._former = {move.new_id: move.old_id for move in moves}
 
     def is_banned(self, sender: int, chat: int) -> bool:
         return sender != self.owner and False in (self.granted(sender), self.granted(chat))
@@ -63,10 +63,9 @@ class Access:
 
     async def grant(self, who: int, allowed: bool | None, name: str | None = None) -> None:
         """Let a person or a group in (True), ban them (False), or take either back (None)."""
+        ids = [who, self._former.get(who, who)]
         async with self._database.begin() as session:
-            await session.execute(
-                delete(Grant).where(Grant.id.in_([who, self._former.get(who, who)]))
-            )
+            await session.execute(delete(Grant).where(Grant.id.in_(ids)))
             await session.execute(delete(AccessRequest).filter_by(id=who))
             if allowed is not None:
                 session.add(Grant(id=who, allowed=allowed, name=name or self.names.get(who)))
@@ -99,9 +98,8 @@ class Access:
 
     async def claim(self, user: int, code: str) -> bool:
         """Make `user` the owner, if this is the one-time code."""
-        if not self.claim_code or not secrets.compare_digest(
-            code.encode(), self.claim_code.encode()
-        ):
+        expected = self.claim_code
+        if not (expected and secrets.compare_digest(code.encode(), expected.encode())):
             return False
         try:
             async with self._database.begin() as session:
@@ -117,8 +115,31 @@ class Access:
         who = (sender, chat)
         if now < self._refused.get(who, 0) or not self._refusals.take():
             return False
-        self._refused.pop(who, None)
+        self._refused = {key: until for key, until in self._refused.items() if until > now}
         self._refused[who] = now + _REFUSAL_SECONDS
-        if len(self._refused) > _MAX_REFUSED:
-            del self._refused[next(iter(self._refused))]
         return True
+
+
+class Throttle:
+    """Bounds how many answers one person can have waiting in a chat."""
+
+    def __init__(self) -> None:
+        self._left: dict[tuple[int, int], RateLimit] = {}
+        self._warned: set[tuple[int, int]] = set()
+
+    def allows(self, chat: int, sender: int) -> bool:
+        """Take one answer from this person's rate limit in this chat, or return False."""
+        if (chat, sender) not in self._left:
+            if len(self._left) % 256 == 255:
+                self._left = {key: left for key, left in self._left.items() if not left.is_full}
+                self._warned &= self._left.keys()
+            # A group may get only 20 messages a minute, and a private chat 60.
+            self._left[chat, sender] = RateLimit(1.0, 200) if chat > 0 else RateLimit(10.0, 10)
+        if self._left[chat, sender].is_full:
+            self._warned.discard((chat, sender))
+        return self._left[chat, sender].take()
+
+    def first_warning(self, chat: int, sender: int) -> bool:
+        first = (chat, sender) not in self._warned
+        self._warned.add((chat, sender))
+        return first

@@ -1,4 +1,4 @@
-"""Greets a new group, and asks the owner whether to let a stranger in."""
+"""Greets a new group, follows it into a supergroup, and asks the owner about strangers."""
 
 from contextlib import suppress
 
@@ -10,7 +10,10 @@ from bot.delivery.rendering import literal
 from bot.delivery.sending import Destination, Undeliverable
 from bot.handlers import scenarios
 from bot.handlers.context import Context
+from bot.handlers.lifecycle import recall
 from bot.locale.i18n import _, language, speaking
+from bot.storage import moves
+from bot.stories import queries
 from engine.api.errors import InputError
 
 
@@ -109,3 +112,17 @@ async def decide(context: Context, button: Admit) -> None:
         with speaking(button.language), suppress(BadRequest, Forbidden):
             text = _("My owner has let you in. Try /start, or begin with a story.")
             await asker.say(text, keyboard([(_("Start a story"), NewStory())]))
+
+
+async def migrated(context: Context) -> None:
+    """Move a group's data to its new id. Both chats get a message about it, in either order."""
+    message = context.message
+    assert message is not None
+    old = message.migrate_from_chat_id or message.chat_id
+    new = message.migrate_to_chat_id or message.chat_id
+    async with context.begin() as session:
+        await moves.move(session, old, new)
+        story = await queries.current(session, new, None)
+    await context.services.access.reload()
+    if story and message.migrate_from_chat_id:
+        await recall(context, story)  # replies to the old group's messages no longer reach it

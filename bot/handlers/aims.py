@@ -1,5 +1,6 @@
-"""Finds the story and the turn that a command or a button press refers to."""
+"""Finds the story, the turn or the text that a command or a button press refers to."""
 
+import re
 from collections.abc import Awaitable, Callable
 
 from sqlalchemy.ext.asyncio import AsyncSession
@@ -11,11 +12,13 @@ from bot.jobs.repairs import RepairPayload
 from bot.locale.i18n import _
 from bot.storage.tables import JobState, Story, Turn
 from bot.stories import history, messages, queries
+from bot.stories.lines import MAX_TEXT
 from engine.api.errors import InputError
 
 Check = Callable[[AsyncSession, Story, str | None], Awaitable[history.Entry]]
 
 _WRITING = ("line", "turn", "again")  # the kinds of job whose message may show a turn to come
+_COMMAND = re.compile(r"\A/\w+(?:@\w+)?(?:\s+|\Z)", re.ASCII)
 
 
 async def pointed_at(context: Context, named: str | None = None) -> tuple[Story | None, str | None]:
@@ -104,3 +107,29 @@ async def name_turn(
             return None
     payload.turn = payload.turn or entry.id
     return None if payload.after else entry
+
+
+async def take_replied_text(context: Context, *, passages: bool = False) -> None:
+    """Fill an empty `context.text` with the quoted part, or else the message replied to.
+
+    Of the bot's own messages, only an answer to /write counts whole, and with `passages` a story's
+    passage. After a question or a notice the text stays empty, so that the command asks for it.
+    """
+    message = context.update.message
+    earlier = context.replied_to
+    if context.text or not message:
+        return
+    if earlier and context.replies_to_bot and not message.quote:
+        context.text = (await _written_in(context, earlier.message_id, passages))[-MAX_TEXT:]
+    else:
+        context.text = _COMMAND.sub("", context.quoted)
+
+
+async def _written_in(context: Context, message_id: int, passages: bool) -> str:
+    """The stored prose that one of the bot's messages shows, without its credit and notes."""
+    async with context.begin() as session:
+        story, link = await messages.find(session, *context.chat.key, message_id)
+        if not (story and link and (story.one_off or (passages and link.shows))):
+            return ""
+        turn = await history.turn(session, story.id, link.entry_id)
+    return turn.text if turn else ""

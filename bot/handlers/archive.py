@@ -6,7 +6,7 @@ from functools import partial
 from bot.delivery import export as exporting
 from bot.delivery.buttons import Browse, Button, Delete, Resume, keyboard
 from bot.delivery.rendering import literal
-from bot.handlers import consent, offers, privacy, stories
+from bot.handlers import consent, privacy, stories
 from bot.handlers.context import Context
 from bot.locale.i18n import _, language, speaking
 from bot.storage.values import Action
@@ -21,7 +21,7 @@ _PAGE = 8  # stories on a page of /stories
 async def browse(context: Context, button: Browse | None = None) -> None:
     skip = button.skip if button else 0
     async with context.begin() as session:
-        listed = queries.shelf(*context.chat.key).offset(skip).limit(_PAGE + 1)
+        listed = queries.listing(*context.chat.key).offset(skip).limit(_PAGE + 1)
         found = list(await session.scalars(listed))
     if not found:
         raise InputError(_("There are no stories here yet. /story starts one."))
@@ -41,7 +41,7 @@ async def browse(context: Context, button: Browse | None = None) -> None:
 async def title(context: Context) -> None:
     story = await stories.meant_story(context)
     await stories.require_player(context, story)
-    offers.require_text(context, _("Give me a title, like this: /title The Last Goose"))
+    context.require_text(_("Give me a title, like this: /title The Last Goose"))
     context.require_at_most(MAX_TITLE)
     name = " ".join(context.text.split())
     await stories.change(context, story, title=name)

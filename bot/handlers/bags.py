@@ -3,11 +3,10 @@
 import asyncio
 
 from bot.delivery.rendering import literal, whose, word_list
-from bot.handlers.context import Context
-from bot.handlers.question import Question
+from bot.handlers.context import Context, Question
 from bot.handlers.word_lists import Entries, is_writable, read_entries, split_name, without
 from bot.locale.i18n import _, find_named
-from bot.locale.languages import is_foreign, language_of, usual_language
+from bot.locale.languages import is_foreign
 from bot.storage import bags, preferences
 from bot.storage.tables import Bag
 from engine.api import topics
@@ -52,7 +51,7 @@ def _usage(names: list[str]) -> str:
 
 
 def _words(context: Context, own: dict[str, Bag], name: str) -> list[str]:
-    built_in = language(usual_language(context.model_languages)).bags
+    built_in = language(context.usual_language).bags
     return own[name].words if name in own else list(map(normalize, built_in.get(name, ())))
 
 
@@ -68,7 +67,7 @@ async def _save(context: Context, own: dict[str, Bag], name: str, entries: Entri
         raise InputError(
             _("A bag holds {most} words, and that makes {count}.", most=MAX_WORDS, count=count)
         )
-    code = await language_of(" ".join(entries.added), context.model_languages)
+    code = await context.language_of(" ".join(entries.added))
     usable = await asyncio.to_thread(_usable, context, entries.added, language(code))
     words = list(dict.fromkeys(usable + kept))  # the first words count the most
     notes = {

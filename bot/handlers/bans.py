@@ -6,10 +6,9 @@ from telegram import Document
 
 from bot.delivery.buttons import Bans, Button, Unban, UnbanAll, digest_of, in_rows, keyboard, paging
 from bot.delivery.rendering import literal, styled, word_list
-from bot.handlers import consent, offers
-from bot.handlers.context import Context
-from bot.handlers.documents import file_of, list_in, name_encoding, text_in
-from bot.handlers.question import Question
+from bot.handlers import consent
+from bot.handlers.context import Context, Question, file_of
+from bot.handlers.documents import list_in, name_encoding, text_in
 from bot.handlers.stories import announce, change, current_story, require_player
 from bot.handlers.word_lists import read_phrases
 from bot.locale.i18n import N_, _
@@ -65,7 +64,7 @@ async def _ban(context: Context, story: Story, phrases: list[str]) -> None:
             "Give me words or phrases to keep out, or a file of them, like this: "
             "/never suddenly, a deep breath"
         )
-        raise offers.question_for(context, usage, "never")
+        raise context.question_for(usage, "never")
     fitting = _distinct([phrase for phrase in phrases if len(phrase) <= MAX_WORD_LENGTH])
     too_long = [phrase for phrase in phrases if len(phrase) > MAX_WORD_LENGTH]
     left_out = _(

@@ -2,10 +2,10 @@
 
 import re
 from asyncio import Event
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any
 
 from sqlalchemy.ext.asyncio import AsyncSession
 from telegram import CallbackQuery, Chat, Document, Message, Update, User
@@ -14,26 +14,30 @@ from telegram.error import BadRequest, Forbidden, TelegramError
 from bot.delivery.rendering import Text
 from bot.delivery.sending import Destination, Keyboard
 from bot.delivery.transport import briefly
-from bot.handlers.access import Access
-from bot.handlers.documents import file_of
-from bot.handlers.question import Question
-from bot.handlers.throttle import Throttle
+from bot.handlers.access import Access, Throttle
 from bot.jobs.queue import JobQueue, new_job
 from bot.jobs.runner import AnyRunner, JobContext, Payload, Screened
+from bot.jobs.screening import ScreenPayload
 from bot.locale.i18n import _, language
-from bot.locale.languages import language_of, require_language
+from bot.locale.languages import language_of, require_language, usual_language
 from bot.storage import preferences
 from bot.storage.languages import LanguageMemory
-from bot.storage.tables import JobState, Json, Offer
+from bot.storage.tables import JobState, Json, Offer, Story
 from bot.storage.values import Action, Aim, SteeringSettings, storable
 from bot.storage.wiping import Wiper
 from bot.stories.lines import MAX_TEXT
 from engine.api.errors import InputError
 
+Choice = tuple[str, Action]  # a button's label, and its action
 
-class Performer(Protocol):
-    async def __call__(self, context: "Context", action: Action) -> None:
-        """Handle an action as if the context's sender had typed or pressed it."""
+
+class Question(InputError):
+    """An error that the router shows as an offer. `columns` are set on its `Offer` row."""
+
+    def __init__(self, message: str, offered: Sequence[Choice] = (), **columns: Any) -> None:
+        super().__init__(message)
+        self.offered = offered
+        self.columns = columns
 
 
 @dataclass
@@ -42,7 +46,7 @@ class Services(JobContext):
     jobs: JobQueue
     wiper: Wiper
     languages: LanguageMemory
-    perform: Performer
+    perform: Callable[["Context", Action], Awaitable[None]]
     throttle: Throttle = field(default_factory=Throttle)
 
 
@@ -163,6 +167,10 @@ class Context:
         if not (message and message.message_thread_id and not message.is_topic_message):
             self.chat.reply_to = None
 
+    def jobs_here(self) -> list[AnyRunner]:
+        """Return the open jobs of this chat or forum topic."""
+        return self.services.jobs.runners(lambda job: (job.chat_id, job.thread_id) == self.chat.key)
+
     def unwritten(self, lane: str, kind: str) -> list[AnyRunner]:
         """Return other updates' jobs of this lane and kind that have no outcome yet."""
         wanted = (lane, kind, JobState.WAITING)
@@ -225,13 +233,24 @@ class Context:
         if await self.speaks_for(owner) is False:
             raise InputError(_("That button is for someone else."))
 
+    def question_for(self, question: str, command: str | None, *, shared: bool = False) -> Question:
+        """Build a request for a command's text, to come as a reply or the next private message."""
+        hint = _("Or just send it now.") if self.chat.private else _("Or reply with it.")
+        return Question(f"{question}\n{hint}", command=command, awaited=True, shared=shared)
+
+    def require_text(self, question: str, *, shared: bool = False) -> None:
+        """Ask for the command's text if it came without any."""
+        if not self.text:
+            raise self.question_for(question, self.command, shared=shared)
+
     def require_at_most(self, characters: int) -> None:
         if len(self.text) > characters:
             text = _("That can have up to {count} characters. Try a shorter one.", count=characters)
             raise Question(text, command=self.command)
 
-    async def require_writable(self) -> None:
-        self.require_at_most(MAX_TEXT)
+    async def require_writable(self, characters: int = MAX_TEXT) -> None:
+        """Refuse a text that is too long, or in a language that the model does not write."""
+        self.require_at_most(characters)
         await require_language(self.text, self.model_languages)
 
     @property
@@ -239,9 +258,17 @@ class Context:
         """The languages that the model writes."""
         return self.services.engine.languages
 
+    @property
+    def usual_language(self) -> str:
+        """The sender's language if the model writes it, or else the model's first."""
+        return usual_language(self.model_languages)
+
+    async def language_of(self, text: str) -> str:
+        return await language_of(text, self.model_languages)
+
     async def steering_for(self, text: str, user: int | None = None) -> SteeringSettings:
         """Return the user's steering settings, with the language set to that of the text."""
-        code = await language_of(text, self.model_languages)
+        code = await self.language_of(text)
         return (await self.steering(user)).model_copy(update={"language": code})
 
     async def steering(self, user: int | None = None) -> SteeringSettings:
@@ -258,6 +285,18 @@ class Context:
         }  # fmt: skip
         await self.services.jobs.submit(new_job(payload, **defaults | columns))
 
+    async def perform(self, action: Action) -> None:
+        """Handle an action as if the sender had typed or pressed it."""
+        await self.services.perform(self, action)
+
+    async def screen(self, story: Story | None = None) -> None:
+        """Have the model classify the text. The update is then routed again, with `screened`."""
+        payload = ScreenPayload(
+            update=self.raw, command=self.command, text=self.text, author=self.name,
+            story=story.id if story else None, language=await self.language_of(self.text),
+        )  # fmt: skip
+        await self.submit(payload)
+
 
 Handler = Callable[[Context], Awaitable[None]]
 
@@ -265,3 +304,8 @@ Handler = Callable[[Context], Awaitable[None]]
 def name_of(sender: User | Chat) -> str:
     name = sender.first_name or getattr(sender, "title", None) or ""
     return storable(name[:64]).strip() or "?"
+
+
+def file_of(message: Message | None) -> Document | None:
+    """The file that a message carries. A GIF is none, though Telegram also calls it a document."""
+    return message.document if message and not message.animation else None

@@ -4,12 +4,12 @@ import asyncio
 import json
 import logging
 
-from telegram import Document, Message
+from telegram import Document
 from telegram.error import TelegramError
 
 from bot.delivery.sending import Destination
 from bot.delivery.transport import briefly
-from bot.handlers.question import Question
+from bot.handlers.context import Question
 from bot.handlers.word_lists import read_file
 from bot.locale.i18n import _
 from bot.stories import formats
@@ -20,11 +20,6 @@ log = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 20 * 2**20  # the most that Telegram serves to a bot
 MAX_LIST_BYTES = 500_000
-
-
-def file_of(message: Message | None) -> Document | None:
-    """The file that a message carries. A GIF is none, though Telegram also calls it a document."""
-    return message.document if message and not message.animation else None
 
 
 async def list_in(text: str, *, phrases: bool = False) -> list[str]:

@@ -7,12 +7,11 @@ from telegram import Document
 
 from bot.delivery.rendering import word_list
 from bot.handlers import bags, documents, lifecycle, stories
-from bot.handlers.context import Context
-from bot.handlers.question import Choice, Question
+from bot.handlers.context import Choice, Context, Question, file_of
 from bot.handlers.word_lists import is_prose
 from bot.jobs.importing import ImportPayload
 from bot.locale.i18n import _
-from bot.locale.languages import language_of, require_language
+from bot.locale.languages import require_language
 from bot.storage.names import default_name
 from bot.storage.values import Action
 from bot.stories import arcs, characters, formats, lore, showing
@@ -29,7 +28,7 @@ _LISTED_NAMES = 8
 def given(context: Context) -> Document | None:
     """The file that came with the command, or the one that a bare command or /bag replies to."""
     may_reply = context.command == "bag" or not context.text
-    return context.file or (documents.file_of(context.replied_to) if may_reply else None)
+    return context.file or (file_of(context.replied_to) if may_reply else None)
 
 
 async def take(context: Context) -> None:
@@ -123,7 +122,7 @@ async def _begin(context: Context, found: Imported, player: str) -> None:
         waiting = await lore.count(session, lore.Place(*context.chat.key, None))
     lore.require_room(waiting + len(found.extras.lore))
     context.text = _caption(context)
-    code = await language_of(sample, context.model_languages)
+    code = await context.language_of(sample)
     title = showing.title(context.text or found.title or texts[0])
     command = context.command if context.command in arcs.LENGTHS else "story"
     _label, action = _choice(context, "", command)

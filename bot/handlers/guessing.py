@@ -7,11 +7,9 @@ from sqlalchemy import delete, func, select
 from bot.core import clock
 from bot.delivery import buttons
 from bot.handlers import writing
-from bot.handlers.context import Context, Handler
-from bot.handlers.question import Question
+from bot.handlers.context import Context, Handler, Question
 from bot.jobs.rounds import RoundPayload, RoundRunner, SecretPayload
 from bot.locale.i18n import _
-from bot.locale.languages import language_of, usual_language
 from bot.storage.tables import Guess, Job, Secret
 from engine.api import prose
 from engine.api.errors import InputError
@@ -26,9 +24,7 @@ _INVITATION_SECONDS = 600  # how long after an invitation a private message coun
 
 
 def open_round(context: Context) -> RoundRunner | None:
-    here = context.services.jobs.runners(
-        lambda job: (job.chat_id, job.thread_id) == context.chat.key
-    )
+    here = context.jobs_here()
     return next((each for each in here if isinstance(each, RoundRunner) and each.is_open), None)
 
 
@@ -50,7 +46,7 @@ async def command(context: Context, button: buttons.NextRound | None = None) -> 
 
 async def _start(context: Context) -> None:
     given = None if context.chat.private else await _given_secret(context)
-    code = given.language if given and given.language else usual_language(context.model_languages)
+    code = given.language if given and given.language else context.usual_language
     texts = read_table(language(code).folder.name, "guess")
     secret = given.word if given and given.word else await _draw(context, texts["secrets"])
     lines = [each for each in texts["lines"] if not gives_away(secret, each, language(code))]
@@ -72,14 +68,13 @@ async def _given_secret(context: Context) -> Secret | None:
         Secret.word.is_not(None), own | (Secret.chat_id == context.chat.chat_id)
     )
     async with context.begin() as session:
-        found: Secret | None = await session.scalar(ready.order_by(Secret.created).limit(1))
-    return found
+        return await session.scalar(ready.order_by(Secret.created).limit(1))
 
 
 async def _draw(context: Context, secrets: list[str]) -> str:
-    """The chat's recent rounds are dealt from one shuffled deck, so that secrets do not repeat.
+    """Draw the chat's next secret from a shuffled deck, so that secrets do not repeat.
 
-    The deck's seed is the moment at which the first of those rounds was stored.
+    The deck's seed is the moment at which the oldest of the chat's stored rounds was created.
     """
     recent = select(func.count(), func.min(Job.created)).filter_by(
         kind="round", chat_id=context.chat.chat_id
@@ -97,10 +92,8 @@ async def guess(context: Context, running: RoundRunner) -> None:
     if len(prose.words(text)) > _MAX_GUESS_WORDS or len(text) > 2 * MAX_NAME_LENGTH:
         raise InputError(_("Guess one thing at a time, in a word or two."))
     own = {"job_id": running.job.id, "user_id": context.sender, "clues": len(payload.clues)}
+    earlier = select(func.count(Guess.id)).filter_by(**own).where(Guess.id != context.key)
     async with context.begin() as session:
-        earlier = (
-            select(func.count()).select_from(Guess).filter_by(**own).where(Guess.id != context.key)
-        )
         if (await session.scalar(earlier) or 0) >= MAX_GUESSES:
             raise InputError(
                 _(
@@ -170,5 +163,5 @@ async def give(context: Context) -> None:
     if not (is_short and word[0].isalnum() and parse_topic(word, [word]) == [(word, False)]):
         raise Question(_usage(), command="guess", awaited=True)
     await context.require_writable()
-    code = await language_of(word, context.model_languages)
+    code = await context.language_of(word)
     await context.submit(SecretPayload(word=word, language=code, author=context.name))

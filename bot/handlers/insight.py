@@ -1,6 +1,6 @@
 """/compare and /why."""
 
-from bot.handlers import offers, writing
+from bot.handlers import writing
 from bot.handlers.context import Context
 from bot.jobs.insight import ComparePayload, WhyPayload
 from bot.locale.i18n import _
@@ -10,9 +10,7 @@ from engine.api.errors import InputError
 
 async def compare(context: Context) -> None:
     steering = await context.steering_for(context.text)
-    offers.require_text(
-        context, _("Give me a few words to continue, like this: /compare The kitten")
-    )
+    context.require_text(_("Give me a few words to continue, like this: /compare The kitten"))
     if not steering.steers:
         raise InputError(
             _(

@@ -8,7 +8,7 @@ from bot.handlers import offers
 from bot.handlers.context import Context
 from bot.jobs.replies import WritePayload
 from bot.locale.i18n import _, named
-from bot.locale.languages import language_names, usual_language
+from bot.locale.languages import language_names
 from bot.storage import preferences
 from engine.api.catalog import MOODS
 from engine.api.language import language
@@ -40,7 +40,7 @@ async def pressed(context: Context, button: Start) -> None:
         return await offers.show(context, _("And in what mood?"), keyboard(choices), "sentiment")
     async with context.begin() as session:
         await preferences.change(session, user, "sentiment", button.mood or None)
-    prompt = secrets.choice(language(usual_language(context.model_languages)).examples)
+    prompt = secrets.choice(language(context.usual_language).examples)
     steering = await context.steering_for(prompt, user)
     await context.submit(WritePayload(prompt=prompt, steering=steering), user_id=user)
     text = _(

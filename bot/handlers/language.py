@@ -5,7 +5,7 @@ from bot.delivery.rendering import literal, whose
 from bot.handlers import offers, stories
 from bot.handlers.context import Context
 from bot.locale.i18n import _, language, set_language
-from bot.locale.languages import language_names, own_name, read_language, usual_language
+from bot.locale.languages import language_names, own_name, read_language
 from bot.stories import lines, rights
 from engine.api.language import CODES
 
@@ -32,7 +32,7 @@ async def _change(context: Context, user: int, code: str | None) -> None:
     presser = context.update.effective_user
     set_language(code or (presser.language_code if presser else None))
     story = await stories.running_story(context)
-    wanted = usual_language(context.model_languages)
+    wanted = context.usual_language
     row = []
     if story and (story.language or context.model_languages[0]) != wanted:
         label = _("Write the story in: {name}", name=own_name(wanted))

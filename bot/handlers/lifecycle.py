@@ -7,11 +7,10 @@ from dataclasses import replace
 
 from bot.delivery import buttons
 from bot.delivery.rendering import literal
-from bot.handlers import aims, consent, offers, play, quoting, roles, scenarios, screening, stories
+from bot.handlers import aims, consent, offers, play, roles, scenarios, stories
 from bot.handlers.context import Context
 from bot.jobs.undoing import UndoPayload
 from bot.locale.i18n import _
-from bot.locale.languages import language_of
 from bot.storage.tables import Story, Turn
 from bot.storage.values import Action, Aim
 from bot.stories import arcs, branches, history, lines, lore, queries, rights, showing
@@ -25,7 +24,7 @@ _LONGEST_QUESTION = 24  # characters
 async def begin(context: Context, button: buttons.NewStory | None = None) -> None:
     """Start a story with /story, or one of a fixed length with /quick or /evening."""
     command = (button.command if button else context.command) or "story"
-    await quoting.take_replied_text(context)
+    await aims.take_replied_text(context)
     if button or not context.text:
         if button and button.command and context.message:  # the offer has a new length
             await context.chat.delete(context.message.message_id)
@@ -33,9 +32,9 @@ async def begin(context: Context, button: buttons.NewStory | None = None) -> Non
     if context.screened and context.screened.intent == Intent.RECAP:
         return await play.recap(context)
     if _may_be_question(context) and (running := await stories.running_story(context)):
-        return await screening.screen(context, running)
+        return await context.screen(running)
     await context.require_writable()
-    code = await language_of(context.text, context.model_languages)
+    code = await context.language_of(context.text)
     title = showing.title(lines.marked_action(context.text) or context.text)
     if story := await start(context, title, code, Action(command=command)):
         asked = context.replied_to or (context.message if context.query else None)

@@ -2,7 +2,7 @@
 
 from bot.delivery.buttons import Correct, digest_of
 from bot.delivery.rendering import literal
-from bot.handlers import offers, stories
+from bot.handlers import stories
 from bot.handlers.context import Context
 from bot.locale.i18n import _
 from bot.storage.tables import Lore, Story
@@ -18,18 +18,15 @@ MAX_FACT_LENGTH = 200
 async def remember(context: Context) -> None:
     story = await stories.current_story(context)
     fact = " ".join(context.text.split())
-    offers.require_text(
-        context, _("Give me a fact to keep, like this: /remember Ada is afraid of geese")
-    )
-    context.require_at_most(MAX_FACT_LENGTH)
-    await context.require_writable()
+    context.require_text(_("Give me a fact to keep, like this: /remember Ada is afraid of geese"))
+    await context.require_writable(MAX_FACT_LENGTH)
     async with context.begin() as session:
         place = lore.Place.of(story)
         await lore.add(session, place, [LoreDraft(text=fact, pinned=True)])
         nameless = await lore.entries(session, place, Lore.name == "")
-        if sum(each.is_fact for each in nameless) > (most := MAX_FACTS):
-            raise InputError(
-                _("A story keeps up to {count} facts. Drop one with /memory.", count=most)
+        if sum(each.is_fact for each in nameless) > MAX_FACTS:
+            raise InputError(  # which rolls the new fact back
+                _("A story keeps up to {count} facts. Drop one with /memory.", count=MAX_FACTS)
             )
     await stories.announce(context, story, literal(_("I will remember that:") + " " + fact))
 
@@ -40,7 +37,7 @@ async def add(context: Context) -> None:
         "Give me a name and what to know about it, like this: /lore Otto: the ferryman, afraid of "
         "gulls\nOr send me a character card or a lorebook, as a file."
     )
-    offers.require_text(context, usage)
+    context.require_text(usage)
     context.require_at_most(lore.MAX_TEXT)
     story, place = await stories.lore_place(context)
     draft = typed_entry(context.text)
@@ -53,7 +50,7 @@ async def add(context: Context) -> None:
     if entry and not draft.text:
         return await stories.tell(context, story, _whole(entry))
     if not (entry or (draft.name and draft.text)):
-        raise offers.question_for(context, usage, "lore")
+        raise context.question_for(usage, "lore")
     if lines.means_off(draft.text) and not entry:
         raise InputError(_("The story has no “{text}”.", text=draft.name))
     await context.require_writable()
@@ -102,7 +99,7 @@ async def correct(context: Context, button: Correct) -> None:
     await require_corrector(context, story, entry)
     context.aim = Aim(story=story.id, entry=entry.id)
     question = _whole(entry) + "\n\n" + _("What should it say instead?")
-    raise offers.question_for(context, question, "lore")
+    raise context.question_for(question, "lore")
 
 
 async def entry_for(context: Context, story: Story, digest: str) -> Lore | None:

@@ -9,26 +9,11 @@ from bot.core.retry import with_retries
 from bot.delivery.buttons import Choose, choices, keyboard
 from bot.delivery.rendering import Text
 from bot.delivery.sending import Keyboard
-from bot.handlers.context import Context
-from bot.handlers.question import Choice, Question
+from bot.handlers.context import Choice, Context
 from bot.locale.i18n import _
 from bot.storage import offers
 from bot.storage.tables import Offer, Story
 from engine.api.errors import InputError
-
-
-def require_text(context: Context, question: str, *, shared: bool = False) -> None:
-    """Ask for the command's text if it came without any."""
-    if not context.text:
-        raise question_for(context, question, context.command, shared=shared)
-
-
-def question_for(
-    context: Context, question: str, command: str | None, *, shared: bool = False
-) -> Question:
-    """Build a request for a command's text, to come as a reply or as the next private message."""
-    hint = _("Or just send it now.") if context.chat.private else _("Or reply with it.")
-    return Question(f"{question}\n{hint}", command=command, awaited=True, shared=shared)
 
 
 async def ask(
@@ -103,7 +88,7 @@ async def carry_out(context: Context, offer: Offer, index: int) -> None:
         step.name = offer.name or context.name
     await mark_taken(context, offer, context.key)
     try:
-        await context.services.perform(step, offer.actions[index])
+        await step.perform(offer.actions[index])
     except InputError:
         context.aim = step.aim
         await mark_taken(context, offer, None)

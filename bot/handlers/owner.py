@@ -5,8 +5,7 @@ import re
 from bot.core import metrics
 from bot.delivery.rendering import literal
 from bot.engine_client.base import summary
-from bot.handlers.context import Context, name_of
-from bot.handlers.question import Question
+from bot.handlers.context import Context, Question, name_of
 from bot.locale.i18n import _
 from engine.api.errors import InputError
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from bot.delivery import buttons
-from bot.delivery.rendering import describe, literal
-from bot.handlers import offers, quoting, stories
+from bot.delivery.rendering import describe
+from bot.handlers import aims, stories
 from bot.handlers.context import Context
 from bot.jobs.options import IdeasPayload
 from bot.jobs.recaps import RecapPayload
@@ -18,8 +18,8 @@ from engine.api.intents import LINE_KINDS, Kind
 async def add(context: Context) -> None:
     """/add, whose text is never taken for chat or a question."""
     story = await stories.current_story(context)
-    await quoting.take_replied_text(context)
-    offers.require_text(context, _("Give me a line, like this: /add The door creaked"), shared=True)
+    await aims.take_replied_text(context)
+    context.require_text(_("Give me a line, like this: /add The door creaked"), shared=True)
     await add_line(context, story, LINE_KINDS)
 
 
@@ -69,7 +69,7 @@ async def fix(context: Context) -> None:
         steering = (await stories.steering(context)).model_copy(update={"fixed": True})
         text = _("Every passage is now: {steering}. /unfix ends that.", steering=describe(steering))
     await stories.change(context, story, steering=steering)
-    await stories.announce(context, story, literal(text, commands=True))
+    await stories.tell(context, story, text)
 
 
 async def keep_turns(context: Context) -> None:
@@ -88,7 +88,7 @@ async def keep_turns(context: Context) -> None:
                 "minutes the others may go on without whoever is next. /turns off ends this.",
                 names=", ".join(reversed(players.values())), minutes=rota.PATIENCE_MINUTES,
             )  # fmt: skip
-    await stories.announce(context, story, literal(text, commands=True))
+    await stories.tell(context, story, text)
     await _nudge(context, story)
 
 

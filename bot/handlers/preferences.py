@@ -1,24 +1,33 @@
 """/topic, /sentiment, /strength, /length, /mode, /settings and /reset, typed or by buttons."""
 
+import asyncio
 import re
 
 from bot.delivery.buttons import Setting, in_rows, keyboard, ticked
 from bot.delivery.rendering import Text, literal, whose
 from bot.delivery.sending import Keyboard
-from bot.handlers import offers, topics
+from bot.handlers import offers
 from bot.handlers import setting_values as values
-from bot.handlers.context import Context
-from bot.handlers.question import Question
-from bot.jobs.lookups import MoodPayload
+from bot.handlers.context import Context, Question
+from bot.jobs.lookups import MoodPayload, SubjectPayload, topic_card
 from bot.locale.i18n import N_, NearMiss, _, find_named, named, spellings
-from bot.locale.languages import is_foreign, language_of
-from bot.storage import bags as own_bags
-from bot.storage import preferences
+from bot.locale.languages import is_foreign
+from bot.locale.topics import read_topic
+from bot.storage import bags, preferences
 from bot.storage.tables import Preferences
-from bot.storage.values import Action
+from bot.storage.values import Action, SteeringSettings
 from bot.stories.lines import means_off
 from engine.api.errors import InputError
-from engine.api.topics import OFF, new_mood
+from engine.api.topics import (
+    DASHES,
+    OFF,
+    Part,
+    checked_parts,
+    new_mood,
+    new_subjects,
+    parts_of,
+    spell,
+)
 
 _MAX_OWN = 9  # how many of a person's own bags the topic menu shows
 _FIELDS = {field: field for field in values.TITLES} | {"mood": "sentiment"}  # by command
@@ -58,7 +67,7 @@ async def choose(context: Context) -> None:
         message = "\n".join(str(error) for _field, error in errors)
         raise Question(message, offered[:6], command=errors[0][0])
     if rest:
-        await context.services.perform(context, rest)
+        await context.perform(rest)
 
 
 def _split(command: str, text: str) -> tuple[dict[str, str], Action | None]:
@@ -83,18 +92,54 @@ async def _set(context: Context, field: str, typed: str) -> Text | None:
         await _menu(context, user, field)
         return None
     if field == "topic":
-        return await topics.change(context, user, typed)
+        return await _set_topic(context, user, typed)
     if field == "sentiment" and (name := _mood_by_name(context, typed)):
         context.services.jobs.require_room(user)
-        previous = (await _current(context, user)).sentiment
         async with context.begin() as session:
+            previous = (await preferences.load(session, user)).sentiment
             await preferences.change(session, user, field, name)
         previous = None if previous == name else previous
         who = context.name_in_group
-        code = await language_of(name, context.model_languages)
+        code = await context.language_of(name)
         await context.submit(MoodPayload(name=name, previous=previous, whose=who, language=code))
         return None
     return literal(values.line(await _change(context, user, field, typed), field))
+
+
+async def _set_topic(context: Context, user: int, typed: str) -> Text | None:
+    """Set the topic. Return the answer, or None if a job first lists a new subject's words."""
+    async with context.begin() as session:
+        own = await bags.names(session, user)
+        before = parts_of((await preferences.load(session, user)).current_topic)
+    shown = own if context.chat.private else ()
+    parts = await asyncio.to_thread(read_topic, typed, own, context.model_languages, shown)
+    if typed.startswith("+") or (typed.startswith(tuple(DASHES)) and all(p.avoided for p in parts)):
+        parts = _added(before, parts)
+    topic = spell(parts)
+    new = new_subjects(parts, own)
+    ids = {name: own[name] for name, _ in parts if name in own}
+    if new:
+        context.services.jobs.require_room(user)
+    async with context.begin() as session:
+        await preferences.change(session, user, "pending_topic" if new else "topic", topic)
+        if not new:
+            found = await bags.find(session, ids)
+            return topic_card(topic, {bag.name: bag.words for bag in found if not bag.written})
+    code = await context.language_of(" ".join(new))
+    steering = SteeringSettings(topic=topic, bags=ids, owner=user, language=code)
+    await context.submit(
+        SubjectPayload(steering=steering, whose=context.name_in_group), user_id=user
+    )
+    return None
+
+
+def _added(before: list[Part], parts: list[Part]) -> list[Part]:
+    """Add parts to a topic. A subject that is named again takes its new sign."""
+    names = {part.name for part in parts}
+    try:
+        return checked_parts([*(part for part in before if part.name not in names), *parts])
+    except InputError as error:
+        raise InputError(_(str(error))) from None
 
 
 def _suggestions(typed: str, error: InputError) -> list[str]:
@@ -142,7 +187,7 @@ async def pressed(context: Context, button: Setting) -> None:
     if field == "reset":
         return await reset(context, user)
     if value and field == "topic":
-        await topics.change(context, user, value)
+        await _set_topic(context, user, value)
     elif value:
         await _change(context, user, field, value)
     await (_menu(context, user, field) if field and not value else _overview(context, user))
@@ -167,7 +212,7 @@ async def _menu(context: Context, user: int, field: str) -> None:
     chosen = values.value_of(current, field)
     if field == "topic" and context.chat.private:
         async with context.begin() as session:
-            own = list(await own_bags.names(session, user))[:_MAX_OWN]
+            own = list(await bags.names(session, user))[:_MAX_OWN]
         names = list(dict.fromkeys(own + names))
     choices = [
         (ticked(named(name), values.meaning(field, name) == chosen), Setting(user, field, name))

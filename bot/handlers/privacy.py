@@ -16,7 +16,7 @@ from bot.storage.tables import StoredUpdate
 from bot.storage.values import Action
 from bot.stories import lines
 
-_PATIENCE_SECONDS = 3
+_PATIENCE_SECONDS = 3  # the wait before the sender is told that the wipe takes longer
 
 
 async def forget(context: Context) -> None:
@@ -32,7 +32,8 @@ async def forget(context: Context) -> None:
     services = context.services
     user = context.sender
     await services.jobs.disown(lambda job: job.user_id == user)
-    await services.jobs.drop(lambda job: job.user_id == user or job.chat_id == user > 0)
+    private_chat = user if user > 0 else None  # an anonymous admin's id is the group's own
+    await services.jobs.drop(lambda job: job.user_id == user or job.chat_id == private_chat)
     async with context.begin() as session:
         owned = set((await bags.names(session, user)).values())
     await services.jobs.rewrite(partial(erasing.without_traces_of, user, owned))
@@ -45,7 +46,7 @@ async def wipe(
 ) -> None:
     """Run `erase`, and say `done` once what it deleted is gone from the database's files too."""
     services = context.services
-    wiper = context.services.wiper
+    wiper = services.wiper
     async with context.begin() as session:
         await erase(session)
         own = update(StoredUpdate).filter_by(key=context.key)  # this update may quote deleted text

@@ -1,4 +1,4 @@
-"""Repairs to a story: /again, /edit, /replace, /undo, /redo and their buttons.
+"""Repairs to a story: /again, a late 🎲, /edit, /replace, /undo, /redo and their buttons.
 
 Each names its story and its turn when it is accepted. Its job checks again when it runs, and
 refuses if the story has gone on. A press is checked here too, since a toast troubles a group less
@@ -10,9 +10,8 @@ import re
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from bot.delivery import buttons
-from bot.handlers import aims, consent, lifecycle, offers, play, stories, writing
-from bot.handlers.context import Context
-from bot.handlers.question import Question
+from bot.handlers import aims, consent, lifecycle, play, stories, writing
+from bot.handlers.context import Context, Question
 from bot.jobs.attempts import AgainPayload, AttemptPayload, EditPayload
 from bot.jobs.lines import LinePayload
 from bot.jobs.replacing import ReplacePayload
@@ -22,6 +21,7 @@ from bot.locale.phrases import phrase
 from bot.storage.tables import Replacement, Story, Turn
 from bot.storage.values import Action, Aim
 from bot.stories import history, rights
+from engine.api.errors import InputError
 from engine.api.intents import MAX_RETOLD
 
 MAX_EDIT = 3000  # characters
@@ -49,6 +49,24 @@ async def again(context: Context, button: buttons.Retry | None = None) -> None:
         payload.manager = await _manages(context, story, editor)
     if isinstance(turn, Turn):
         rights.require_editor(turn, context.sender, payload.manager)
+    await stories.submit(context, story, payload)
+
+
+async def roll(context: Context) -> None:
+    """Rewrite the passage for the sender's last action, with the outcome of Telegram's roll."""
+    message = context.update.message
+    assert message is not None and message.dice is not None
+    story, meant = await aims.pointed_at(context)
+    story = story or (await stories.running_story(context) if context.chat.private else None)
+    if not (story and story.current) or message.forward_origin:
+        if context.chat.private:
+            raise InputError(
+                _("In a /story, send 🎲 with what you try, like this: 🎲 I pick the lock")
+            )
+        return
+    steering = await stories.steering(context)
+    payload = AgainPayload(story=story.id, turn=meant, steering=steering, roll=message.dice.value)
+    await aims.name_turn(context, story, payload, rights.rewritable)
     await stories.submit(context, story, payload)
 
 
@@ -102,9 +120,8 @@ async def edit(context: Context) -> None:
     payload = EditPayload(story=story.id, turn=meant, text=context.text)
     last = await aims.name_turn(context, story, payload, rights.rewritable)
     context.aim = Aim(story=story.id, entry=None if payload.after else payload.turn)
-    offers.require_text(context, _("Give me the new passage, like this: /edit The door held."))
-    context.require_at_most(MAX_EDIT)
-    await context.require_writable()
+    context.require_text(_("Give me the new passage, like this: /edit The door held."))
+    await context.require_writable(MAX_EDIT)
     payload.manager = await stories.manages(context, story)
     if not payload.manager and story.current and last and last.author_id != context.sender:
         motion = _(
@@ -122,7 +139,7 @@ async def replace(context: Context) -> None:
     story, _entry = await aims.target(context)
     context.aim = Aim(story=story.id)
     usage = _("Give me the old words and the new, like this: /replace Bob -> Robin")
-    offers.require_text(context, usage)
+    context.require_text(usage)
     context.require_at_most(2 * MAX_PHRASE)
     if not (words := _halves(context.text, _ARROWS)):
         guess = " → ".join(_halves(context.text, _LOOSE_ARROWS))

@@ -5,10 +5,9 @@ import re
 from bot.delivery.buttons import Button, TakeRole, digest_of, in_rows, keyboard
 from bot.delivery.rendering import Text, literal
 from bot.delivery.sending import Keyboard
-from bot.handlers import offers, stories
-from bot.handlers.context import Context
+from bot.handlers import stories
+from bot.handlers.context import Context, Question
 from bot.handlers.lore import entry_for
-from bot.handlers.question import Question
 from bot.locale.i18n import _
 from bot.storage.tables import Lore, Story
 from bot.storage.values import LoreDraft
@@ -25,7 +24,7 @@ _SHOWN_ROLES = 12
 async def me(context: Context) -> None:
     """Set the sender's character in the running story, or else in the next one here."""
     usage = _("Give me a name and who that is, like this: /me Orla, a getaway driver")
-    offers.require_text(context, usage)
+    context.require_text(usage)
     context.require_at_most(MAX_ROLE)
     name, *rest = (
         " ".join(part.split()).strip('"“”«». ')
@@ -84,13 +83,12 @@ async def _roles(context: Context, story: Story) -> tuple[Text, Keyboard]:
 async def note(context: Context) -> None:
     story = await stories.current_story(context)
     await stories.require_player(context, story)
-    offers.require_text(
-        context, _("Give me an instruction to keep to, like this: /note for a child of five")
+    context.require_text(
+        _("Give me an instruction to keep to, like this: /note for a child of five")
     )
     context.require_at_most(MAX_NOTE)
     wanted = "" if lines.means_off(context.text) else " ".join(context.text.split())
     async with context.begin() as session:
         await queries.revise(session, story, note=wanted)
     text = _("I will keep to “{text}”. /note off ends that.", text=wanted)
-    shown = literal(text if wanted else _("The story has no note now."), commands=True)
-    await stories.announce(context, story, shown)
+    await stories.tell(context, story, text if wanted else _("The story has no note now."))

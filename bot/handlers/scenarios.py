@@ -7,7 +7,6 @@ from bot.delivery.rendering import literal
 from bot.handlers import offers
 from bot.handlers.context import Context
 from bot.locale.i18n import N_, _, speaking
-from bot.locale.languages import usual_language
 from bot.storage.values import Action, LoreDraft
 from bot.stories.arcs import LENGTHS
 from bot.stories.lorebooks import typed_entry
@@ -71,7 +70,7 @@ async def offer(context: Context, question: str, command: str = "story") -> None
     text = f"{question} {how}"
     labels = []
     actions = []
-    with speaking(usual_language(context.model_languages)):
+    with speaking(context.usual_language):
         openings = {name: _(scenario[0]) for name, scenario in _SCENARIOS.items()}
     # A tap on a length keeps the scenarios that its message offered.
     pressed = (context.query and context.message and context.message.text) or ""

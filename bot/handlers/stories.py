@@ -50,20 +50,22 @@ async def meant_story(context: Context) -> Story:
     raise InputError(_("There are no stories here yet. /story starts one."))
 
 
-async def story_here(context: Context, story_id: str | None) -> Story:
+async def story_here(context: Context, story_id: str) -> Story:
     async with context.begin() as session:
-        story = await session.get(Story, story_id) if story_id else None
+        story = await session.get(Story, story_id)
     if story is None or (story.chat_id, story.thread_id) != context.chat.key:
         raise InputError(_("I no longer have that text."))
     return story
 
 
 async def manages(context: Context, story: Story) -> bool:
+    """Return whether the sender is the story's starter or an admin."""
     starter = story.starter_id
     return bool(starter and await context.speaks_for(starter)) or await context.is_admin()
 
 
 async def plays(context: Context, story: Story) -> bool:
+    """Return whether the sender has written a turn of the story."""
     async with context.begin() as session:
         return await history.has_played(session, story, context.sender)
 
@@ -120,7 +122,7 @@ async def announce(context: Context, story: Story, text: Text, markup: Keyboard 
 
 
 async def tell(context: Context, story: Story | None, text: str) -> None:
-    """Answer about the story's lore, or about what waits for the next story."""
+    """Announce a plain text. With no story, add that what it is about waits for the next one."""
     if story:
         return await announce(context, story, literal(text, commands=True))
     await context.chat.say(literal(text + " " + _("/story begins the story."), commands=True))
@@ -129,5 +131,5 @@ async def tell(context: Context, story: Story | None, text: str) -> None:
 async def link(context: Context, story: Story, message_id: int) -> None:
     """Link a message to the story and to this update's turn, unless it is linked already."""
     async with context.begin() as session:
-        if not await session.get(StoryMessage, (chat_id := context.chat.chat_id, message_id)):
-            await messages.link(session, story.id, chat_id, message_id, context.key)
+        if not await session.get(StoryMessage, (context.chat.chat_id, message_id)):
+            await messages.link(session, story.id, context.chat.chat_id, message_id, context.key)

@@ -5,20 +5,8 @@ from functools import partial
 
 from bot.delivery.buttons import Agree, Choose
 from bot.delivery.rendering import styled
-from bot.handlers import (
-    aims,
-    consent,
-    guessing,
-    lifecycle,
-    offers,
-    play,
-    screening,
-    stories,
-    votes,
-    writing,
-)
-from bot.handlers.context import Context, Handler
-from bot.handlers.question import Choice
+from bot.handlers import aims, consent, guessing, lifecycle, offers, play, stories, votes, writing
+from bot.handlers.context import Choice, Context, Handler
 from bot.locale.i18n import _
 from bot.storage import offers as stored_offers
 from bot.storage.tables import Offer, Story, Turn
@@ -29,7 +17,7 @@ from engine.api.intents import Intent, Kind
 
 @dataclass
 class _Target:
-    """What a message answers."""
+    """The offer, one-off answer or story that a message replies to."""
 
     offer: Offer | None = None
     reply: str | None = None  # the turn id of the bot's one-off answer, if that is replied to
@@ -108,12 +96,12 @@ def _answer(context: Context, offer: Offer, in_story: bool) -> Handler | None:
         return None
     if offer.shared and not context.chat.private and not context.screened:
         # A reply may be mere chat. The model reads it, and it is then routed here again.
-        return screening.screen
+        return Context.screen
     action = Action(command=offer.command, text=text)
     context.aim = offer.aim
     if _kind(context) == Kind.TALK:
         return partial(_talk, choice=(_("Continue it"), action), story_id=None)
-    return partial(context.services.perform, action=action)
+    return partial(Context.perform, action=action)
 
 
 def _kind(context: Context) -> Kind | None:
@@ -129,9 +117,9 @@ def _in_story(context: Context, story: Story, target: _Target) -> Handler | None
     is_on_ballot = poll and earlier and earlier.message_id == poll.stream.message_id
     may_mean_quoted = context.mentions_bot and context.quoted and not target.story
     if (is_on_ballot or may_mean_quoted or not story.current) and not context.screened:
-        return partial(screening.screen, story=story)
+        return partial(Context.screen, story=story)
     if may_mean_quoted and context.screened and context.screened.intent == Intent.CONTINUE:
-        return partial(context.services.perform, action=Action(command="add", text=context.quoted))
+        return partial(Context.perform, action=Action(command="add", text=context.quoted))
     if _kind(context) == Kind.QUESTION:
         return partial(play.add_line, story=story, kinds=[Kind.QUESTION])
     if not story.current:
@@ -155,4 +143,4 @@ async def _on_its_own(context: Context) -> None:
     """Answer a message outside any story. A bare mention continues the message it replies to."""
     if context.text:
         return await writing.message(context)
-    await context.services.perform(context, Action(command="write", text=context.quoted))
+    await context.perform(Action(command="write", text=context.quoted))

@@ -3,7 +3,7 @@
 from sqlalchemy import delete, select, update
 
 from bot.delivery import buttons
-from bot.handlers import screening, stories
+from bot.handlers import stories
 from bot.handlers.context import Context
 from bot.jobs.options import OPTIONS
 from bot.jobs.votes import NONE_OF_THESE, PollRunner, VotePayload
@@ -28,7 +28,7 @@ async def vote(context: Context, button: buttons.Vote | None = None) -> None:
     under_way = context.unwritten(payload.lane, "vote") or ([poll] if poll else [])
     proposes = bool(context.text) and not is_ballot(context.text)
     if proposes:
-        await _require_fit(context)
+        await context.require_writable(MAX_PROPOSAL_LENGTH)
     elif under_way:
         raise InputError(_("A vote is open already."))
     if not under_way:
@@ -37,7 +37,7 @@ async def vote(context: Context, button: buttons.Vote | None = None) -> None:
         job_id = under_way[0].job.id if under_way else context.key
         await _store_proposal(context, story, job_id)
         if context.update.message:  # to have it retold on the ballot
-            await screening.screen(context.step(1), story)
+            await context.step(1).screen(story)
 
 
 def open_poll(context: Context, story: Story) -> PollRunner | None:
@@ -49,13 +49,8 @@ def is_ballot(text: str) -> bool:
 
 
 async def propose(context: Context, story: Story, poll: PollRunner) -> None:
-    await _require_fit(context)
+    await context.require_writable(MAX_PROPOSAL_LENGTH)
     await _store_proposal(context, story, poll.job.id)
-
-
-async def _require_fit(context: Context) -> None:
-    context.require_at_most(MAX_PROPOSAL_LENGTH)
-    await context.require_writable()
 
 
 async def _store_proposal(context: Context, story: Story, job_id: str) -> None:

@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from bot.core import clock
 from bot.delivery import buttons
-from bot.handlers import aims, offers, quoting
+from bot.handlers import aims, stories
 from bot.handlers.context import Context
 from bot.jobs.messages import MessagePayload
 from bot.jobs.replies import WritePayload, text_after
@@ -20,9 +20,9 @@ from engine.api.intents import OPENING_KINDS, Kind
 
 
 async def write(context: Context) -> None:
-    await quoting.take_replied_text(context, passages=True)
+    await aims.take_replied_text(context, passages=True)
     question = _("Give me a few words to continue, like this: /write The kitten")
-    offers.require_text(context, question, shared=True)
+    context.require_text(question, shared=True)
     await _submit(context, context.text, OPENING_KINDS)
 
 
@@ -122,7 +122,7 @@ async def _own_turn(
 
 async def last_written(context: Context) -> Story | None:
     """The sender's last one-off reply here, or the latest story if its last turn is newer."""
-    here = queries.held_in(*context.chat.key, one_off=True)
+    here = queries.in_chat(*context.chat.key, one_off=True)
     own = select(Story).where(here, Story.starter_id == context.sender)
     async with context.begin() as session:
         reply = await session.scalar(own.order_by(Story.updated.desc()).limit(1))
@@ -137,12 +137,7 @@ async def stop(context: Context, button: buttons.Stop | None = None) -> None:
     An admin or the story's starter who has none there stops everyone's.
     """
     jobs = context.services.jobs
-    chat = context.chat
-    here = [
-        runner
-        for runner in jobs.runners(lambda job: (job.chat_id, job.thread_id) == chat.key)
-        if runner.is_stoppable
-    ]
+    here = [runner for runner in context.jobs_here() if runner.is_stoppable]
     if button:
         chosen = [runner for runner in here if runner.job.id == button.job]
         if chosen and await context.speaks_for(chosen[0].job.user_id) is False:
@@ -161,15 +156,14 @@ async def stop(context: Context, button: buttons.Stop | None = None) -> None:
         runner.awaits_people = False
     await jobs.drop(lambda job: job.id in blank)
     if len(blank) == len(chosen):
-        await chat.say(_(STOPPED))
+        await context.chat.say(_(STOPPED))
 
 
 async def _managed(context: Context, runners: list[AnyRunner]) -> list[AnyRunner]:
     """Return the jobs that the sender may stop: all for an admin, the story's for its starter."""
     if not runners or await context.is_admin():
         return runners
-    async with context.begin() as session:
-        story = await queries.current(session, *context.chat.key)
+    story = await stories.running_story(context)
     if story is None or story.starter_id != context.sender:
         return []
     return [runner for runner in runners if getattr(runner.payload, "story", None) == story.id]

@@ -122,7 +122,8 @@ class LineRunner(StoryRunner[LinePayload, HeldLine]):
         turn = TurnPayload(**payload.model_dump(include=kept), line=payload.text)
         turn.rolls = payload.rolls and story.head_id is not None  # an opening has nothing to try
         if intent:
-            turn.typed, turn.read_as = payload.text, intent.kind
+            turn.typed = payload.text
+            turn.read_as = intent.kind
         if found.for_child:
             turn.task = Task.TALE
         elif intent and intent.is_line and found.text:

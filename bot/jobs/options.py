@@ -83,7 +83,8 @@ class OptionsRunner(StoryRunner[P, O]):
             briefs = [replace(prompt.brief, variant=each.seed or 0) for each in params]
             variants = (replace(prompt, brief=brief) for brief in briefs)
             outcomes = await asyncio.gather(*map(self.write, variants, params))
-            asked, wanted = wanted, []
+            asked = wanted
+            wanted = []
             for outcome, steering, brief in zip(outcomes, asked, briefs, strict=True):
                 if outcome.failure:
                     failure = outcome.failure

@@ -237,9 +237,9 @@ class JobQueue:
                 await runner.record(session, result)
                 stored.state = JobState.WRITTEN
                 stored.outcome = result.model_dump(mode="json")
-            place = {name: getattr(job, name) for name in ("bot_id", "chat_id", "language")}
+            shared = {name: getattr(job, name) for name in ("bot_id", "chat_id", "language")}
             for number, payload in enumerate(runner.follow_ups):
-                follow_up = new_job(payload, id=f"{job.id}.{number}", user_id=NOBODY, **place)
+                follow_up = new_job(payload, id=f"{job.id}.{number}", user_id=NOBODY, **shared)
                 follow_ups.append(await session.merge(follow_up))
         for name in ("kind", "payload", "state", "outcome"):
             setattr(job, name, getattr(stored, name))

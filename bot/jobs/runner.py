@@ -74,7 +74,7 @@ class Outcome(BaseModel):
         return literal("\n\n" + words, "italic", commands=True) if words else Text()
 
     def applied(self, steering: SteeringSettings) -> SteeringSettings:
-        """The settings that the text was really written with: less any missing sentiment."""
+        """Return the settings that the text was written with, which lack a missing sentiment."""
         return steering.model_copy(update={"sentiment": None}) if self.missing else steering
 
 

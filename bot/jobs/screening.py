@@ -33,7 +33,8 @@ class ScreenRunner(Runner[ScreenPayload, ScreenOutcome]):
         payload = self.payload
         user = self.job.user_id
         action = lines.marked_action(payload.text)
-        text, kinds = (action, [Kind.ACTION]) if action else (payload.text, list(Kind))
+        text = action or payload.text
+        kinds = [Kind.ACTION] if action else list(Kind)
         prompt = Prompt(text)
         speaker = ""
         code = payload.language

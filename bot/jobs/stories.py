@@ -160,7 +160,7 @@ class StoryRunner(Runner[S, O]):
         return True
 
     async def nudge(self) -> None:
-        """Tell whoever is next, once. It takes a message of its own, since an edit pings no one."""
+        """Tell whoever is next, once, in a new message, since an edit pings no one."""
         async with self.context.database.begin() as session:
             story = await self.story(session)
             seat = await rota.to_nudge(session, story.id) if story.current else None
@@ -211,8 +211,8 @@ class TurnRunner(StoryRunner[TurnPayload, PassageOutcome]):
         async with self.context.database.begin() as session:
             story = await self.story(session)
             last = await history.last_turn(session, payload.story)
-        is_wound_up = last and last.brief and last.brief.task == Task.ENDING and not last.ending
-        if payload.ending and (payload.line or (is_wound_up and not payload.typed)):
+        has_ending = last and last.brief and last.brief.task == Task.ENDING and not last.ending
+        if payload.ending and (payload.line or (has_ending and not payload.typed)):
             return PassageOutcome()  # the story ends on those very words, or on its last passage
         self.shows_line = payload.typed not in (None, payload.line)
         misread = last if payload.replaces else None

@@ -28,8 +28,8 @@ def stage_after(story: Story, last: Turn | None) -> Stage | None:
     """The next turn's stage. A story that is resumed after its ending has none."""
     if not (story.length and last) or last.ending or last.number >= story.length:
         return None
-    left = story.length - last.number - 2
-    span = max(1, story.length // 10)
+    left = story.length - last.number - 2  # the turns that will follow the next one
+    span = max(1, story.length // 10)  # the turns of the setback, and of the climax
     if left <= 0:
         return Stage.ENDING
     if left <= 2 * span:

@@ -29,7 +29,7 @@ async def delete_story(session: AsyncSession, story: Story) -> None:
         if offer.taken_by or is_about_it:
             await session.delete(offer)
     votes = select(Job.id).where(Job.lane == f"story:{story.id}")
-    after_it = queries.held_in(story.chat_id, story.thread_id) & (Story.replaced_id == story.id)
+    after_it = queries.in_chat(story.chat_id, story.thread_id) & (Story.replaced_id == story.id)
     await session.execute(delete(Proposal).where(Proposal.job_id.in_(votes)))
     await session.execute(update(Story).where(after_it).values(replaced_id=None))
     await session.execute(delete(Story).where(Story.id == story.id))

@@ -29,7 +29,8 @@ _TEXT = ("id", "parent_id", "opening_id", "number", "replacements", "line", "pas
 def ancestors(columns: tuple[str, ...] = ("id", "parent_id", "number")) -> CTE:
     """A CTE of the turn `:last` and its ancestors, down to number `:first` or `:count` rows."""
     turns = Turn.__table__
-    first, count = bindparam("first", 0, Integer), bindparam("count", _UNLIMITED, Integer)
+    first = bindparam("first", 0, Integer)
+    count = bindparam("count", _UNLIMITED, Integer)
     wanted = [turns.c[name] for name in columns]
     start = select(*wanted, literal_column("1", Integer).label("depth"))
     path = start.where(turns.c.id == bindparam("last")).cte("path", recursive=True)
@@ -142,9 +143,8 @@ async def continuation(session: AsyncSession, story_id: str, of: Turn) -> Turn |
 
 async def players(session: AsyncSession, story_id: str) -> dict[int, str]:
     """The names of those who are playing, by id. Whoever wrote last comes first."""
-    turns = await recent(session, story_id)
     names: dict[int, str] = {}
-    for turn in turns:
+    for turn in await recent(session, story_id):
         if turn.author_id and turn.author:
             names.setdefault(turn.author_id, turn.author)
     return names

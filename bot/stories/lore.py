@@ -16,7 +16,8 @@ from engine.api.errors import InputError
 from engine.api.topics import BULLET
 
 MAX_ENTRIES = 2000  # in one story
-MAX_NAME, MAX_TEXT = 100, 10_000  # characters
+MAX_NAME = 100  # characters
+MAX_TEXT = 10_000  # characters
 _MAX_CAST_NAME_WORDS = 4
 
 
@@ -33,6 +34,7 @@ class Place(NamedTuple):
 
     @property
     def holds(self) -> ColumnElement[bool]:
+        """The SQL condition that selects the entries here."""
         if self.story_id:
             return Lore.story_id == self.story_id
         is_here = (Lore.chat_id == self.chat_id) & (Lore.thread_id == self.thread_id)
@@ -110,7 +112,8 @@ async def note_cast(session: AsyncSession, story: Story, cast: str, number: int)
             continue
         if entry := await named(session, place, name):
             if entry.noted_at is not None:
-                entry.text, entry.noted_at = text, number
+                entry.text = text
+                entry.noted_at = number
         elif await count(session, place) < MAX_ENTRIES:
             await add(session, place, [LoreDraft(name=name, text=text)], noted_at=number)
 

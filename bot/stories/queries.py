@@ -10,28 +10,28 @@ from bot.storage.tables import Story
 from engine.api.memory import Memory
 
 
-def held_in(chat_id: int, thread_id: int | None, *, one_off: bool = False) -> ColumnElement[bool]:
+def in_chat(chat_id: int, thread_id: int | None, *, one_off: bool = False) -> ColumnElement[bool]:
     return (Story.chat_id == chat_id) & (Story.one_off == one_off) & (Story.thread_id == thread_id)
 
 
-def shelf(chat_id: int, thread_id: int | None) -> Select[Any]:
+def listing(chat_id: int, thread_id: int | None) -> Select[Any]:
     """Select a chat's stories: the current one, and then the others from the newest."""
-    here = select(Story).where(held_in(chat_id, thread_id))
+    here = select(Story).where(in_chat(chat_id, thread_id))
     return here.order_by(Story.current.desc(), Story.created.desc())
 
 
 async def current(session: AsyncSession, chat_id: int, thread_id: int | None) -> Story | None:
-    return await session.scalar(select(Story).where(held_in(chat_id, thread_id), Story.current))
+    return await session.scalar(select(Story).where(in_chat(chat_id, thread_id), Story.current))
 
 
 async def latest(session: AsyncSession, chat_id: int, thread_id: int | None) -> Story | None:
     """The story being written, or else the one that was written last."""
-    here = select(Story).where(held_in(chat_id, thread_id))
+    here = select(Story).where(in_chat(chat_id, thread_id))
     return await session.scalar(here.order_by(Story.current.desc(), Story.updated.desc()).limit(1))
 
 
 async def make_current(session: AsyncSession, story: Story) -> None:
-    others = held_in(story.chat_id, story.thread_id) & (Story.id != story.id)
+    others = in_chat(story.chat_id, story.thread_id) & (Story.id != story.id)
     await session.execute(update(Story).where(others).values(current=False))
     story.current = True
 

@@ -27,7 +27,7 @@ class Recaller:
         self._stories: dict[str, _Indexed] = {}  # the one that was used last comes last
 
     def clear(self) -> None:
-        """Call this when text has been deleted."""
+        """Drop every index, since one may hold text that has just been deleted."""
         self._stories.clear()
 
     async def with_recalled(self, prompt: Prompt, story: Story) -> Prompt:
@@ -56,7 +56,8 @@ class Recaller:
             reading = history.pages(self._database, story.id, last, len(indexed.index))
             pages = [page async for page in reading if page]
             if not pages or pages[-1][-1].parent_id != indexed.last:
-                indexed.index, indexed.last = RecallIndex(language(story.language)), None
+                indexed.index = RecallIndex(language(story.language))
+                indexed.last = None
                 if not pages:  # the story has been deleted
                     return
                 continue

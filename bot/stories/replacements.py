@@ -42,10 +42,11 @@ async def add(
     session: AsyncSession, story: Story, replacement: Replacement, changes_turns: bool
 ) -> None:
     last = await history.last_turn(session, story.id)
-    replacement.story_id, replacement.number = story.id, last.number if last else 0
+    replacement.story_id = story.id
+    replacement.number = last.number if last else 0
     replacement.ordinal = len(await history.replacements(session, story.id))
-    if replacement.ordinal >= (most := MAX_REPLACEMENTS):
-        raise InputError(_("A story takes up to {count} replacements.", count=most))
+    if replacement.ordinal >= MAX_REPLACEMENTS:
+        raise InputError(_("A story takes up to {count} replacements.", count=MAX_REPLACEMENTS))
     await _apply(session, story, replacement)
     if not (changes_turns or replacement.changes):
         raise InputError(_("The story has no “{text}”.", text=replacement.old))

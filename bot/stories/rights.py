@@ -104,9 +104,10 @@ async def redoable(session: AsyncSession, story: Story, meant: str | None) -> En
 
 
 async def _follows(session: AsyncSession, story: Story, entry: Entry, last: Turn) -> bool:
+    """Whether the entry can be redone while `last` is the story's last turn."""
     if isinstance(entry, Replacement):
         return entry.undone
-    if entry.line_id == last.line_id:  # an edit of it, or the passage that it has lost
+    if entry.line_id == last.line_id:  # an edit of the last turn, or its undone passage
         is_sibling = entry.parent_id == last.parent_id and entry.id != last.id
         return is_sibling and (entry.edits == last.id or not last.passage)
     return bool(entry.parent_id) and await _is_meant(session, story, last, entry.parent_id)

@@ -35,6 +35,7 @@ async def clear(session: AsyncSession, story_id: str) -> None:
 
 
 async def to_back(session: AsyncSession, story_id: str, user_id: int, name: str, key: str) -> None:
+    """Seat this person last. `key` names the update or job, so that a repeat is known."""
     place = max((seat.place for seat in await seats(session, story_id)), default=0) + 1
     await session.merge(
         Seat(
@@ -50,7 +51,8 @@ async def give_back(session: AsyncSession, story_id: str, user_id: int | None) -
     for seat in seated:
         seat.nudged = False
         if seat.user_id == user_id:
-            seat.place, seat.moved = seated[0].place - 1, clock.time()
+            seat.place = seated[0].place - 1
+            seat.moved = clock.time()
 
 
 async def retake(session: AsyncSession, story_id: str, turn: Turn, key: str) -> None:

@@ -11,14 +11,15 @@ _GAP_AT_START = re.compile(r'(\A\s*|\n\s*|[.!?…]["”’»]?\s+|["“«„(])\
 _GAP_WITHIN = re.compile(r"(?:[,;:]?\s*\0)+(?=[,;:.!?…])|(?: *\0)+")
 
 
-def substitute(old: str, new: str, text: str, after: str = "") -> str:
-    """Replace whole words `old` with `new`. `after` is the text that precedes `text`."""
+def substitute(old: str, new: str, text: str, preceding: str = "") -> str:
+    """Replace whole words `old` with `new`. `preceding` is the text just before `text`."""
     if new:
         return _pattern(old).sub(partial(_in_case_of, old, new), text)
     marked, count = re.subn(_pattern(old).pattern + "(?:['’]s\\b)?", _GAP, text)
     if not count:
         return text
-    lead = "x" if after and not prose.ends_sentence(after) else ""  # so that no sentence starts
+    # If `text` starts within a sentence, a stand-in letter keeps it from getting a capital.
+    lead = "x" if preceding and not prose.ends_sentence(preceding) else ""
     marked = _GAP_AT_START.sub(lambda gap: gap[1] + gap[2].upper(), lead + marked)
     return _GAP_WITHIN.sub("", marked)[len(lead) :].rstrip(" ")
 

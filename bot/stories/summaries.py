@@ -6,7 +6,7 @@ from bot.storage.tables import Story, Turn
 from bot.stories import history, queries
 from bot.stories.substitution import substitute
 from engine.api.language import language
-from engine.api.memory import Memory, leaving
+from engine.api.memory import leaving
 
 
 def turns_due(story: Story, texts_in_view: list[str]) -> int:
@@ -23,10 +23,10 @@ async def rewind(session: AsyncSession, story: Story, turn: Turn) -> None:
 
     If it has no record of those, and the summary may cover it, the summary starts afresh.
     """
-    window, memory = (turn.window or 1, turn.memory) if turn.memory else (1, Memory())
+    window = (turn.window or 1) if turn.memory else 1
     if window >= story.window or (turn.memory is None and turn.number > story.window):
         return
-    summary = memory.summary
+    summary = turn.memory.summary if turn.memory else ""
     for each in await history.replacements(session, story.id, turn.replacements):
         summary = summary if each.undone else substitute(each.old, each.new, summary)
     await queries.revise(session, story, summary=summary)

@@ -17,7 +17,8 @@ from engine.api.memory import Memory
 async def append(session: AsyncSession, story: Story, turn: Turn) -> Turn:
     """Make a new turn the story's next."""
     last = await history.last_turn(session, story.id)
-    turn.parent_id, turn.number = (last.id, last.number + 1) if last else (None, 0)
+    turn.parent_id = last.id if last else None
+    turn.number = last.number + 1 if last else 0
     turn.opening_id = last.opening_id if last else turn.id
     turn.line_id = turn.id
     story.undone = []
@@ -28,10 +29,12 @@ async def start(session: AsyncSession, story: Story, path: list[Turn]) -> None:
     """Give an empty story all of these turns at once."""
     memory = story.memory or Memory()
     for number, turn in enumerate(path):
-        turn.story_id, turn.tree_id, turn.opening_id = story.id, story.tree_id, path[0].id
+        turn.story_id, turn.tree_id = story.id, story.tree_id
+        turn.opening_id = path[0].id
         turn.parent_id = path[number - 1].id if number else None
         turn.line_id = turn.id
-        turn.number, turn.attempt, turn.replacements = number, 0, 0
+        turn.number = number
+        turn.attempt = turn.replacements = 0
         turn.window = min(story.window, max(1, number - 1))
         turn.memory = memory if turn.window == story.window else Memory()
     session.add_all(path)
@@ -76,4 +79,6 @@ async def _add(session: AsyncSession, story: Story, turn: Turn) -> Turn:
 
 
 def move(story: Story, turn_id: str | None) -> None:
-    story.head_id, story.updated = turn_id, clock.time()
+    """Make this turn the story's last."""
+    story.head_id = turn_id
+    story.updated = clock.time()
