@@ -100,8 +100,6 @@ class WhyOutcome(Outcome):
 class WhyRunner(Runner[WhyPayload, WhyOutcome]):
     async def run(self) -> WhyOutcome:
         payload = self.payload
-        prompt = Prompt(payload.prompt, brief=payload.brief)
-        text = payload.text
         if payload.turn:
             async with self.context.database.begin() as session:
                 stored = await session.get(Turn, payload.turn)
@@ -110,6 +108,9 @@ class WhyRunner(Runner[WhyPayload, WhyOutcome]):
                 if not story or not (turn := await history.turn(session, story.id, payload.turn)):
                     return WhyOutcome(failure=N_("I no longer have that text."))
                 prompt, text = await prompts.prompt_of(session, story, turn)
+        else:
+            prompt = Prompt(payload.prompt, brief=payload.brief)
+            text = payload.text
         params = await self.params(payload.steering)
         found = await self.ask(Explain(self.request_id(), prompt, params, text))
         if isinstance(found, Failed):
