@@ -4,6 +4,7 @@ A replacement changes no turn: `history` applies it to each turn that it reads. 
 memory and the lore are changed in place.
 """
 
+from collections import defaultdict, deque
 from collections.abc import Callable
 
 from sqlalchemy.ext.asyncio import AsyncSession
@@ -75,6 +76,8 @@ async def _apply(
 
     def rewriter(place: str, text: str) -> str:
         changed = substitution.substitute(replacement.old, replacement.new, text)
+        if place == "lore":
+            changed = changed or "…"  # `_revert` could not find an emptied text again
         if place == "title" or place.endswith(".name"):
             return showing.head(changed, max(showing.MAX_TITLE, len(text))) or "…"
         if (is_too_long := len(changed) > max(_LONGEST_NOTE, len(text))) and refuses:
@@ -86,18 +89,27 @@ async def _apply(
 
 async def _revert(session: AsyncSession, story: Story, replacement: Replacement) -> None:
     """Restore the texts that a replacement changed, except those changed again since."""
-    earlier = {(place, after): before for place, before, after in replacement.changes}
-    await _rewrite(session, story, lambda place, text: earlier.get((place, text), text))
+    earlier = defaultdict[tuple[str, str], deque[str]](deque)
+    for place, before, after in replacement.changes:
+        earlier[place, after].append(before)
+
+    def rewriter(place: str, text: str) -> str:
+        return earlier[place, text].popleft() if earlier[place, text] else text
+
+    await _rewrite(session, story, rewriter)
 
 
 async def _rewrite(session: AsyncSession, story: Story, rewriter: Rewriter) -> list[TextChange]:
-    """Rewrite the title, the memory and the lore. Nothing changes if `rewriter` raises."""
-    changes: list[TextChange] = []
+    """Rewrite the title, the memory and the lore. Nothing changes if `rewriter` raises.
+
+    Return the changes in order. A change names no entry, since a branch's copies have other ids.
+    So a text that already equals a change's result is listed too, to tell the two apart.
+    """
+    texts: list[TextChange] = []
 
     def rewritten(place: str, text: str) -> str:
-        if (changed := rewriter(place, text)) != text:
-            changes.append(TextChange(place, text, changed))
-        return changed
+        texts.append(TextChange(place, text, rewriter(place, text)))
+        return texts[-1].after
 
     memory = story.memory or Memory()
     title = rewritten("title", story.title)
@@ -112,4 +124,5 @@ async def _rewrite(session: AsyncSession, story: Story, rewriter: Rewriter) -> l
     await queries.revise(session, story, **notes)
     for entry, field, text in entries:
         setattr(entry, field, text)
-    return changes
+    results = {(each.place, each.after) for each in texts if each.after != each.before}
+    return [each for each in texts if (each.place, each.after) in results]

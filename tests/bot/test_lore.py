@@ -90,3 +90,18 @@ async def test_anyone_may_bring_a_lorebook_and_see_it_wait_for_the_next_story(st
     await game.send(1, "/story Once")
     book = json.dumps([{"keys": "Udo", "value": "A cook."}]).encode()
     assert "Lore (1): Udo" in (await game.upload(3, "cards.json", book, caption="/lore"))["text"]
+
+
+@pytest.mark.parametrize("change", ["Bob -> Robin", "Robin -> Bob", "geese ->", "tower ->"])
+async def test_undoing_a_replacement_restores_each_entry(start, game, change):
+    await start()
+    game = game.at(1)
+    for line in ("/story Once", "/lore Robin: a thief", "/lore Bob, tower: a cook"):
+        await game.send(1, line)
+    await game.send(1, "/remember geese")
+    entries = "SELECT name, text, cues FROM lore ORDER BY id"
+    before = await game.rows(entries)
+    await game.send(1, f"/replace {change}")
+    assert await game.rows(entries) != before
+    await game.send(1, "/undo")
+    assert await game.rows(entries) == before
