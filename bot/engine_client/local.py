@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 ENGINE_COMMAND = [sys.executable, "-P", "-m", "engine.serving.process"]
 _MAX_FAILED_STARTS = 5
 _MAX_CRASHES = 2  # crashes with a request alone in the engine, before it is failed
+# What the oldest request gets when the engine dies. The others get None.
 _SUSPECT = Failed("", "the engine died, and this was its oldest request")
 
 

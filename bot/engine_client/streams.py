@@ -3,12 +3,11 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Any
 
 from redis.asyncio import ConnectionPool, Redis
 from redis.asyncio.connection import parse_url
-from redis.exceptions import AuthenticationError, RedisError, ResponseError
+from redis.exceptions import AuthenticationError, RedisError
 
 from bot.core import metrics
 from bot.core.settings import Settings
@@ -46,11 +45,6 @@ def connect(settings: Settings) -> Any:
 
 async def worker_keys(redis: Any) -> list[bytes]:
     return [key async for key in redis.scan_iter(WORKER.format(name="*"), 1000)]
-
-
-async def ensure_group(redis: Any) -> None:
-    with suppress(ResponseError):  # BUSYGROUP: it is there already
-        await redis.xgroup_create(JOBS, GROUP, "0", mkstream=True)
 
 
 async def remove(redis: Any, *entries: bytes) -> None:

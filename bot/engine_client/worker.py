@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import socket
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import replace
@@ -10,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from uuid import uuid4
 
-from redis.exceptions import RedisError
+from redis.exceptions import RedisError, ResponseError
 
 from bot.core.settings import Settings
 from bot.core.tasks import DRAIN_SECONDS, race, stop_requested, supervised
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 
 _HEARTBEAT_SECONDS = 0.5
 _DEAD_SECONDS = 6  # without a heartbeat, after which other workers claim a worker's jobs
-_HEAD_SECONDS = 10
+_HEAD_SECONDS = 10  # the longest that a job waits for its sentiment's head
 _MAX_DELIVERIES = 4
 
 
@@ -59,31 +60,31 @@ class Worker:
             await self._engine.ready.wait()
             if self._draining or len(self._serving) >= self._engine.max_sequences:
                 return await asyncio.sleep(0.01)
-            for entry, fields, again in await self._next():
+            for entry, fields in await self._next():
                 if entry not in self._serving:
-                    task = tasks.create_task(self._serve(entry, fields, again))
-                    self._serving[entry] = task
-                    task.add_done_callback(lambda _, entry=entry: self._serving.pop(entry))  # type: ignore[misc]
+                    self._serving[entry] = task = tasks.create_task(self._serve(entry, fields))
+                    task.add_done_callback(partial(self._serving.pop, entry))
 
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(streams.run_forever(take))
 
-    async def _next(self) -> list[tuple[bytes, dict[bytes, bytes], bool]]:
+    async def _next(self) -> list[tuple[bytes, dict[bytes, bytes]]]:
         """Claim a dead worker's job, or else a new one. Only one, so workers share a burst."""
-        await streams.ensure_group(self._redis)
+        with suppress(ResponseError):  # BUSYGROUP: it is there already
+            await self._redis.xgroup_create(JOBS, GROUP, "0", mkstream=True)
         cursor = b"0-0"
         while True:  # one call looks at only ten entries for each that it may claim
             cursor, claimed, *_ = await self._redis.xautoclaim(
                 JOBS, GROUP, self._name, _DEAD_SECONDS * 1000, cursor, count=1
             )
             if claimed:
-                return [(entry, fields, True) for entry, fields in claimed if fields]
+                return [(entry, fields) for entry, fields in claimed if fields]
             if cursor == b"0-0":
                 break
         read = await self._redis.xreadgroup(GROUP, self._name, {JOBS: ">"}, count=1, block=1000)
-        return [(entry, fields, False) for _, entries in read for entry, fields in entries]
+        return [each for _, entries in read for each in entries]
 
-    async def _serve(self, entry: bytes, fields: dict[bytes, bytes], again: bool) -> None:
+    async def _serve(self, entry: bytes, fields: dict[bytes, bytes]) -> None:
         async def publish(event: Event) -> None:
             name = fields[b"events"]
             pipeline = self._redis.pipeline().xadd(name, {"event": encode(event)})
@@ -96,7 +97,7 @@ class Worker:
             if not isinstance(request, AnyRequest):
                 log.error("A request is from another version. Upgrade the bot and its workers.")
                 return await streams.remove(self._redis, entry)
-            held = await self._redis.xpending_range(JOBS, GROUP, entry, entry, 1) if again else []
+            held = await self._redis.xpending_range(JOBS, GROUP, entry, entry, 1)
             deliveries = held[0]["times_delivered"] if held else 1
             if deliveries > _MAX_DELIVERIES:
                 log.error("Request %s keeps taking workers down, and is set aside.", request.id)
@@ -109,15 +110,19 @@ class Worker:
                     await publish(replace(event, id=request.id))
 
     async def _until_offered(self, sentiment: str | None) -> None:
-        """Wait a while for the sentiment's head, which a new worker may not have yet."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_HEAD_SECONDS):
-                while sentiment and sentiment not in self._engine.sentiments:
-                    await asyncio.sleep(0.1)
+        """Wait for a head that is on its way. With none, the sentiment is a mood by name."""
+        deadline = time.monotonic() + _HEAD_SECONDS
+        while sentiment and sentiment not in self._engine.sentiments:
+            if time.monotonic() > deadline or not await self._sync_heads():
+                return
+            await asyncio.sleep(0.1)
+
+    async def _sync_heads(self) -> bool:
+        ready = self._engine.description
+        return ready is not None and await self._heads.sync(self._redis, ready.fingerprint)
 
     async def _receive_heads(self) -> None:
-        if ready := self._engine.description:
-            await self._heads.sync(self._redis, ready.fingerprint)
+        await self._sync_heads()
         await asyncio.sleep(_HEARTBEAT_SECONDS)
 
     async def _heartbeat(self) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 
 import pytest
 from sqlalchemy import text
@@ -56,6 +57,18 @@ async def test_a_brokers_address_may_have_any_password_and_protocol(broker):
         assert await redis.xread({"stream": "0"}) == [[b"stream", [(entry, {b"a": b"b"})]]]
     with pytest.raises(InputError, match=r"STEERBOT_QUEUE_URL.*'family'"):
         streams.connect(Settings(queue_url=f"{url}?family=6"))
+
+
+@pytest.mark.slow
+async def test_a_worker_awaits_no_head_for_a_mood_by_name(processes, broker, telegram):
+    processes.settings["queue_url"] = broker.url
+    await processes.worker()
+    await processes.bot()
+    await telegram.ask(1, "The kitten")
+    start = time.monotonic()
+    assert await telegram.ask(1, "/mood wistful") == "Sentiment: wistful"
+    assert (await telegram.ask(1, "The puppy")).startswith("The puppy")
+    assert time.monotonic() - start < 10
 
 
 @pytest.fixture
