@@ -35,6 +35,7 @@ class RateLimit:
         return max(0.0, self.full_at - self.burst * self.interval - now)
 
     def pause(self, seconds: float) -> None:
+        """Allow no use for this long."""
         self.full_at = max(
             self.full_at, clock.monotonic() + seconds + (self.burst - 1) * self.interval
         )

@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -10,7 +11,7 @@ from typing import Annotated, NamedTuple
 
 from babel import localedata
 from platformdirs import user_data_path
-from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic import BeforeValidator, Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
@@ -37,19 +38,60 @@ class Address(NamedTuple):
     port: int
 
 
+def _form(pattern: str, advice: str, normalize: Callable[[str], str] = str) -> BeforeValidator:
+    """A validator that normalizes a value, and refuses it with `advice` unless it matches."""
+
+    def check(typed: str) -> str:
+        if not re.fullmatch(pattern, value := normalize(typed.strip())):
+            raise ValueError(advice.format(value))
+        return value
+
+    return BeforeValidator(check)
+
+
+_TOKEN = _form(
+    r"(?a)\d{1,18}:[\w-]+", "a token is digits, a colon, then letters, as @BotFather gives it"
+)
+_WEBHOOK_SECRET = _form(
+    r"(?a)[\w-]{1,256}", "Telegram takes up to 256 letters, digits, hyphens and underscores"
+)
+_WEB_URL = _form(
+    r"https?://[^\s/]+\S*",
+    "must be an address that starts with http:// or https://",
+    lambda url: url.rstrip("/"),
+)
+_PROXY_URL = _form(
+    rf"(?i)(https?|socks5h?)://{_HOST}/?",
+    "must be an address such as socks5://host:1080 or http://host:3128",
+    proxy_url,
+)
+_QUEUE_URL = _form(
+    rf"rediss?://{_HOST}(/\d*)?/?(\?\S*)?|unix://\S+",
+    "must be an address such as redis://host:6379",
+    lambda url: escaped(re.sub("^valkey", "redis", url)),
+)
+_DEVICE = _form(
+    r"auto|cpu|mps|cuda(:\d+)?", "“{}” is not auto, cpu, mps, cuda or cuda:N", str.lower
+)
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix=PREFIX, env_ignore_empty=True, str_strip_whitespace=True, allow_inf_nan=False
+        env_prefix=PREFIX,
+        env_ignore_empty=True,
+        str_strip_whitespace=True,
+        allow_inf_nan=False,
+        validate_default=False,  # so the validators see only what was typed
     )
 
-    token: SecretStr | None = None
-    api_url: str = "https://api.telegram.org"
-    proxy: SecretStr | None = None
-    data_dir: Path = Field(default_factory=lambda: user_data_path("steerbot"))
+    token: Annotated[SecretStr, _TOKEN] | None = None
+    api_url: Annotated[str, _WEB_URL] = "https://api.telegram.org"
+    proxy: Annotated[SecretStr, _PROXY_URL] | None = None
+    data_dir: Path = Field(default_factory=lambda: user_data_path("steerbot").absolute())
     database_url: SecretStr | None = None
-    queue_url: SecretStr | None = None
+    queue_url: Annotated[SecretStr, _QUEUE_URL] | None = None
     model: str | None = None  # None: the best that fits the machine
-    device: str = "auto"
+    device: Annotated[str, _DEVICE] = "auto"
     allow: Annotated[AllowList, NoDecode] = AllowList()
     guard: bool = True
     guard_model: str = GUARD_MODEL
@@ -60,9 +102,9 @@ class Settings(BaseSettings):
     guess_seconds: float = Field(default=30, gt=0, le=86_400)
     engine_timeout: float = Field(default=120, gt=0)
     metrics: Annotated[Address | None, NoDecode] = Address("127.0.0.1", 9464)
-    webhook_url: str | None = None
+    webhook_url: Annotated[str, _WEB_URL] | None = None
     webhook_listen: Annotated[Address, NoDecode] = Address("127.0.0.1", 8443)
-    webhook_secret: SecretStr | None = None
+    webhook_secret: Annotated[SecretStr, _WEBHOOK_SECRET] | None = None
 
     @property
     def heads_dir(self) -> Path:
@@ -81,42 +123,13 @@ class Settings(BaseSettings):
                 TemporaryFile(dir=folder).close()
             found = self.data_dir.stat()
             # A folder such as /tmp is meant to be shared. Our files in it are private by the umask.
-            if (
-                found.st_mode & 0o077
-                and not found.st_mode & stat.S_ISVTX
-                and found.st_uid == os.getuid()
-            ):
+            is_ours = found.st_uid == os.getuid() and not found.st_mode & stat.S_ISVTX
+            if is_ours and found.st_mode & 0o077:
                 self.data_dir.chmod(0o700)
         except OSError as error:
             raise InputError(
                 f"STEERBOT_DATA_DIR: {self.data_dir} cannot be written: {error.strerror}."
             ) from None
-
-    @field_validator("token")
-    @classmethod
-    def _token(cls, token: SecretStr | None) -> SecretStr | None:
-        if token and not re.fullmatch(r"\d{1,18}:[\w-]+", token.get_secret_value(), re.ASCII):
-            raise ValueError("a token is digits, a colon, then letters, as @BotFather gives it")
-        return token
-
-    @field_validator("api_url", "webhook_url")
-    @classmethod
-    def _web_address(cls, url: str | None) -> str | None:
-        if url is None:
-            return None
-        if not re.fullmatch(r"https?://[^\s/]+\S*", url):
-            raise ValueError("must be an address that starts with http:// or https://")
-        return url.rstrip("/")
-
-    @field_validator("proxy")
-    @classmethod
-    def _proxy(cls, url: SecretStr | None) -> SecretStr | None:
-        if url is None:
-            return None
-        address = proxy_url(url.get_secret_value())
-        if not re.fullmatch(rf"(https?|socks5h?)://{_HOST}/?", address, re.IGNORECASE):
-            raise ValueError("must be an address such as socks5://host:1080 or http://host:3128")
-        return SecretStr(address)
 
     @field_validator("data_dir")
     @classmethod
@@ -135,28 +148,9 @@ class Settings(BaseSettings):
             _async_url(url)
         return url
 
-    @field_validator("queue_url")
-    @classmethod
-    def _queue_url(cls, url: SecretStr | None) -> SecretStr | None:
-        if url is None:
-            return None
-        address = escaped(re.sub("^valkey", "redis", url.get_secret_value()))
-        if not re.fullmatch(rf"rediss?://{_HOST}(/\d*)?/?(\?\S*)?|unix://\S+", address):
-            raise ValueError("must be an address such as redis://host:6379")
-        return SecretStr(address)
-
-    @field_validator("webhook_secret")
-    @classmethod
-    def _webhook_secret(cls, secret: SecretStr | None) -> SecretStr | None:
-        if secret and not re.fullmatch(r"[\w-]{1,256}", secret.get_secret_value(), re.ASCII):
-            raise ValueError("Telegram takes up to 256 letters, digits, hyphens and underscores")
-        return secret
-
     @field_validator("metrics", "webhook_listen", mode="before")
     @classmethod
-    def _address(cls, typed: str | Address) -> Address | None:
-        if isinstance(typed, Address):
-            return typed
+    def _address(cls, typed: str) -> Address | None:
         if typed.strip().lower() == "off":
             return None
         host, _, port = typed.strip().rpartition(":")
@@ -166,26 +160,15 @@ class Settings(BaseSettings):
 
     @field_validator("languages", mode="before")
     @classmethod
-    def _languages(cls, typed: str | tuple[str, ...]) -> tuple[str, ...]:
-        if not isinstance(typed, str):
-            return typed
+    def _languages(cls, typed: str) -> tuple[str, ...]:
         codes = tuple(dict.fromkeys(re.findall(r"\w+", typed.lower())))
         if not codes or any(len(code) != 2 or not localedata.exists(code) for code in codes):
             raise ValueError("must be two-letter codes, such as en,ru")
         return codes
 
-    @field_validator("device")
-    @classmethod
-    def _device(cls, device: str) -> str:
-        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device.lower()):
-            raise ValueError(f"“{device}” is not auto, cpu, mps, cuda or cuda:N")
-        return device.lower()
-
     @field_validator("allow", mode="before")
     @classmethod
-    def _allow(cls, typed: str | AllowList) -> AllowList:
-        if isinstance(typed, AllowList):
-            return typed
+    def _allow(cls, typed: str) -> AllowList:
         entries = set(re.findall(r"[^\s,;\[\]\"']+", typed.lower()))
         ids = entries - {"everyone"}
         for entry in ids:
