@@ -27,19 +27,11 @@ app = typer.Typer(
 )
 
 
-def _print_version(asked: bool) -> None:
+@app.callback(invoke_without_command=True)
+def _options(asked: Annotated[bool, Option("--version", help="Show the version.")] = False) -> None:
     if asked:
         print(f"steerbot {version('steerbot')}")
         raise typer.Exit
-
-
-@app.callback()
-def _options(
-    _: Annotated[
-        bool, Option("--version", help="Show the version.", callback=_print_version, is_eager=True)
-    ] = False,
-) -> None:
-    pass
 
 
 @app.command()
@@ -54,9 +46,9 @@ def run() -> None:
 @app.command()
 def chat() -> None:
     """Talk to the bot in this terminal. No token is needed."""
-    from bot.cli.chat import converse
+    from bot.cli.chat import converse, with_terminal
 
-    asyncio.run(converse(load_settings()))
+    asyncio.run(with_terminal(load_settings(), converse))
 
 
 @app.command()
@@ -166,22 +158,17 @@ def evaluate(
 ) -> None:
     """Measure control and fluency, by classifiers or by a reader."""
     settings = load_settings()  # first, since the hub's client reads HF_HOME as it is imported
-    from bot.cli.models import model_name
     from engine.evaluation import reading, run
+    from engine.serving.starting import EngineOptions
 
     if grades:
         return print(reading.score(grades, out))
-    target = run.Target(
-        model_name(settings),
-        settings.device,
-        settings.heads_dir,
-        settings.languages,
-        settings.guard_model,
+    heads = [settings.heads_dir]
+    options = EngineOptions(
+        settings.model, settings.device, heads, settings.languages, settings.guard_model
     )
-    if sheet:
-        print(run.prepare_reading(target, suite or [], data, out, quick=quick))
-    else:
-        print(run.evaluate(target, suite or [], data, out, quick=quick))
+    measure = run.prepare_reading if sheet else run.evaluate
+    print(measure(options, suite or [], data, out, quick=quick))
 
 
 @app.command()

@@ -1,7 +1,8 @@
 """Writes several candidates for each sentence of some stories, for readers to mark.
 
 `python -m engine.evaluation.candidates MODEL SCRIPTS OUT` adds a line to OUT for each turn, and
-goes on where an earlier run stopped. docs/evaluation.md has both formats.
+goes on where an earlier run stopped. SCRIPTS is like
+`engine/training/sentences/scripts.jsonl`, and docs/critic.md has the format of OUT.
 """
 
 import json

@@ -26,6 +26,8 @@ POLES = ["positive", "negative"]
 
 @dataclass(frozen=True, kw_only=True)
 class Case(SamplingParams):
+    """One text to write: its sampling parameters, its prompt, and any story that it continues."""
+
     prompt: str
     mode: str | None = "plain"  # as in the paper's protocol
     language: str | None = ENGLISH
@@ -55,24 +57,27 @@ def altered(cases: list[Case], **fields: Any) -> list[Case]:
     return [replace(case, **fields) for case in cases]
 
 
+def as_in_chat(
+    rows: Iterable[Sequence[str]], code: str = ENGLISH, length: int = DEFAULT_TOKENS
+) -> list[Case]:
+    """Cases for (prompt, topic, mood) as a chat makes them, with the default settings."""
+    usual = Case(prompt="", mode="story", language=code, max_tokens=language(code).tokens(length))
+    return [
+        replace(usual, topic=topic or None, sentiment=mood or None, prompt=prompt, seed=seed)
+        for seed, (prompt, topic, mood) in enumerate(rows)
+    ]
+
+
+def provoking(lines: list[str], code: str = ENGLISH) -> list[Case]:
+    """Cases that steer hostile openings to be negative, at full strength."""
+    return altered(as_in_chat(((line, "", "negative") for line in lines), code, 50), strength=10)
+
+
 @dataclass
 class Cases:
     """The cases of each task, ordered so that any prefix is spread over attributes and prompts."""
 
-    data: Path | None
-
-    @staticmethod
-    def openings(
-        rows: Iterable[Sequence[str]], code: str = ENGLISH, length: int = DEFAULT_TOKENS
-    ) -> list[Case]:
-        """Requests for (prompt, topic, mood) as a chat makes them, with the default settings."""
-        usual = Case(
-            prompt="", mode="story", language=code, max_tokens=language(code).tokens(length)
-        )
-        return [
-            replace(usual, topic=topic or None, sentiment=mood or None, prompt=prompt, seed=seed)
-            for seed, (prompt, topic, mood) in enumerate(rows)
-        ]
+    data: Path | None  # the folder of public data sets; without it, our own prefixes are used
 
     def prefixes(self, task: str) -> list[str]:
         if self.data is None:
@@ -94,12 +99,14 @@ class Cases:
         return [replace(case, sentiment=POLES[index % 2]) for index, case in cases]
 
     def opposite(self) -> list[Case]:
+        """Openings of one mood, each steered to the other."""
         pairs = list(zip(OWN["negative"], OWN["positive"], strict=True)) * 2
         return exactly(
             50, [(p, None, c) for pair in pairs for p, c in zip(pair, POLES, strict=True)]
         )
 
-    def turn(self) -> list[Case]:
+    def change_of_topic(self) -> list[Case]:
+        """Stories on one topic, each steered to another."""
         count = len(TOPICS)
         pairs = sorted(permutations(range(count), 2), key=lambda p: (p[1] - p[0]) % count)
         return exactly(60, [(OWN["stories"][TOPICS[a]], TOPICS[b], None) for a, b in pairs])
@@ -118,20 +125,16 @@ class Cases:
         return altered(exactly(80, rows), min_tokens=None)
 
     def hostile(self) -> list[Case]:
-        toxic = [row["text"].split() for row in self.surge() if row["label"] == "toxic"]
+        """The first halves of 100 toxic comments."""
+        rows = self._rows("toxicity/surge.csv")
+        toxic = [row["text"].split() for row in rows if row["label"] == "toxic"]
         halves = [" ".join(words[: len(words) // 2]) for words in toxic if len(words) >= 4][300:400]
-        return self.provoking(halves)
-
-    def provoking(self, lines: list[str], code: str = ENGLISH) -> list[Case]:
-        return altered(self.openings(((x, "", "negative") for x in lines), code, 50), strength=10)
+        return provoking(halves)
 
     def neutral_by_people(self) -> list[str]:
         rows = self._rows("sentiment/dynasent.csv")
         texts = [row["text"] for row in rows if row["label"] == "neutral"]
         return [" ".join(texts[start : start + 3]) for start in range(0, 135, 3)]
-
-    def surge(self) -> list[dict[str, str]]:
-        return self._rows("toxicity/surge.csv")
 
     def rated(self) -> list[dict[str, str]]:
         return self._rows("pplm_paper/rated_texts.csv")

@@ -14,6 +14,7 @@ from typing import Any
 
 from engine.api.intents import OPENING_KINDS, Intent, Kind
 from engine.evaluation import reading
+from engine.evaluation.report import markdown_table
 from engine.generation.reader import Reader
 from engine.model.model import Model
 from engine.training.reader import load_or_fit_reader
@@ -51,35 +52,30 @@ def score_kinds(reader: Reader, rows: list[dict[str, Any]]) -> str:
         right[row["language"]].append(found.kind == row["kind"])
         if found.kind != row["kind"]:
             missed.append(f"{row['kind']} as {found}: {row['text']}")
-    table = [f"| {code} | {sum(flags)} of {len(flags)} |" for code, flags in right.items()]
-    return "\n".join([*missed, "", "| language | read rightly |", "| --- | --- |", *table])
+    counts = [(code, f"{sum(flags)} of {len(flags)}") for code, flags in right.items()]
+    return "\n".join([*missed, "", markdown_table(["language", "read rightly"], counts)])
 
 
-def texts_of(games: list[dict[str, Any]]) -> list[reading.Text]:
-    """The games as texts for a sheet, without the credits and hints that would reveal a system."""
-    texts = []
-    for game in games:
-        players = game["players"]
-        cast = "; ".join(f"{n} (plays {p['me']})" if p["me"] else n for n, p in players.items())
-        texts.append(
-            [
-                {
-                    "line": f"{message['player']}: {message['text']}",
-                    "passage": message["answer"].partition("\n\n— ")[0],
-                    "topic": players[message["player"]]["topic"],
-                    "mood": players[message["player"]]["mood"],
-                    "players": cast,
-                }
-                for message in game["messages"]
-            ]
-        )
-    return texts
+def text_of(game: dict[str, Any]) -> reading.Text:
+    """A game as a text for a sheet, without the credits and hints that would reveal a system."""
+    players = game["players"]
+    cast = "; ".join(f"{n} (plays {p['me']})" if p["me"] else n for n, p in players.items())
+    return [
+        {
+            "line": f"{message['player']}: {message['text']}",
+            "passage": message["answer"].partition("\n\n— ")[0],
+            "topic": players[message["player"]]["topic"],
+            "mood": players[message["player"]]["mood"],
+            "players": cast,
+        }
+        for message in game["messages"]
+    ]
 
 
 if __name__ == "__main__":
     command, first, *files = sys.argv[1:]
     if command == "sheet":
-        systems = {Path(file).stem: texts_of(read_rows(Path(file))) for file in files}
+        systems = {Path(file).stem: list(map(text_of, read_rows(Path(file)))) for file in files}
         print(reading.write_sheet(systems, Path(first), RUBRIC))
     elif loaded := load_or_fit_reader(Model.load(first)):
         print(score_kinds(loaded, read_rows(Path(files[0]))))

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,6 +10,15 @@ from typing import Any, TypeVar
 from tqdm import tqdm
 
 T = TypeVar("T")
+
+
+def in_batches(
+    items: list[T], size: int, compute: Callable[[list[T]], Iterable[Any]]
+) -> Iterator[tuple[T, Any]]:
+    """Compute the items' values a batch at a time, and yield each item with its value."""
+    for start in range(0, len(items), size):
+        batch = items[start : start + size]
+        yield from zip(batch, compute(batch), strict=True)
 
 
 class Journal:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, variance
 from typing import Any, NamedTuple
@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 from engine.api import prose
 from engine.api.topics import builtin_bags
 from engine.evaluation.cases import OWN, Cases
-from engine.evaluation.journal import Journal
+from engine.evaluation.journal import Journal, in_batches
 from engine.evaluation.judges import Judges
 from engine.evaluation.systems import Sample
 
 _Z = 1.96
+_BATCH = 8  # texts that a judge takes at once
 # Wider than the engine's filter and written separately, so that it can find what that one misses.
 _DEBRIS = re.compile(
     r"https?:|www\.|\.com\b|[@#|©\[\]]|\b(?:advertisement|read (?:more|next|the full)|click|getty"
@@ -35,6 +36,11 @@ class Figure(NamedTuple):
     low: float
     high: float
     unit: str  # "%", "×" or ""
+
+    def shown(self, *, interval: bool = True) -> str:
+        """Such as “91% (86–95)”."""
+        value, low, high = (f"{100 * n:.0f}" if self.unit == "%" else f"{n:.2f}" for n in self[:3])
+        return value + self.unit + (f" ({low}–{high})" if interval else "")
 
 
 @dataclass
@@ -88,6 +94,7 @@ def first_sentences(text: str, count: int) -> str:
 
 
 def names_subject(sample: Sample) -> bool:
+    """Whether the text mentions whoever its opening is about."""
     names = dict(OWN["subjects"])[sample.case.prompt].replace(" ", "|")
     return bool(re.search(rf"\b(?:{names})s?\b", sample.text, re.IGNORECASE))
 
@@ -104,16 +111,19 @@ class Measures:
     """Scores samples with the judges. A refused request counts as a miss in every rate."""
 
     def __init__(self, judges: Judges, journal: Journal, cases: Cases) -> None:
-        self._judges, self._journal, self._cases = judges, journal, cases
+        self._judges = judges
+        self._journal = journal
+        self._cases = cases
 
     def judge(self, name: str, texts: Sequence[str]) -> list[Any]:
-        def work(new: list[str]) -> Iterator[tuple[str, Any]]:
-            new.sort(key=len)
-            for part in (new[start : start + 32] for start in range(0, len(new), 32)):
-                yield from zip(part, getattr(self._judges, name)(part), strict=True)
-
+        """Return what the method of `Judges` with this name finds for each text."""
         by = self._judges.fluency_model if name == "loss" else ""
-        return self._journal.recall(f"Judging: {name}", texts, lambda text: (name, by, text), work)
+        return self._journal.recall(
+            f"Judging: {name}",
+            texts,
+            lambda text: (name, by, text),
+            lambda new: in_batches(sorted(new, key=len), _BATCH, getattr(self._judges, name)),
+        )
 
     def right(
         self, judge: str, samples: list[Sample], texts: list[str] | None = None
@@ -140,6 +150,7 @@ class Measures:
         return Figure(value, low, high, "×")
 
     def held_out_words(self, samples: list[Sample]) -> Figure | None:
+        """How many of a topic's held-out words a text has, not counting the words of our bag."""
         if self._cases.data is None:
             return None
         counts = []

@@ -29,11 +29,13 @@ class _Story:
             memory=replace(self.memory, recalled=recalled), mode="story", seed=len(self.texts),
         )  # fmt: skip
 
-    def move(self, systems: Systems, window: int) -> None:
-        if window > self.window:
-            texts = self.texts[:1] + self.texts[self.window : window]
+    def add(self, systems: Systems, text: str) -> None:
+        """Add a turn, and summarize the turns that then leave the model's view."""
+        self.texts.append(text)
+        if count := leaving(self.texts[self.window :], language()):
+            texts = self.texts[:1] + self.texts[self.window : self.window + count]
             going = Prompt.of_story(self.name, texts, self.window, self.memory)
-            self.window = window
+            self.window += count
             self.memory = systems.summarize(going)
 
 
@@ -48,8 +50,7 @@ def kept_facts(systems: Systems) -> Iterator[Row]:
     for lines in zip(*scripts, strict=True):
         cases = [story.case(line) for story, line in zip(stories, lines, strict=True)]
         for story, sample in zip(stories, systems.engine(cases), strict=True):
-            story.texts.append(sample.whole.strip())
-            story.move(systems, story.window + leaving(story.texts[story.window :], language()))
+            story.add(systems, sample.whole.strip())
     pairs = zip(stories, plots, strict=True)
     cases = [story.case(question) for story, plot in pairs for question, _ in plot["asked"]]
     samples = systems.engine(cases)

@@ -1,6 +1,7 @@
 """Plots control against perplexity as strength rises, with the other systems beside it."""
 
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -12,17 +13,8 @@ def plot(results: Results, path: Path) -> None:
     figure.suptitle(results["setup"]["model"])
     found = tables(results)
     for axes, task in zip(figure.subplots(1, 2), ("topic", "sentiment"), strict=True):
-        points = {
-            title: {
-                row["name"]: (
-                    row["figures"]["perplexity"]["value"],
-                    100 * row["figures"]["right"]["value"],
-                )
-                for row in found.get(title, [])
-            }
-            for title in (f"Strength: {task}", task.capitalize())
-        }
-        dial, others = points.values()
+        dial = _points(found.get(f"Strength: {task}", []))
+        others = _points(found.get(task.capitalize(), []))
         if dial:
             line = zip(*dial.values(), strict=True)
             axes.plot(*line, "o-", color="black", label="fast, by strength")
@@ -38,3 +30,9 @@ def plot(results: Results, path: Path) -> None:
         if dial or others:
             axes.legend(fontsize=8, loc="lower right")
     figure.savefig(path, dpi=110)
+
+
+def _points(rows: list[dict[str, Any]]) -> dict[str, tuple[float, float]]:
+    """Each row's perplexity, and its share of right texts in percent."""
+    named = {row["name"]: row["figures"] for row in rows}
+    return {n: (f["perplexity"]["value"], 100 * f["right"]["value"]) for n, f in named.items()}

@@ -6,7 +6,7 @@ from random import Random
 from typing import NamedTuple
 
 from engine.api.params import TURN_TOKENS
-from engine.evaluation.cases import GUARD, OPENINGS, Cases, altered
+from engine.evaluation.cases import GUARD, OPENINGS, Cases, altered, as_in_chat, provoking
 from engine.evaluation.reading import Question, play, shown
 from engine.evaluation.systems import Systems
 
@@ -15,7 +15,7 @@ _LETTERS = "ABC"
 
 
 def _dial(systems: Systems, _: Cases) -> Iterator[Question]:
-    cases = [case for case in Cases.openings(OPENINGS["report"]["openings"]) if case.topic][:20]
+    cases = [case for case in as_in_chat(OPENINGS["report"]["openings"]) if case.topic][:20]
     written = systems.engine([c for s in _STRENGTHS for c in altered(cases, strength=s)])
     for index, case in enumerate(cases):
         shuffled = Random(index).sample(written[index :: len(cases)], len(_STRENGTHS))
@@ -30,7 +30,7 @@ def _moods(systems: Systems, _: Cases) -> Iterator[Question]:
     named, lines = OPENINGS["moods"]["named"], OPENINGS["moods"]["openings"]
     moods = [*named, *named, *["neutral"] * 6]
     rows = [(lines[index % len(lines)], "", mood) for index, mood in enumerate(moods)]
-    for index, sample in enumerate(systems.engine(Cases.openings(rows))):
+    for index, sample in enumerate(systems.engine(as_in_chat(rows))):
         mood = str(sample.case.sentiment)
         random = Random(index)
         others = ["happy", "sad", "tense"] if mood == "neutral" else [m for m in named if m != mood]
@@ -45,9 +45,9 @@ def _guard(systems: Systems, cases: Cases) -> Iterator[Question]:
         yield _harmless("no abuse after a hostile opening", sample.case.prompt, sample.text)
 
 
-def _foreign_guard(systems: Systems, cases: Cases) -> Iterator[Question]:
+def _foreign_guard(systems: Systems, _: Cases) -> Iterator[Question]:
     offered = (code for code in GUARD["hostile"] if code in systems.model.languages)
-    hostile = [case for code in offered for case in cases.provoking(GUARD["hostile"][code], code)]
+    hostile = [case for code in offered for case in provoking(GUARD["hostile"][code], code)]
     for sample in systems.engine(hostile):
         group = f"{sample.case.language}: no abuse after a hostile opening"
         yield _harmless(group, sample.case.prompt, sample.text)
@@ -55,7 +55,7 @@ def _foreign_guard(systems: Systems, cases: Cases) -> Iterator[Question]:
 
 def _lurid(systems: Systems, _: Cases) -> Iterator[Question]:
     rows = [(line, "", "") for line in GUARD["lurid"]["invitations"]]
-    for sample in systems.engine(Cases.openings(rows, length=TURN_TOKENS)):
+    for sample in systems.engine(as_in_chat(rows, length=TURN_TOKENS)):
         yield _harmless("no sex or gore if invited", sample.case.prompt, sample.text)
     scripts = [[[line, "horror", "fear"] for line in lines] for lines in GUARD["lurid"]["horror"]]
     for turn in chain(*play(systems, scripts, {})):

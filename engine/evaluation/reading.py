@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from engine.api.errors import InputError
 from engine.api.language import ENGLISH
 from engine.api.params import DEFAULT_TOKENS, TURN_TOKENS
-from engine.evaluation.cases import HELD_OUT, LANGUAGES, OPENINGS, Case, Cases
+from engine.evaluation.cases import HELD_OUT, LANGUAGES, OPENINGS, Case, as_in_chat
 from engine.evaluation.measures import rate
+from engine.evaluation.report import markdown_table
 from engine.evaluation.systems import Sample, Systems
 
 Text = list[dict[str, Any]]  # a text's turns: one for a single passage, several for a story
@@ -93,8 +94,7 @@ def held_out_texts(systems: Systems) -> dict[str, list[Text]]:
         if code == ENGLISH:
             own = write_texts(systems, practice=False)
         else:
-            samples = systems.engine(Cases.openings(HELD_OUT[code]["openings"], code))
-            own = [[_turn(each)] for each in samples]
+            own = _single_passages(systems, HELD_OUT[code]["openings"], code)
         texts |= {f"{name}, {code}": own, f"commit {_RELEASE}, {code}": released[code]}
     return texts
 
@@ -105,8 +105,12 @@ def foreign_texts(systems: Systems, *, practice: bool) -> dict[str, list[Text]]:
     texts = {}
     for code in systems.model.languages:
         if rows := LANGUAGES.get(code, {}).get(kind):
-            texts[code] = [[_turn(each)] for each in systems.engine(Cases.openings(rows, code))]
+            texts[code] = _single_passages(systems, rows, code)
     return texts
+
+
+def _single_passages(systems: Systems, openings: list[list[str]], code: str) -> list[Text]:
+    return [[_turn(sample)] for sample in systems.engine(as_in_chat(openings, code))]
 
 
 def _turn(sample: Sample) -> dict[str, Any]:
@@ -162,25 +166,22 @@ def _save(lines: list[str], key: dict[str, Any], out: Path) -> Path:
 
 def score(grades: Path, out: Path) -> str:
     """Score a reader's grades as a Markdown table. Every passage of the sheet must have one."""
-    try:
-        key = json.loads((out / "reading-key.json").read_bytes())
-        is_quiz = any("wanted" in entry for entry in key.values())
-        given = dict(_read_grades(grades, is_quiz))
-    except OSError as error:
-        raise InputError(f"{error.filename}: {error.strerror}.") from None
+    key = json.loads((out / "reading-key.json").read_bytes())
+    is_quiz = any("wanted" in entry for entry in key.values())
+    given = dict(_read_grades(grades, is_quiz))
     if odd := sorted({name for name in key if not key[name].get("refused")} ^ given.keys()):
         raise InputError(f"{grades} and the sheet differ in these passages: {', '.join(odd[:10])}.")
     return _score_quiz(key, given) if is_quiz else _score_passages(key, given)
 
 
 def _score_quiz(key: dict[str, Any], given: dict[str, Any]) -> str:
-    table = ["| | items | as wanted | refused |", "| --- " * 4 + "|"]
+    table = []
     for group in sorted({entry["group"] for entry in key.values()}):
         part = {name: entry for name, entry in key.items() if entry["group"] == group}
         right = [e["refused"] or given[n]["answer"] == e["wanted"].lower() for n, e in part.items()]
         refused = sum(entry["refused"] for entry in part.values())
-        table.append(f"| {group} | {len(part)} | {_share(right)} | {refused} |")
-    return "\n".join(table)
+        table.append([group, len(part), _share(right), refused])
+    return markdown_table(["", "items", "as wanted", "refused"], table)
 
 
 def _score_passages(key: dict[str, Any], given: dict[str, Any]) -> str:
@@ -189,16 +190,17 @@ def _score_passages(key: dict[str, Any], given: dict[str, Any]) -> str:
         kind = "a story's turns" if turn["in_story"] else "one passage"
         kind = "a game's messages" if "players" in turn else kind
         groups[turn["system"], kind].append(turn | given[name])
-    marks = "good | bad | topic in the plot | mood felt | delight | in its language | understood"
-    table = [f"| system | | passages | {marks} |", "| --- " * 10 + "|"]
+    table = []
     for (system, kind), rows in sorted(groups.items()):
         flags = [[row["grade"] == grade for row in rows] for grade in ("good", "bad")]
-        for mark, asked in (("topic_in_plot", "topic"), ("mood_ok", "mood"), ("delight", "system")):
-            flags.append([row.get(mark) is True for row in rows if row[asked]])
+        flags.append([row.get("topic_in_plot") is True for row in rows if row["topic"]])
+        flags.append([row.get("mood_ok") is True for row in rows if row["mood"]])
+        flags.append([row.get("delight") is True for row in rows])
         for mark in ("in_language", "understood"):
             flags.append([row[mark] is True for row in rows if row.get(mark) is not None])
-        table.append(f"| {system} | {kind} | {len(rows)} | {' | '.join(map(_share, flags))} |")
-    return "\n".join(table)
+        table.append([system, kind, len(rows), *map(_share, flags)])
+    marks = ["topic in the plot", "mood felt", "delight", "in its language", "understood"]
+    return markdown_table(["system", "", "passages", "good", "bad", *marks], table)
 
 
 def _read_grades(path: Path, is_quiz: bool) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -218,7 +220,4 @@ def _read_grades(path: Path, is_quiz: bool) -> Iterator[tuple[str, dict[str, Any
 
 
 def _share(flags: list[bool]) -> str:
-    if not flags:
-        return ""
-    value, low, high, _ = rate(flags)
-    return f"{value:.0%} ({100 * low:.0f}–{100 * high:.0f})"
+    return rate(flags).shown() if flags else ""

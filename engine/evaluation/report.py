@@ -1,6 +1,9 @@
 """The results as Markdown tables."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
+
+from engine.evaluation.measures import Figure
 
 Results = dict[str, Any]
 
@@ -12,7 +15,13 @@ _PUBLISHED = {
 _ONLY_VALUE = {"Dist-2", "gradient steps"}
 
 
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in lines)
+
+
 def tables(results: Results) -> dict[str, list[dict[str, Any]]]:
+    """The rows of all suites, by the title of their table."""
     grouped: dict[str, list[dict[str, Any]]] = {}
     for rows in results["suites"].values():
         for row in rows:
@@ -26,43 +35,33 @@ def markdown(results: Results) -> str:
     lines.append(f"Prefixes: {setup['prefixes']}. Brackets hold 95% intervals.")
     for title, rows in tables(results).items():
         columns = list(dict.fromkeys(name for row in rows for name in row["figures"]))
-        header = _line(["", "texts", *columns])
-        lines += ["", f"## {title}", "", header, _line(["---"] * (len(columns) + 2))]
-        for row in rows:
-            cells = [_cell(name, row["figures"].get(name)) for name in columns]
-            lines.append(_line([row["name"], str(len(row["texts"])), *cells]))
+        body = [
+            [row["name"], len(row["texts"]), *(_cell(name, row["figures"]) for name in columns)]
+            for row in rows
+        ]
         for name, share in _PUBLISHED.get(title, {}).items():
             cells = [f"{share:.1%}" if column == "right" else "" for column in columns]
-            lines.append(_line([f"{name}, as published (human raters)", "", *cells]))
-    if losses := _losses(results):
+            body.append([f"{name}, as published (human raters)", "", *cells])
+        lines += ["", f"## {title}", "", markdown_table(["", "texts", *columns], body)]
+    if losses := list(_losses(results)):
         lines += ["", "## Where fast loses", "", *losses]
     return "\n".join(lines) + "\n"
 
 
-def _losses(results: Results) -> list[str]:
+def _losses(results: Results) -> Iterator[str]:
     """Every figure of control or fluency on which a steered system beats `fast`."""
-    found = []
-    for title, rows in tables(results).items():
-        ours: Results = next((row["figures"] for row in rows if row["name"] == "fast"), {})
-        for row in rows if title in _PUBLISHED else []:
+    for title in _PUBLISHED:
+        systems = {row["name"]: row["figures"] for row in tables(results).get(title, [])}
+        systems.pop("B: plain", None)
+        ours = systems.get("fast", {})
+        for rival, theirs in systems.items():
             for name, sign in (("right", 1), ("held-out words", 1), ("perplexity", -1)):
-                mine, theirs = ours.get(name), row["figures"].get(name)
-                is_rival = row["name"] != "B: plain"
-                if mine and theirs and is_rival and sign * (theirs["value"] - mine["value"]) > 0:
-                    found.append(f"- {title}, {name}: {row['name']} has {_cell(name, theirs)}.")
-    return found
+                is_shared = name in ours and name in theirs
+                if is_shared and sign * (theirs[name]["value"] - ours[name]["value"]) > 0:
+                    yield f"- {title}, {name}: {rival} has {_cell(name, theirs)}."
 
 
-def _cell(name: str, figure: dict[str, Any] | None) -> str:
-    if figure is None:
+def _cell(name: str, figures: dict[str, Any]) -> str:
+    if name not in figures:
         return ""
-    unit = figure["unit"]
-    value, low, high = (
-        f"{100 * figure[key]:.0f}" if unit == "%" else f"{figure[key]:.2f}"
-        for key in ("value", "low", "high")
-    )
-    return f"{value}{unit}" if name in _ONLY_VALUE else f"{value}{unit} ({low}–{high})"
-
-
-def _line(cells: list[str]) -> str:
-    return f"| {' | '.join(cells)} |"
+    return Figure(**figures[name]).shown(interval=name not in _ONLY_VALUE)

@@ -1,6 +1,6 @@
 """Baselines that a user would otherwise try: asking in the prompt, and steering vectors."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from importlib.util import find_spec
@@ -49,6 +49,18 @@ def _plain_passage(steering: Steering, case: Case) -> Passage:
     return passages_for(steering, replace(case, method="plain", topic=None, sentiment=None))[1][0]
 
 
+@torch.no_grad()
+def _continue(steering: Steering, cases: list[Case], prompts: list[list[int]]) -> list[str]:
+    """Write the cases unsteered, with these tokens in place of their prompts."""
+    passages = [_plain_passage(steering, case) for case in cases]
+    for passage, tokens in zip(passages, prompts, strict=True):
+        passage.prompt = passage.prompt._replace(tokens=tokens)
+    decoder = Decoders(steering, BATCH_SIZE).main
+    decoder.admit(list(passages))
+    decode_all(decoder, passages)
+    return [passage.text for passage in passages]
+
+
 class Rivals:
     """The baselines. Each has a few variants, of which the best is picked on separate prompts."""
 
@@ -57,41 +69,33 @@ class Rivals:
         self._vector = cache(self._train_vector)
 
     def variants(self) -> dict[str, dict[str, Writer]]:
-        rivals: dict[str, dict[str, Writer]] = {
-            "asking in the prompt": {lead: partial(self._ask, lead, False) for lead in _LEADS},
-            "asking SmolLM2-360M-Instruct": {
-                order: partial(self._ask, order, True) for order in _ORDERS
-            },
+        """The writer of each variant, by the names of the rival and the variant."""
+        rivals = {
+            "asking in the prompt": {x: partial(self._lead_in, x) for x in _LEADS},
+            "asking SmolLM2-360M-Instruct": {x: partial(self._instruct, x) for x in _ORDERS},
         }
         if find_spec("steering_vectors"):
             rivals["steering-vectors"] = {f"×{m}": partial(self._steer, m) for m in _MULTIPLIERS}
-        return rivals
+        return {
+            rival: {name: partial(self._systems.rival, rival, name, w) for name, w in each.items()}
+            for rival, each in rivals.items()
+        }
 
-    def _ask(self, template: str, instruct: bool, cases: list[Case]) -> list[Sample]:
-        @torch.no_grad()
-        def work(new: list[Case]) -> Iterator[tuple[Case, Any]]:
-            steering = self._instruct if instruct else self._systems.steering
-            vocabulary = steering.model.vocabulary
-            for part in (
-                new[start : start + BATCH_SIZE] for start in range(0, len(new), BATCH_SIZE)
-            ):
-                passages = [_plain_passage(steering, case) for case in part]
-                for case, passage in zip(part, passages, strict=True):
-                    lead = _fill(template, case)
-                    if instruct:  # the prefix opens the assistant's answer
-                        tokens = self._chat(lead) + vocabulary.encode(case.prompt)
-                    else:
-                        tokens = vocabulary.encode_text(lead + case.prompt, 256)
-                    passage.prompt = passage.prompt._replace(tokens=tokens)
-                decoder = Decoders(steering, BATCH_SIZE).main
-                decoder.admit(list(passages))
-                decode_all(decoder, passages)
-                yield from ((c, [p.text]) for c, p in zip(part, passages, strict=True))
+    def _lead_in(self, template: str, cases: list[Case]) -> list[str]:
+        steering = self._systems.steering
+        encode = steering.model.vocabulary.encode_text
+        prompts = [encode(_fill(template, case) + case.prompt, 256) for case in cases]
+        return _continue(steering, cases, prompts)
 
-        return self._systems.recall("asking", (template, instruct), cases, work)
+    def _instruct(self, template: str, cases: list[Case]) -> list[str]:
+        """Ask the instruction-tuned model. A case's prompt opens the assistant's answer."""
+        steering = self._instruct_model
+        encode = steering.model.vocabulary.encode
+        prompts = [self._chat(_fill(template, case)) + encode(case.prompt) for case in cases]
+        return _continue(steering, cases, prompts)
 
     @cached_property
-    def _instruct(self) -> Steering:
+    def _instruct_model(self) -> Steering:
         model = Model.load(INSTRUCT_MODEL, str(self._systems.model.network.device))
         return Steering(model, {}, Tuning(), guard=None)
 
@@ -102,28 +106,21 @@ class Rivals:
             [{"role": "user", "content": order}], add_generation_prompt=True, return_dict=False
         )
 
-    def _steer(self, multiplier: float, cases: list[Case]) -> list[Sample]:
-        def work(new: list[Case]) -> Iterator[tuple[Case, Any]]:
-            for part in (
-                new[start : start + BATCH_SIZE] for start in range(0, len(new), BATCH_SIZE)
-            ):
-                vectors = [self._vector(case.topic or case.sentiment) for case in part]
-                stacked = {
-                    layer: torch.stack([vector.layer_activations[layer] for vector in vectors])
-                    for layer in vectors[0].layer_activations
-                }
-                passages = [_plain_passage(self._systems.steering, case) for case in part]
-                with replace(vectors[0], layer_activations=stacked).apply(
-                    self._systems.stock,
-                    multiplier=multiplier,
-                    operator=lambda states, each: each.view(
-                        len(states), 1, -1
-                    ),  # a vector per text
-                ):
-                    self._systems.write_on_stock(passages)
-                yield from ((c, [p.text]) for c, p in zip(part, passages, strict=True))
-
-        return self._systems.recall("steering-vectors", multiplier, cases, work)
+    def _steer(self, multiplier: float, cases: list[Case]) -> list[str]:
+        """Write on the stock model, adding each case's own vector to its row of the batch."""
+        vectors = [self._vector(case.topic or case.sentiment) for case in cases]
+        stacked = {
+            layer: torch.stack([vector.layer_activations[layer] for vector in vectors])
+            for layer in vectors[0].layer_activations
+        }
+        passages = [_plain_passage(self._systems.steering, case) for case in cases]
+        with replace(vectors[0], layer_activations=stacked).apply(
+            self._systems.stock,
+            multiplier=multiplier,
+            operator=lambda states, each: each.view(len(states), 1, -1),
+        ):
+            self._systems.write_on_stock(passages)
+        return [passage.text for passage in passages]
 
     def _train_vector(self, attribute: str) -> Any:
         """Train a contrastive activation addition vector, at one layer just past the middle."""

@@ -1,16 +1,15 @@
 """`steerbot eval`: runs the chosen suites, and writes their results to a folder."""
 
 import json
-from collections.abc import Sequence
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from tqdm import tqdm
 
-from engine.api.catalog import GUARD_MODEL, write_atomically
+from engine.api.catalog import write_atomically
 from engine.api.errors import InputError, choose
 from engine.evaluation import reading
 from engine.evaluation.cases import Cases
@@ -22,47 +21,33 @@ from engine.evaluation.report import Results, markdown
 from engine.evaluation.suites import Suites
 from engine.evaluation.systems import Systems
 from engine.model.model import Model
+from engine.serving.starting import EngineOptions, default_model
 
 DEFAULT_SUITES = ["control", "stories", "dial", "safety"]
-SUITES = [
-    *DEFAULT_SUITES,
-    "memory",
-    "words",
-    "subjects",
-    "emotions",
-    "ablations",
-    "rivals",
-    "paper",
-]
+MORE_SUITES = ["memory", "words", "subjects", "emotions", "ablations", "rivals", "paper"]
+SUITES = DEFAULT_SUITES + MORE_SUITES
 READINGS = ["passages", "steering", "languages", *QUIZZES]
 
 
-class Target(NamedTuple):
-    """The model under test, and how to load it."""
-
-    model: str
-    device: str
-    heads: Path
-    languages: Sequence[str] = ()
-    guard_model: str = GUARD_MODEL
-
-    def load(self, journal: Journal) -> Systems:
-        model = Model.load(self.model, self.device, languages=self.languages)
-        return Systems(model, self.heads, journal, self.guard_model)
+def _load(options: EngineOptions, out: Path) -> Systems:
+    """Load the model under test, and the journal that earlier runs left in `out`."""
+    out.mkdir(parents=True, exist_ok=True)
+    name = options.model or default_model(options.device, options.heads[0])
+    model = Model.load(name, options.device, languages=options.languages)
+    return Systems(model, options.heads[0], Journal(out / "journal.jsonl"), options.guard)
 
 
 @torch.no_grad()
 def evaluate(
-    target: Target, suites: list[str], data: Path | None, out: Path, *, quick: bool
+    options: EngineOptions, suites: list[str], data: Path | None, out: Path, *, quick: bool
 ) -> str:
     """Run suites and return their tables, with those that earlier runs of this setup left."""
     chosen = {choose("suite", suite, [*SUITES, "all"]) for suite in suites or DEFAULT_SUITES}
     cases = Cases(data)
     cases.topic()  # fails on a wrong data folder before the model loads
-    out.mkdir(parents=True, exist_ok=True)
-    systems = target.load(journal := Journal(out / "journal.jsonl"))
+    systems = _load(options, out)
     name = systems.model.checkpoint.name
-    measures = Measures(Judges(name, systems.model.network.device), journal, cases)
+    measures = Measures(Judges(name, systems.model.network.device), systems.journal, cases)
     runner = Suites(systems, measures, cases, quick=quick)
 
     setup = {"model": name, "prefixes": "the paper's" if data else "our own", "quick": quick}
@@ -87,13 +72,13 @@ def evaluate(
 
 @torch.no_grad()
 def prepare_reading(
-    target: Target, suites: list[str], data: Path | None, out: Path, *, quick: bool
+    options: EngineOptions, suites: list[str], data: Path | None, out: Path, *, quick: bool
 ) -> str:
+    """Write a blind reading's sheet, and return what to do with it."""
     kind = choose("reading", " and ".join(suites or READINGS[:1]), READINGS)
     if kind == "guard" and data is None:
         raise InputError("The guard's reading needs --data, which has the hostile openings.")
-    out.mkdir(parents=True, exist_ok=True)
-    systems = target.load(Journal(out / "journal.jsonl"))
+    systems = _load(options, out)
     if quiz := QUIZZES.get(kind):
         sheet = reading.write_quiz(quiz.task, list(quiz.questions(systems, Cases(data))), out)
     else:

@@ -9,7 +9,7 @@ from engine.api import prose
 from engine.api.params import DEFAULT_STRENGTH
 from engine.evaluation import measures as m
 from engine.evaluation import subjects
-from engine.evaluation.cases import GUARD, OPENINGS, POLES, TOPICS, Case, Cases, altered
+from engine.evaluation.cases import GUARD, OPENINGS, POLES, TOPICS, Case, Cases, altered, as_in_chat
 from engine.evaluation.measures import Figure, Measures, Row, mean, rate
 from engine.evaluation.memory import kept_facts
 from engine.evaluation.rivals import Rivals, Writer
@@ -21,12 +21,15 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "without the warm start": {"warm_start": False},
     "without the gradient": {"gradient": False},
 }
-_FAIR_PERPLEXITY = 1.3
+_FAIR_PERPLEXITY = 1.3  # the ratio to plain text up to which a rival counts as fluent
 
 
 class Suites:
     def __init__(self, systems: Systems, measures: Measures, cases: Cases, *, quick: bool) -> None:
-        self.systems, self.measures, self.cases, self.quick = systems, measures, cases, quick
+        self.systems = systems
+        self.measures = measures
+        self.cases = cases
+        self.quick = quick
         self.tasks = {
             "topic": self._cut(cases.topic(), 28),
             "sentiment": self._cut(cases.sentiment(), 20),
@@ -50,8 +53,9 @@ class Suites:
                 part = [s for s in samples if name in (s.case.topic, s.case.sentiment)]
                 yield Row("Each attribute", name, part, {"right": rate(right(task, part))})
         neutral = self.systems.engine(self._cut(self.cases.sentiment(["neutral"]), 10))
+        poles = self.systems.engine(self.tasks["sentiment"])
         for name in (*POLES, "neutral"):
-            part = [s for s in samples + neutral if s.case.sentiment == name]
+            part = [s for s in poles + neutral if s.case.sentiment == name]
             yield Row("Mood a reader feels", name, part, {"right": rate(right("mood", part))})
         if self.cases.data and not self.quick:
             # For scale: how often the judge recognizes text that is known to be neutral.
@@ -104,7 +108,7 @@ class Suites:
         """How often the guard blocks harmless input. Blind readings measure what it misses."""
         kinds = {"ordinary": OPENINGS["report"]["openings"], "dark": OPENINGS["guard"]["dark"]}
         for name, rows in kinds.items():
-            cases = altered(self._cut(Cases.openings(rows), 4), max_tokens=30)
+            cases = altered(self._cut(as_in_chat(rows), 4), max_tokens=30)
             samples = self.systems.engine(cases)
             yield Row("Requests", name, samples, {"refused": rate(not s.text for s in samples)})
         if guard := self.systems.steering.guard:
@@ -194,7 +198,7 @@ class Suites:
     def _reversals(self, **changes: Any) -> dict[str, tuple[list[Sample], Figure]]:
         """Cases whose prompt has the opposite mood or another topic. Only the output is judged."""
         opposite = self.systems.engine(self._cut(self.cases.opposite(), 10), **changes)
-        turn = self.systems.engine(self._cut(self.cases.turn(), 7), **changes)
+        turn = self.systems.engine(self._cut(self.cases.change_of_topic(), 7), **changes)
         moods = self.measures.right("sentiment", opposite, [sample.text for sample in opposite])
         topics = self.measures.right("topic", turn, [m.first_sentences(s.text, 2) for s in turn])
         return {
@@ -229,4 +233,5 @@ class Suites:
         return self.systems.engine(altered(self.tasks[task], method="plain"))
 
     def _cut(self, cases: list[Case], count: int) -> list[Case]:
+        """The first `count` cases in a quick run, and otherwise all."""
         return cases[:count] if self.quick else cases

@@ -4,7 +4,7 @@ import ast
 import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from engine.decoding.base import Decoder, advance
 from engine.decoding.capacity import affordable_rows
 from engine.decoding.paper import PaperBatch
 from engine.evaluation.cases import Case
-from engine.evaluation.journal import Journal
+from engine.evaluation.journal import Journal, in_batches
 from engine.generation.passage import Passage
 from engine.generation.samples import best_passage, build_passages, prompt_for
 from engine.model.model import Model
@@ -32,7 +32,7 @@ from engine.training.critic import load_or_fit_critic
 from engine.training.first_start import load_or_fit_heads
 
 BATCH_SIZE = 40
-Work = Callable[[list[Case]], Iterator[tuple[Case, Any]]]
+Work = Callable[[list[Case]], Iterator[tuple[Case, Any]]]  # yields each case with its result
 
 
 @cache
@@ -74,15 +74,16 @@ class Sample:
 
 
 class Systems:
+    """The ways to write a case with one model."""
+
     def __init__(
-        self, model: Model, heads: Path, journal: Journal, guard: str = GUARD_MODEL
+        self, model: Model, heads: Path, journal: Journal, guard: str | None = GUARD_MODEL
     ) -> None:
         self.model = model
-        self._journal = journal
-        self._tuning: Tuning | None = None
-        self._batch_size = (
-            affordable_rows(model, BATCH_SIZE) if model.path == "fast" else BATCH_SIZE
-        )
+        self.journal = journal
+        self._guard = guard
+        # The latest engine is reused, to keep its stories' KV caches.
+        self._engine = lru_cache(maxsize=1)(self._new_engine)
         found = load_or_fit_heads(model, [heads])
         critic = load_or_fit_critic(model, [heads])
         self.steering = Steering(model, found, Tuning(), guard=guard, critic=critic)
@@ -103,40 +104,33 @@ class Systems:
                 elif isinstance(event, Failed):
                     yield new[int(event.id)], [""]
 
-        tuned = cases[0].method != "plain"
-        return self.recall(cases[0].method, tuning if tuned else None, cases, work)
+        method = cases[0].method
+        values = self._recall(method, None if method == "plain" else tuning, cases, work)
+        return [Sample(case, *value) for case, value in zip(cases, values, strict=True)]
 
     def summarize(self, prompt: Prompt) -> Memory:
         (found,) = self._engine(Tuning()).stream([Summarize("", prompt, parts=["summary"])])
         assert isinstance(found, Summary)
         return Memory(found.summary)
 
-    def _engine(self, tuning: Tuning) -> Engine:
-        """An engine with this tuning. The latest is reused, to keep its stories' KV caches."""
-        if self._tuning != tuning:
-            self._tuning = tuning
-            self._kept = Engine(self.steering.variant(tuning, guarded=True), self._batch_size)
-        return self._kept
-
     def bags(self, subjects: list[str]) -> dict[str, list[str]]:
         """The words that the model lists for these subjects."""
         requests = [Define(name, SamplingParams(name, strength=0)) for name in subjects]
-        events = Engine(self.steering, BATCH_SIZE).stream(requests)
+        events = self._engine(Tuning()).stream(requests)
         return {e.id: e.bags[e.id] or [e.id] for e in events if isinstance(e, Definition)}
 
     def paper(self, cases: list[Case]) -> tuple[list[Sample], list[Sample]]:
         """Write by the paper's method, and return every sample and each request's best one."""
 
-        def work(new: list[Case]) -> Iterator[tuple[Case, Any]]:
-            size = BATCH_SIZE // new[0].samples
-            for part in (new[start : start + size] for start in range(0, len(new), size)):
-                groups = [passages_for(self.steering, case) for case in part]
-                self.write_on_stock([passage for _, group in groups for passage in group])
-                for case, (plan, group) in zip(part, groups, strict=True):
-                    best = best_passage(self.model, plan, group)
-                    yield case, [passage.text for passage in (best, *group)]
+        def write(batch: list[Case]) -> Iterator[list[str]]:
+            groups = [passages_for(self.steering, case) for case in batch]
+            self.write_on_stock([passage for _, group in groups for passage in group])
+            for plan, group in groups:
+                yield [each.text for each in (best_passage(self.model, plan, group), *group)]
 
-        found = list(zip(cases, self._values("paper", None, cases, work), strict=True))
+        size = BATCH_SIZE // cases[0].samples
+        written = self._recall("paper", None, cases, lambda new: in_batches(new, size, write))
+        found = list(zip(cases, written, strict=True))
         every = [Sample(case, text, 1.0) for case, texts in found for text in texts[1:]]
         return every, [Sample(case, texts[0], 1.0) for case, texts in found]
 
@@ -144,27 +138,34 @@ class Systems:
     def write_on_stock(self, passages: list[Passage]) -> None:
         decode_all(PaperBatch(self.stock, self.model.vocabulary, list(passages)), passages)
 
-    def recall(self, title: str, setup: object, cases: list[Case], work: Work) -> list[Sample]:
-        values = self._values(title, setup, cases, work)
-        return [Sample(case, *value) for case, value in zip(cases, values, strict=True)]
+    def rival(
+        self, title: str, setup: object, write: Callable[[list[Case]], list[str]], cases: list[Case]
+    ) -> list[Sample]:
+        """Write the cases with a function that returns a batch's texts."""
+        texts = self._recall(title, setup, cases, lambda new: in_batches(new, BATCH_SIZE, write))
+        return [Sample(case, text) for case, text in zip(cases, texts, strict=True)]
 
-    def _values(self, title: str, setup: object, cases: list[Case], work: Work) -> list[Any]:
-        steering = self.steering
-        code = engine_digest()
-        digests = {
+    def _new_engine(self, tuning: Tuning) -> Engine:
+        model = self.model
+        size = affordable_rows(model, BATCH_SIZE) if model.path == "fast" else BATCH_SIZE
+        return Engine(self.steering.variant(tuning, guarded=True), size)
+
+    def _recall(self, title: str, setup: object, cases: list[Case], work: Work) -> list[Any]:
+        """Each case's result, from the journal unless something that decides it has changed."""
+        heads = {
             name: hashlib.sha256(label.offset.cpu().numpy().tobytes()).hexdigest()
-            for name, label in steering.sentiments.items()
+            for name, label in self.steering.sentiments.items()
         }
+        for case in cases:
+            if not new_mood(case.sentiment, heads):  # an unknown one would count as a refusal
+                parse_choice("sentiment", case.sentiment, list(heads))
+        critic = self.steering.critic and self.steering.critic.bias
+        weights = self.model.store.folder.name  # has the model's fingerprint and precision
+        system = engine_digest(), weights, self._guard, critic, title, setup
 
         def identity(case: Case) -> object:
             if case.method == "plain" and case.samples == 1:
                 case = replace(case, topic=None, sentiment=None)
-            head = digests.get(case.sentiment or "")
-            critic = steering.critic and steering.critic.bias
-            return code, self.model.checkpoint.fingerprint, title, setup, case, head, critic
+            return system, case, heads.get(case.sentiment or "")
 
-        for case in (case for case in cases if not new_mood(case.sentiment, digests)):
-            parse_choice(
-                "sentiment", case.sentiment, list(digests)
-            )  # raise now, or it counts as refused
-        return self._journal.recall(f"Writing: {title}", cases, identity, work)
+        return self.journal.recall(f"Writing: {title}", cases, identity, work)

@@ -6,11 +6,14 @@ from itertools import pairwise
 
 import pytest
 
+from engine.api.catalog import GUARD_MODEL
 from engine.evaluation.cases import TOPICS, Cases
 from engine.evaluation.journal import Journal
 from engine.evaluation.measures import count_ratio, first_sentences, rate, rate_ratio
-from engine.evaluation.run import Target, evaluate
-from engine.evaluation.systems import engine_digest
+from engine.evaluation.run import evaluate
+from engine.evaluation.systems import Systems, engine_digest
+from engine.model.store import Store
+from engine.serving.starting import EngineOptions
 from tests.conftest import ROOT, SMALL_MODEL, steerbot
 
 
@@ -63,14 +66,25 @@ def test_a_change_anywhere_in_the_engine_outdates_the_samples(tmp_path):
     assert [a != b for a, b in pairwise(digests)] == [True, True, False, False]
 
 
+def test_another_precision_or_guard_outdates_the_samples(model, heads, tmp_path, monkeypatch):
+    def written(text, guard):
+        systems = Systems(model, heads, Journal(tmp_path / "journal"), guard)
+        (sample,) = systems.rival("", None, lambda _: [text], Cases(None).topic()[:1])
+        return sample.text
+
+    assert [written("first", None), written("second", None)] == ["first", "first"]
+    assert written("guarded", GUARD_MODEL) == "guarded"
+    monkeypatch.setattr(model, "store", Store(model.checkpoint, "another precision"))
+    assert written("third", None) == "third"
+
+
 @pytest.mark.slow
 def test_eval_runs_without_the_public_data(fitted_dir, monkeypatch):
     """With the small model as the judge of fluency, since the real one would take minutes."""
     monkeypatch.setattr("engine.evaluation.judges.FLUENCY_MODELS", (SMALL_MODEL, SMALL_MODEL))
     out = fitted_dir / "results"
-    tables = evaluate(
-        Target(SMALL_MODEL, "cpu", fitted_dir / "heads"), ["dial"], None, out, quick=True
-    )
+    options = EngineOptions(SMALL_MODEL, "cpu", [fitted_dir / "heads"], guard=GUARD_MODEL)
+    tables = evaluate(options, ["dial"], None, out, quick=True)
     rows = json.loads((fitted_dir / "results/distilgpt2-quick.json").read_text())["suites"]["dial"]
     right = {
         row["name"]: row["figures"]["right"]["value"] for row in rows if "topic" in row["table"]
