@@ -34,6 +34,7 @@ class Terminal:
 async def with_terminal(
     settings: Settings, use: Callable[[Terminal], Coroutine[Any, Any, None]]
 ) -> None:
+    """Run the bot, open to everyone and printing its answers, until `use` returns."""
     screen = Screen(settings.data_dir / "downloads", sys.stdout.isatty())
     bot: ExtBot[None] = ExtBot("0:terminal", request=screen, get_updates_request=screen)
     settings = settings.model_copy(update={"allow": AllowList(everyone=True), "rate": 1e9})
@@ -44,19 +45,15 @@ async def with_terminal(
             await app.services.jobs.drop(lambda _: True)  # no one is left to answer
 
 
-async def converse(settings: Settings) -> None:
-    await with_terminal(settings, _read)
-
-
-async def _read(terminal: Terminal) -> None:
+async def converse(terminal: Terminal) -> None:
+    """Pass each line of standard input to the bot, until the input ends."""
     app, people = terminal.app, terminal.people
     interactive = sys.stdin.isatty()
 
     def prompt() -> None:
         if interactive:
-            print(
-                f"{people.name}{' in the group' if people.in_group else ''}> ", end="", flush=True
-            )
+            place = " in the group" if people.in_group else ""
+            print(f"{people.name}{place}> ", end="", flush=True)
 
     if interactive:
         print("Loading the model…", flush=True)

@@ -28,9 +28,12 @@ class ReplyTargets(NamedTuple):
 
 
 class People:
+    """Who is typing, and in which chat."""
+
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
-        self.name, self.in_group = "You", False
+        self.name = "You"
+        self.in_group = False
 
     @property
     def user(self) -> Json:
@@ -80,7 +83,8 @@ class People:
 
     def _here(self) -> list[Json]:
         """The bot's messages in this chat, the latest change first."""
-        return [m for m in reversed(self._screen.messages) if m["chat"]["id"] == self.chat_id]
+        messages = reversed(self._screen.messages.values())
+        return [message for message in messages if message["chat"]["id"] == self.chat_id]
 
     def _showing(self, words: str) -> int:
         """Return the id of the bot's newest message that contains these words, or 0."""

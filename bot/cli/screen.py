@@ -5,7 +5,7 @@ import random
 import re
 import sys
 import time
-from itertools import count, groupby
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,8 @@ Json = dict[str, Any]
 # Telegram gives no one ids this large, so the terminal can share a database with `run`.
 FIRST_ID = 2**53
 BOT = {"id": FIRST_ID, "is_bot": True, "first_name": "steerbot", "username": "steerbot"}
-_KEPT = 500  # how many recent messages keep buttons that can be pressed
+_ANSI_STYLES = {"bold": 1, "italic": 2, "strikethrough": 9}
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # such as the escape character
 
 
 def chat(chat_id: int) -> Json:
@@ -36,9 +37,10 @@ def thrown_die() -> Json:
 
 class Screen(BaseRequest):
     def __init__(self, downloads: Path, styled: bool) -> None:
-        self._downloads, self._styled = downloads, styled
+        self._downloads = downloads
+        self._styled = styled  # whether to print bold, italic and struck text with ANSI codes
         self.ids = count(time.time_ns() // 1000)  # unique across runs, since stories store them
-        self.messages: list[Json] = []  # the bot's messages, the last changed last
+        self.messages: dict[int, Json] = {}  # the bot's messages by id, the last changed last
         self._growing = ""  # the part of a streaming text that is printed already
 
     @property
@@ -76,9 +78,7 @@ class Screen(BaseRequest):
             case "getChatMember":
                 result = {"status": "member", "user": BOT | {"id": fields["user_id"]}}
             case "deleteMessage":
-                self.messages = [
-                    m for m in self.messages if m["message_id"] != fields["message_id"]
-                ]
+                self.messages.pop(fields["message_id"], None)
             case "answerCallbackQuery" if fields.get("text"):
                 print(f"({fields['text']})\n", flush=True)
             case "getFile":  # the id is a path, which PTB reads as it would a local server's
@@ -104,7 +104,7 @@ class Screen(BaseRequest):
         return {"message_id": next(self.ids), "date": 1, "chat": chat(fields["chat_id"])}
 
     def _message(self, fields: Json) -> Json:
-        message = {
+        message: Json = {
             "message_id": fields.get("message_id") or next(self.ids),
             "date": int(time.time()),
             "chat": chat(fields["chat_id"]),
@@ -112,13 +112,13 @@ class Screen(BaseRequest):
             "text": fields["text"],
             "reply_markup": fields.get("reply_markup"),
         }
-        earlier = [each for each in self.messages if each["message_id"] == message["message_id"]]
-        self.messages = [*(each for each in self.messages[-_KEPT:] if each not in earlier), message]
+        earlier = self.messages.pop(message["message_id"], None)
+        self.messages[message["message_id"]] = message
         labels = [button["text"] for button in buttons(message)]
         if any(button.get("callback_data", "").startswith("stop:") for button in buttons(message)):
             self._show(fields | {"text": fields["text"].removesuffix(" …")}, final=False)
             return message
-        if not earlier or earlier[0]["text"] != message["text"]:
+        if not earlier or earlier["text"] != message["text"]:
             self._show(fields, final=True)
         if labels:
             print("  ".join(f"[:{number} {label}]" for number, label in enumerate(labels, 1)))
@@ -126,6 +126,7 @@ class Screen(BaseRequest):
         return message
 
     def _show(self, fields: Json, *, final: bool) -> None:
+        """Print what a message adds to the text so far. Unless it is `final`, more may follow."""
         text = fields["text"]
         entities = fields.get("entities") or []
         if not final and entities and entities[0]["type"] == "italic":
@@ -133,36 +134,28 @@ class Screen(BaseRequest):
         if not self._styled and any(each["type"] == "strikethrough" for each in entities):
             print(("\n" if self._growing else "") + _("(struck out)"), end=" ")
             self._growing = ""
-        grows = text.startswith(self._growing)
-        print(
-            "" if grows else "\n",
-            self._render(fields, len(self._growing) if grows else 0),
-            sep="",
-            end="\n" if final else "",
-            flush=True,
-        )
+        if not text.startswith(self._growing):
+            print()
+            self._growing = ""
+        rest = _render(text, entities if self._styled else [], units(self._growing))
+        print(rest, end="\n" if final else "", flush=True)
         self._growing = "" if final else text
 
-    def _render(self, fields: Json, start: int) -> str:
-        """Style the text from `start` on, dropping control characters such as escapes."""
-        codes = {"bold": 1, "italic": 2, "strikethrough": 9}
-        parts = []
-        unit = 0
-        for index, character in enumerate(fields["text"]):
-            if index >= start and not re.match(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", character):
-                kinds = [
-                    e["type"]
-                    for e in fields.get("entities") or []
-                    if 0 <= unit - e["offset"] < e["length"]
-                ]
-                code = codes.get(kinds[0]) if kinds and self._styled else None
-                parts.append((code, character))
-            unit += units(character)
-        runs = (
-            (code, "".join(c for _code, c in run))
-            for code, run in groupby(parts, lambda part: part[0])
-        )
-        return "".join(f"\x1b[{code}m{run}\x1b[0m" if code else run for code, run in runs)
+
+def _render(text: str, entities: list[Json], start: int) -> str:
+    """Style the text from UTF-16 offset `start` on. The entities are in order, and disjoint."""
+    encoded = text.encode("utf-16-le")
+
+    def between(first: int, last: int) -> str:
+        return _CONTROL.sub("", encoded[2 * max(first, start) : 2 * last].decode("utf-16-le"))
+
+    rendered = ""
+    for entity in entities:
+        first, last = entity["offset"], entity["offset"] + entity["length"]
+        if (code := _ANSI_STYLES.get(entity["type"])) and last > start:
+            rendered += f"{between(start, first)}\x1b[{code}m{between(first, last)}\x1b[0m"
+            start = last
+    return rendered + between(start, units(text))
 
 
 def buttons(message: Json) -> list[Json]:

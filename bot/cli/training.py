@@ -1,4 +1,4 @@
-"""`steerbot train`: reads the files, shows progress while a head is fitted, and tries it out."""
+"""`steerbot train`: fits a head or the critic, with a progress bar, and reports on it."""
 
 import re
 import sys

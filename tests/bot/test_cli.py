@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from bot.cli.screen import Screen
 from tests.conftest import STEERBOT, environment, steerbot
 
 
@@ -15,6 +16,18 @@ def test_chat_waits_for_each_answer_and_remembers_settings(fitted_dir):
     assert result.stdout.startswith("Topic: space\n\nSentiment: positive\n\nThe kitten")
     assert result.stdout.index("/guess") > result.stdout.index("The kitten") + 100
     assert "Topic: space" in steerbot(fitted_dir, "chat", stdin="/settings\n").stdout
+
+
+def test_a_growing_text_is_printed_once_in_its_styles(tmp_path, capsys):
+    screen = Screen(tmp_path, styled=True)
+    entities = [{"type": "bold", "offset": 0, "length": 6}]
+    screen._show({"text": "🐈 A", "entities": [entities[0] | {"length": 4}]}, final=False)
+    screen._show({"text": "🐈 Ann\x1b sat.", "entities": entities}, final=True)
+    assert capsys.readouterr().out == "\x1b[1m🐈 A\x1b[0m\x1b[1mnn\x1b[0m sat.\n"
+
+
+def test_the_version_is_shown_without_a_command(tmp_path):
+    assert re.fullmatch(r"steerbot [\d.]+\n", steerbot(tmp_path, "--version").stdout)
 
 
 def test_chat_ends_when_its_output_is_closed(fitted_dir):
