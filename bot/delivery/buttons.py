@@ -1,7 +1,7 @@
 """The callback data of each kind of button, packed as `tag:field:field`.
 
-Buttons stay in chats across upgrades. To change a kind's fields, give it a new `version`: a button
-of a version that is no longer declared gets the answer that it is out of date.
+Buttons stay in chats across upgrades. To change a kind's fields, give it a new tag: a button
+whose tag is no longer declared gets the answer that it is out of date.
 """
 
 import hashlib
@@ -21,10 +21,10 @@ _KINDS: dict[str, Any] = {}
 class CallbackData:
     tag: ClassVar[str]
 
-    def __init_subclass__(cls, tag: str, version: int = 1, formerly: str = "") -> None:
+    def __init_subclass__(cls, tag: str, formerly: str = "") -> None:
         """`formerly` is another tag, with the same fields, that buttons in old messages have."""
-        cls.tag = tag if version == 1 else f"{tag}.{version}"
-        _KINDS[cls.tag] = _KINDS[formerly or cls.tag] = dataclass(frozen=True)(cls)
+        cls.tag = tag
+        _KINDS[tag] = _KINDS[formerly or tag] = dataclass(frozen=True)(cls)
 
     def pack(self) -> str:
         return ":".join([self.tag, *(str(each) for each in vars(self).values() if each != "")])
@@ -40,7 +40,7 @@ def unpack(data: str) -> CallbackData | None:
         return None
 
 
-Button = tuple[str, CallbackData]  # with its label
+Button = tuple[str, CallbackData]  # a label, and the data behind it
 
 
 def keyboard(*rows: Sequence[Button]) -> InlineKeyboardMarkup | None:
@@ -92,19 +92,19 @@ class Agree(CallbackData, tag="agree", formerly="forget"):
 class Admit(CallbackData, tag="admit"):
     who: int
     allowed: bool
-    language: str  # the asker's
+    language: str  # the language of whoever asked to be let in
 
 
 class Start(CallbackData, tag="start"):
     owner: int
     topic: str
-    mood: str = ""  # until the second tap
+    mood: str = ""  # empty until the second tap
 
 
 class Setting(CallbackData, tag="set"):
     owner: int
-    field: str = ""  # to open its menu, or else the overview is shown
-    value: str = ""  # to change it
+    field: str = ""  # the setting whose menu to open, or empty for the overview
+    value: str = ""  # the setting's new value, or empty to leave it
 
 
 class Speak(CallbackData, tag="speak"):
@@ -162,7 +162,7 @@ class BranchAfter(CallbackData, tag="after"):
 
 
 class ReadAs(CallbackData, tag="as"):
-    """Takes a message for another kind than the model did."""
+    """Overrides the kind that the model took a message for."""
 
     kind: Kind
     turn: str = ""  # the message's turn; empty if an offer's `Action` holds the text
@@ -218,7 +218,7 @@ class Length(CallbackData, tag="length"):
 
 class NextClue(CallbackData, tag="clue"):
     job: str
-    clues: int  # that its message shows
+    clues: int  # how many clues its message shows
 
 
 class GiveUp(CallbackData, tag="giveup"):
@@ -253,7 +253,7 @@ class UnbanAll(CallbackData, tag="unbanall"):
 
 
 class Browse(CallbackData, tag="shelf"):
-    skip: int
+    skip: int  # how many stories come before this page
 
 
 class Resume(CallbackData, tag="resume"):

@@ -38,6 +38,10 @@ class _Flow:
     woken: asyncio.Event = field(default_factory=asyncio.Event)
     calls: int = 0  # waiting or in flight
 
+    @property
+    def is_idle(self) -> bool:
+        return not self.calls and self.usage.is_full
+
 
 class _Chat:
     """Fair queuing in one chat: the waiting flow with the least recent usage goes next."""
@@ -49,9 +53,14 @@ class _Chat:
         self.flows: dict[Hashable, _Flow] = {}
         self.waiting: list[_Flow] = []
 
+    @property
     def is_idle(self) -> bool:
-        self.flows = {k: f for k, f in self.flows.items() if f.calls or not f.usage.is_full}
-        return not self.flows and self.limit.is_full
+        return self.limit.is_full and all(flow.is_idle for flow in self.flows.values())
+
+    def flow(self, key: Hashable) -> _Flow:
+        """Return the flow with this fairness key, and forget the idle ones."""
+        self.flows = {other: flow for other, flow in self.flows.items() if not flow.is_idle}
+        return self.flows.setdefault(key, _Flow())
 
     async def take_turn(self, flow: _Flow, *, optional: bool) -> None:
         self.waiting.append(flow)
@@ -105,8 +114,7 @@ class ChatRateLimiter(BaseRateLimiter[RateLimitArgs]):
             return await callback(*args, **kwargs)
         call = rate_limit_args or RateLimitArgs()
         chat = self._chat(data.get("chat_id") or inline_key(data["inline_message_id"]))
-        chat.is_idle()  # called for its side effect of dropping idle flows
-        flow = chat.flows.setdefault(call.fairness_key, _Flow())
+        flow = chat.flow(call.fairness_key)
         flow.calls += 1
         try:
             async with flow.in_order:
@@ -126,6 +134,6 @@ class ChatRateLimiter(BaseRateLimiter[RateLimitArgs]):
     def _chat(self, chat_id: int) -> _Chat:
         if chat_id not in self._chats:
             if len(self._chats) % 256 == 255:
-                self._chats = {key: chat for key, chat in self._chats.items() if not chat.is_idle()}
+                self._chats = {key: chat for key, chat in self._chats.items() if not chat.is_idle}
             self._chats[chat_id] = _Chat(private=chat_id > 0)
         return self._chats[chat_id]

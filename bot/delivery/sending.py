@@ -43,7 +43,7 @@ class Destination:
     inline_id: str | None = None  # in inline mode, the one message that can be edited
     payer: Hashable = None  # the rate limiter's fairness key: a person or a story
     on_call: Callable[[], None] = lambda: None  # called before each wait for Telegram
-    has_called: bool = False
+    has_called: bool = False  # once it has, running the handler again could repeat a message
 
     @property
     def key(self) -> tuple[int, int | None]:

@@ -41,22 +41,23 @@ _SHIPPED_CLASSES = known_sentiments(SHIPPED)
 
 
 async def prune(session: AsyncSession) -> None:
+    """Delete the rows that have expired."""
     now = clock.time()
-    seen = StoredUpdate.payload.is_(None) & (StoredUpdate.received < now - SEEN_SECONDS)
-    await session.execute(delete(StoredUpdate).where(seen))
-    finished = (Job.state == JobState.DELIVERED) & (Job.created < now - SEEN_SECONDS)
-    await session.execute(delete(Job).where(finished))
-    await session.execute(delete(Story).where(Story.one_off, Story.updated < now - REPLY_SECONDS))
-    await session.execute(delete(Offer).where(Offer.created < now - OFFER_SECONDS))
+    seen = now - SEEN_SECONDS
     polls = select(Job.id).union(select(Offer.id))
-    await session.execute(delete(Ballot).where(Ballot.poll_id.not_in(polls)))
-    await session.execute(
-        delete(AccessRequest).where(AccessRequest.created < now - REQUEST_SECONDS)
-    )
-    await session.execute(delete(Secret).where(Secret.created < now - GAME_SECONDS))
-    over = select(Score.chat_id).group_by(Score.chat_id)
-    over = over.having(func.max(Score.updated) < now - GAME_SECONDS)
-    await session.execute(delete(Score).where(Score.chat_id.in_(over)))
+    last_point = func.max(Score.updated)
+    idle = select(Score.chat_id).group_by(Score.chat_id).having(last_point < now - GAME_SECONDS)
+    for statement in (
+        delete(StoredUpdate).where(StoredUpdate.payload.is_(None), StoredUpdate.received < seen),
+        delete(Job).where(Job.state == JobState.DELIVERED, Job.created < seen),
+        delete(Story).where(Story.one_off, Story.updated < now - REPLY_SECONDS),
+        delete(Offer).where(Offer.created < now - OFFER_SECONDS),
+        delete(Ballot).where(Ballot.poll_id.not_in(polls)),
+        delete(AccessRequest).where(AccessRequest.created < now - REQUEST_SECONDS),
+        delete(Secret).where(Secret.created < now - GAME_SECONDS),
+        delete(Score).where(Score.chat_id.in_(idle)),
+    ):
+        await session.execute(statement)
     # A subject whose job was dropped, or left out of a backup, will never be looked up.
     looking = select(Job.user_id).where(Job.kind == "subject", Job.state != JobState.DELIVERED)
     orphans = Preferences.pending_topic.is_not(None) & Preferences.user_id.not_in(looking)
@@ -65,16 +66,13 @@ async def prune(session: AsyncSession) -> None:
 
 
 async def forget(session: AsyncSession, user_id: int) -> None:
-    """Group stories keep the person's lines, without their name."""
-    for table in (Preferences, Bag, Ballot, Proposal, Offer, Seat, Lore, Job):
-        await session.execute(delete(table).where(table.user_id == user_id))
-    for game_table in (Guess, Score, Secret):
-        await session.execute(delete(game_table).where(game_table.user_id == user_id))
+    """Delete what is stored about a person. Group stories keep their lines, unnamed."""
+    for table in (Preferences, Bag, Ballot, Proposal, Offer, Seat, Lore, Job, Guess, Score, Secret):
+        await session.execute(delete(table).filter_by(user_id=user_id))
     await session.execute(delete(Story).where(Story.one_off, Story.starter_id == user_id))
     if user_id > 0:  # an anonymous admin's id is the group's own
-        await session.execute(delete(Story).where(Story.chat_id == user_id))
-        await session.execute(delete(Job).where(Job.chat_id == user_id))
-        await session.execute(delete(Lore).where(Lore.chat_id == user_id))
+        for of_chat in (Story, Job, Lore):
+            await session.execute(delete(of_chat).filter_by(chat_id=user_id))
     await _forget_topics(session, user_id)
     await names.forget(session, user_id)
     updates = update(StoredUpdate).where(StoredUpdate.user_id == user_id)
@@ -91,7 +89,7 @@ async def forget(session: AsyncSession, user_id: int) -> None:
 
 
 async def _forget_topics(session: AsyncSession, user_id: int) -> None:
-    """Takes the names of their bags and subjects out of every story and turn that they steered.
+    """Remove the names of a person's bags and subjects from the stories and turns they steered.
 
     Settings from version 0.1.0 name no owner. Those count if they name a bag that no one has now.
     """
@@ -110,7 +108,7 @@ async def _forget_topics(session: AsyncSession, user_id: int) -> None:
 
 
 def without_traces_of(user_id: int, owned: set[str], value: Any) -> Any:
-    """The same for an open job's payload or outcome, which also loses the person's name.
+    """Return an open job's payload or outcome without a person's name, bags and subjects.
 
     `owned` has the ids of the person's bags.
     """
@@ -128,7 +126,7 @@ def without_traces_of(user_id: int, owned: set[str], value: Any) -> Any:
 
 
 def _anonymous(steering: SteeringSettings) -> SteeringSettings:
-    """Only the built-in topics and moods stay."""
+    """Return the settings with no owner, and with only their built-in topics and moods."""
     private = new_subjects(parts_of(steering.topic), ())
     mood = steering.sentiment if steering.sentiment in _SHIPPED_CLASSES else None
     return steering.without(private).model_copy(

@@ -1,6 +1,4 @@
-"""Each person's language: the one that they chose, or else the one that Telegram last gave, since
-many updates leave it out.
-"""
+"""Each person's language: their choice, or else Telegram's last, as many updates omit it."""
 
 from sqlalchemy import delete, select
 

@@ -112,7 +112,7 @@ class Preferences(Base):
 
     user_id: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     topic: Mapped[str | None]
-    pending_topic: Mapped[str | None]  # stands in for it while a new subject is being looked up
+    pending_topic: Mapped[str | None]  # replaces `topic` while a new subject is being looked up
     sentiment: Mapped[str | None]
     strength: Mapped[int]
     length: Mapped[int]
@@ -142,8 +142,8 @@ class Bag(Base):
     user_id: Mapped[int]
     name: Mapped[str]
     words: Mapped[list[str]]
-    written: Mapped[bool]  # or edited, by its owner, and not just listed by the model
-    language: Mapped[str | None]  # that the model listed it in. None stands for the model's first.
+    written: Mapped[bool]  # whether its owner wrote or edited it, or else the model listed it
+    language: Mapped[str | None]  # of a listed bag. None stands for the model's first language.
 
 
 class StoredUpdate(Base):
@@ -182,7 +182,7 @@ class Job(Base):
     thread_id: Mapped[int | None]
     reply_to: Mapped[int | None]
     message_id: Mapped[int | None]  # the message that the text streams into, once there is one
-    inline_id: Mapped[str | None]  # or the one that was sent in inline mode
+    inline_id: Mapped[str | None]  # in place of `message_id`, for a message sent in inline mode
     payload: Mapped[Json] = mapped_column("details")  # a `Payload` of its kind
     outcome: Mapped[Json] = mapped_column(default=dict)  # an `Outcome`
 
@@ -238,7 +238,7 @@ class Turn(Base):
     number: Mapped[int]  # its place on that path, from 0
     attempt: Mapped[int]  # its place among its siblings
     line_id: Mapped[str] = mapped_column(index=True)  # shared by all attempts at one line
-    replacements: Mapped[int]  # that the story had by then. Only later ones apply to it.
+    replacements: Mapped[int]  # how many the story had by then. Only later ones apply to it.
 
     author_id: Mapped[int | None] = mapped_column(index=True)
     author: Mapped[str | None]  # None if the turn is to no one's credit
@@ -278,7 +278,7 @@ class Replacement(Base):
     story_id: Mapped[str] = mapped_column(_part_of("stories.id"), primary_key=True)
     id: Mapped[str] = mapped_column(primary_key=True)  # its job's
     ordinal: Mapped[int]  # how many the story had before it
-    number: Mapped[int]  # of the turn that was last then
+    number: Mapped[int]  # the `number` of the story's last turn at that time
     author_id: Mapped[int | None]
     old: Mapped[str]
     new: Mapped[str]
@@ -335,7 +335,7 @@ class Seat(Base):
     user_id: Mapped[int] = mapped_column(primary_key=True)
     name: Mapped[str]
     place: Mapped[int]
-    moved: Mapped[float]  # when
+    moved: Mapped[float]  # the time when `place` last changed
     moved_by: Mapped[str]  # the key of the update, so that handling it twice moves it once
     nudged: Mapped[bool]
 
@@ -433,7 +433,7 @@ class Offer(Base):
     name: Mapped[str | None]
     shared: Mapped[bool] = mapped_column(default=False)  # whether anyone else may answer too
     story_id: Mapped[str | None] = mapped_column(_part_of("stories.id"), index=True)
-    command: Mapped[str | None]  # that gets the text of a reply
+    command: Mapped[str | None]  # the command that gets the text of a reply
     # Whether the next text in a private chat answers the offer, even if it is no reply.
     awaited: Mapped[bool] = mapped_column(default=False)
     followed_by: Mapped[str | None]  # the key of that next update, which a replay can thus match

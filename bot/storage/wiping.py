@@ -30,7 +30,8 @@ class Wiper:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._engine = database.kw["bind"]
-        self._wanted, self.clean = asyncio.Event(), asyncio.Event()
+        self._wanted = asyncio.Event()
+        self.clean = asyncio.Event()
 
     def note(self, session: AsyncSession) -> None:
         """Call this in the transaction that deletes, so that the wipe outlives a restart."""
