@@ -1,4 +1,4 @@
-"""A story's last passage, in which each player's character gets a part."""
+"""Passages that bring a story to its end, and so must have certain phrases."""
 
 import re
 
@@ -6,36 +6,57 @@ from engine.generation.passage import Passage
 from engine.generation.rules import FORBIDDEN, TokenRules
 from engine.generation.sequence import StepOutput
 
-_NAMES_FROM = 0.3  # of max_tokens: what the model may spend on the goal before names are forced
 
+class _WithRequiredPhrases(Passage):
+    """While a required phrase is missing, each late sentence is forced to start with one."""
 
-class Ending(Passage):
-    """A story's ending. Asked to mention everyone, a small model forgets some, so the text cannot
-    end while a name is missing, and each of its later sentences is forced to start with one.
-    """
+    FORCED_FROM: float  # of max_tokens: the length from which a sentence counts as late
 
-    def rules(self) -> TokenRules:
-        rules = super().rules()
-        return rules._replace(ends=FORBIDDEN) if self._missing(self._pending) else rules
+    def _missing(self, text: str) -> list[str]:
+        """The required phrases that are not in `text`."""
+        raise NotImplementedError
 
     def pick(self, step: StepOutput) -> int:
         token = super().pick(step)
-        begun = self.output[self.num_final :]
-        if len(self.output) < _NAMES_FROM * self.params.max_tokens:
+        if len(self.output) < self.FORCED_FROM * self.params.max_tokens:
             return token
         if self._starts_sentence(token):
-            return next((name[0] for name in self._missing(self._pending)), token)
-        unfinished = (name for name in self._missing("") if begun and name[: len(begun)] == begun)
-        return next((name[len(begun)] for name in unfinished if name != begun), token)
+            begun = []
+        elif not (begun := self.output[self.num_final :]):
+            return token
+        for phrase in map(self.vocabulary.encode_inside, self._missing(self.text + self._pending)):
+            if len(begun) < len(phrase) and phrase[: len(begun)] == begun:
+                return phrase[len(begun)]
+        return token
+
+
+class Ending(_WithRequiredPhrases):
+    """A story's last passage, in which each player's character gets a part. Asked to mention
+    everyone, a small model forgets some, so the text cannot end while a name is missing.
+    """
+
+    FORCED_FROM = 0.3  # until then, the model may write about the story's goal
+
+    def _missing(self, text: str) -> list[str]:
+        names = self.prompt.brief.characters
+        return [name for name in names if not re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text)]
+
+    def rules(self) -> TokenRules:
+        rules = super().rules()
+        return rules._replace(ends=FORBIDDEN) if self._missing(self.text + self._pending) else rules
 
     def _is_complete(self) -> bool:
-        return super()._is_complete() and not self._missing("")
+        return super()._is_complete() and not self._missing(self.text)
 
-    def _missing(self, pending: str) -> list[list[int]]:
-        """The tokens of each name that is neither in the final text nor in `pending`."""
-        told = self.text + pending
-        return [
-            self.vocabulary.encode_inside(name)
-            for name in self.prompt.brief.characters
-            if not re.search(rf"(?<!\w){re.escape(name)}(?!\w)", told)
-        ]
+
+class Tale(_WithRequiredPhrases):
+    """A whole story for a child, in one passage. To keep it from stopping in the middle at
+    `max_tokens`, its last part opens with words such as “That night,”.
+    """
+
+    MAY_END_FROM = 0.45
+    FORCED_FROM = 0.65
+
+    def _missing(self, text: str) -> list[str]:
+        closing = self.prompt.language.story["tale_closing"]
+        return [] if closing in text else [closing]

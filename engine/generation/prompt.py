@@ -18,6 +18,8 @@ from engine.steering.history import History
 
 _ABRIDGED_OPENING = 600  # characters of a story's opening that stay, once turns are left out
 _MAX_START_LENGTH = 400  # characters of the person's text that an answer begins with
+_WORD_LOOKBACK = 8  # tokens that the model sees, to tell whether a text stops in mid-word
+_UNFINISHED = 0.6  # the probability of continuing, above which a word counts as unfinished
 
 
 class BuiltPrompt(NamedTuple):
@@ -178,8 +180,21 @@ def _in_template(
         return head(*earlier) if is_aside else head(*earlier, new + output)
 
     tokens = head(*earlier, before) + tail
-    asks = bool(instructions)
-    return BuiltPrompt("", tokens, prompt.story, language, asks, gap, following, lead=lead)
+    return BuiltPrompt("", tokens, prompt.story, language, gap=gap, following=following, lead=lead)
+
+
+def word_ending(model: Model, text: str) -> int | None:
+    """The token that continues the text's last word, or None if that word is whole.
+
+    The model is run with no chat template. Inside one, it has just seen the text between quotation
+    marks, and so takes the last word for a whole one.
+    """
+    if not text[-1:].isalpha() or prose.WORD.findall(text[-200:])[-1].istitle():
+        return None  # “Dev” is a whole name, though a model would go on to “Devon”
+    tokens = model.vocabulary.encode_text(text[-200:], _WORD_LOOKBACK + 1)
+    (logits,) = model.next_logits([tokens])
+    tails = logits.softmax(0).cpu() * model.vocabulary.word_tails
+    return int(tails.argmax()) if tails.sum() > _UNFINISHED else None
 
 
 def _last_line_break(text: str) -> str:

@@ -10,14 +10,16 @@ from typing import Any
 from engine.api.brief import Brief
 from engine.api.intents import Intent
 from engine.api.language import Language, read_table
+from engine.api.messages import Read
 from engine.api.params import MAX_TOKENS, SamplingParams
 from engine.generation.brief import describe_voice
-from engine.generation.passage import Passage, SentenceCheck
+from engine.generation.passage import Passage
 from engine.generation.prompt import BuiltPrompt
-from engine.generation.reader import Voice
+from engine.generation.reader import Reader, Voice
 from engine.generation.rules import GREEDY, TokenRules
 from engine.generation.sequence import Status
 from engine.model.model import Model
+from engine.steering.guard import Watch
 
 _SLOT = "retelling"  # all stories share one kept KV cache
 _SPARE_TOKENS = 12  # by which a retelling may be longer than twice its message
@@ -87,6 +89,18 @@ def examples(model: Model, language: Language) -> list[int]:
     return template.bare + instruction + template.after + encode(_transcript(language))
 
 
+def speaker_and_voice(reader: Reader, request: Read) -> tuple[str, Voice]:
+    """The speaker's name and the voice for a retelling. A group's players go by name. A solo
+    player is “you”, unless the story calls them “I” or by their character's name.
+    """
+    opening = request.prompt.opening
+    told = reader.voice(opening) if opening else Voice("second", "past")
+    is_named = told.person == "third" and request.speaker and request.speaker in opening
+    if is_named or not request.is_alone:
+        return request.speaker, told._replace(person="third")
+    return "", told if told.person == "first" else told._replace(person="second")
+
+
 def retelling_of(
     model: Model,
     language: Language,
@@ -94,7 +108,7 @@ def retelling_of(
     intent: Intent,
     speaker: str,
     voice: Voice,
-    is_safe: SentenceCheck | None,
+    watch: Watch | None,
 ) -> Retelling | None:
     """Set up a retelling to decode. None if the intent has none, or the context has no room."""
     if not (form := _FORMS.get(intent)):
@@ -112,4 +126,4 @@ def retelling_of(
     prompt = BuiltPrompt(":", tokens, _SLOT, language, fresh=text, picked=speaker, lead=lead)
     prompt = prompt._replace(brief=Brief(person="" if form == "question" else voice.person))
     params = SamplingParams(method="plain", max_tokens=most)
-    return Retelling(model.vocabulary, prompt, params, [], is_safe=is_safe)
+    return Retelling(model.vocabulary, prompt, params, [], is_safe=watch.is_safe if watch else None)

@@ -23,12 +23,10 @@ from engine.generation.brief import (
     slips_into_english,
     unwanted_phrases,
 )
-from engine.generation.ending import Ending
-from engine.generation.half_words import word_ending
+from engine.generation.ending import Ending, Tale
 from engine.generation.passage import Passage
-from engine.generation.prompt import BuiltPrompt, build_prompt
+from engine.generation.prompt import BuiltPrompt, build_prompt, word_ending
 from engine.generation.repetition import Repetition
-from engine.generation.tale import Tale
 from engine.model.calibration import temperature
 from engine.model.model import Model
 from engine.steering.attributes import Attribute, Discriminator
@@ -129,16 +127,17 @@ def build_passages(
     model = steering.model
     seeds = Random(params.seed)
     checked = params.method in GUARDED_METHODS
-    passages = []
+    guard = steering.guard if checked else None
     # The `paper` method decodes its batch in lockstep, and cannot rewind.
     repetition = None if params.method == "paper" else _repetition(plan, prompt)
-    guard = steering.guard if checked else None
     kind = _KINDS.get(prompt.brief.task, Passage)
+    passages = []
     for _ in range(params.samples):
         watch = None
         if guard:
             watch = Watch(guard, plan.language, prompt.latest, prompt.note, prompt.caution)
         controllers = list(_controllers(steering, plan, prompt, watch, custom))
+        # With the guard off, a check that passes everything still has web debris written again.
         is_safe = watch.is_safe if watch else (lambda *_: True) if checked else None
         seed = seeds.random()
         passages.append(

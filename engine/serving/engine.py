@@ -1,23 +1,11 @@
 """The engine: requests join and leave between steps, and each step returns their events."""
 
-import time
 from collections.abc import Iterable, Iterator
 
 import torch
 
 from engine.api.errors import InputError, UnknownNameError
-from engine.api.messages import (
-    AnyRequest,
-    Define,
-    Event,
-    Explain,
-    Failed,
-    Match,
-    Read,
-    Summarize,
-    Vet,
-    Write,
-)
+from engine.api.messages import AnyRequest, Event, Failed
 from engine.api.params import MAX_SAMPLES
 from engine.decoding.backends import Backend
 from engine.decoding.base import StepOutputs, advance
@@ -26,11 +14,10 @@ from engine.decoding.decoders import Decoders
 from engine.decoding.fast import FastDecoder
 from engine.generation.samples import AttributeFactories
 from engine.generation.sequence import Sequence
-from engine.serving.judging import MatchTask, VetTask
 from engine.serving.listing import Lister
 from engine.serving.scheduler import RequestState, Scheduler
 from engine.serving.search import Search
-from engine.serving.tasks import DefineTask, ExplainTask, ReadTask, SummarizeTask, WriteTask
+from engine.serving.tasks import RequestTask
 from engine.steering.resumable import Resumable
 from engine.steering.steering import Steering
 from engine.training.reader import load_or_fit_reader
@@ -64,7 +51,7 @@ class Engine:
 
     def sequences(self) -> list[Sequence]:
         """The sequences of the requests whose preparation has finished."""
-        prepared = [each for each in self._scheduler.requests.values() if not each.preparation]
+        prepared = [each for each in self._scheduler.requests.values() if each.task.is_prepared]
         return [sequence for each in prepared for sequence in each.sequences]
 
     def searches(self, request_id: str) -> list[Search]:
@@ -73,22 +60,7 @@ class Engine:
         return state.task.searches if state else []
 
     def add_request(self, request: AnyRequest, custom: AttributeFactories = ()) -> None:
-        shared = self.steering, self._lister, self.reader
-        match request:
-            case Write():
-                self._scheduler.add(WriteTask(request, *shared, custom))
-            case Read():
-                self._scheduler.add(ReadTask(request, *shared))
-            case Explain():
-                self._scheduler.add(ExplainTask(request, *shared))
-            case Summarize():
-                self._scheduler.add(SummarizeTask(request, *shared))
-            case Define():
-                self._scheduler.add(DefineTask(request, *shared))
-            case Match():
-                self._scheduler.add(MatchTask(request, *shared))
-            case Vet():
-                self._scheduler.add(VetTask(request, *shared))
+        self._scheduler.add(RequestTask(request, self.steering, self._lister, self.reader, custom))
 
     def abort(self, request_id: str) -> None:
         self._scheduler.remove(request_id)
@@ -98,8 +70,8 @@ class Engine:
         """Schedule, run one decoding step and post-process, and return the new events."""
         preparing = self._scheduler.schedule()
         outputs = [output for decoder in self._decoders.all for output in decoder.step()]
-        failures = [failed for state in preparing if (failed := self._resume(state))]
-        return [*failures, *self._postprocess(outputs)]
+        events = [event for state in preparing for event in self._resume(state)]
+        return [*events, *self._postprocess(outputs)]
 
     @torch.no_grad()
     def prefill_idle(self) -> bool:
@@ -120,23 +92,22 @@ class Engine:
         while self.busy:
             yield from self.step()
 
-    def _resume(self, state: RequestState) -> Failed | None:
-        """Run a request's preparation up to its next pause."""
-        assert state.preparation is not None
+    def _resume(self, state: RequestState) -> list[Event]:
+        """Run a request's task up to its next pause, and return its last events if it ends."""
         state.slices += 1
         request = state.task.request
         try:
             if request.params.samples > (most := self.max_sequences):
                 raise InputError(f"samples must be at most {most}, for lack of memory.")
-            state.sequences = state.preparation.send(None) or []
+            state.sequences = state.work.send(None) or []
+            return []
         except StopIteration as end:
-            state.sequences = end.value
-            state.preparation = None
+            self.abort(request.id)
+            return [*state.task.chunks(), end.value]
         except InputError as error:
             self.abort(request.id)
             is_unknown_sentiment = isinstance(error, UnknownNameError) and error.kind == "sentiment"
-            return Failed(request.id, str(error), is_unknown_sentiment)
-        return None
+            return [Failed(request.id, str(error), is_unknown_sentiment)]
 
     def _fail(self, sequence: Sequence) -> Iterator[Failed]:
         for request_id, state in list(self._scheduler.requests.items()):
@@ -150,9 +121,8 @@ class Engine:
         advance([(sequence, output) for sequence, output in outputs if not output.overflowed])
         finished = [sequence for sequence, _ in outputs if sequence.finished]
         self._scheduler.settle(finished)
-        for request_id, state in list(self._scheduler.requests.items()):
-            if state.preparation is None:
+        for state in list(self._scheduler.requests.values()):
+            if state.task.is_prepared:
                 yield from state.task.chunks()
-                if (finished or state.is_searching or not state.is_running) and state.decoded:
-                    self._scheduler.remove(request_id)
-                    yield state.task.result(time.monotonic() - state.admitted_at)
+                if (finished or state.is_searching) and state.decoded:
+                    yield from self._resume(state)

@@ -5,12 +5,11 @@ from dataclasses import replace
 from itertools import pairwise
 
 from engine.api.errors import InputError
-from engine.api.messages import Explain, Explanation
+from engine.api.messages import Explanation, Prompt
 from engine.api.params import MAX_TOKENS
 from engine.generation.passage import Passage
 from engine.generation.samples import build_passages, prompt_for
 from engine.generation.sequence import Status, StepOutput
-from engine.model.vocabulary import Vocabulary
 from engine.steering.plan import Plan
 from engine.steering.steering import Steering
 
@@ -20,8 +19,8 @@ class Replay(Passage):
 
     NEEDS_DETAILS = True
 
-    def __init__(self, vocabulary: Vocabulary, original: Passage, script: list[int]) -> None:
-        super().__init__(vocabulary, original.prompt, original.params, original.controllers)
+    def __init__(self, passage: Passage, script: list[int]) -> None:
+        super().__init__(passage.vocabulary, passage.prompt, passage.params, passage.controllers)
         self.script = script
         self.forced = script[0]
         self.logprobs: list[float] = []
@@ -30,7 +29,8 @@ class Replay(Passage):
     def pick(self, step: StepOutput) -> int:
         assert step.details is not None
         tokens, probs, presences, _ = step.details
-        self.scores += [presences] * bool(self.output)
+        if self.output:
+            self.scores.append(presences)
         if len(self.output) < len(self.script):
             # A token outside the top candidates gets the lowest candidate probability as a bound.
             least = min(probability for probability in probs if probability > 0)
@@ -47,34 +47,35 @@ class Replay(Passage):
             self.forced = self.script[len(self.output) % len(self.script)]
 
 
-def replays(steering: Steering, plan: Plan, request: Explain) -> list[Replay]:
+def replays(steering: Steering, plan: Plan, parts: Prompt, text: str) -> list[Replay]:
     """Build replays on the text's original prompt: one steered and one unsteered.
 
     If that prompt asks for a topic or a mood, a third has neither the steering nor the request.
     """
     model = steering.model
     params = plan.params
-    prompt = prompt_for(steering, request.prompt, plan)._replace(story=None)
+    prompt = prompt_for(steering, parts, plan)._replace(story=None)
     room = min(MAX_TOKENS, model.network.shape.context - len(prompt.tokens))
-    if not (script := model.vocabulary.encode(request.text.removeprefix(prompt.preface))[:room]):
+    if not (script := model.vocabulary.encode(text.removeprefix(prompt.preface))[:room]):
         raise InputError("There is no text to explain.")
     exact = replace(params, max_tokens=len(script), min_tokens=len(script), samples=1, bags=None)
     unsteered = replace(exact, strength=0)
     runs = [(exact, prompt), (unsteered, prompt)]
     if prompt.asks:
         silent = plan._replace(params=replace(params, strength=0))
-        runs.append((unsteered, prompt_for(steering, request.prompt, silent)._replace(story=None)))
+        runs.append((unsteered, prompt_for(steering, parts, silent)._replace(story=None)))
     originals = (build_passages(steering, plan._replace(params=p), each)[0] for p, each in runs)
-    return [Replay(model.vocabulary, original, script) for original in originals]
+    return [Replay(original, script) for original in originals]
 
 
-def explanation(request_id: str, vocabulary: Vocabulary, *replayed: Replay) -> Explanation:
+def explanation(request_id: str, replayed: list[Replay]) -> Explanation:
     steered = replayed[0]
+    decode = steered.vocabulary.decode
     lifts, *asked = (
         [a - b for a, b in zip(more.logprobs, less.logprobs, strict=True)]
         for more, less in pairwise(replayed)
     )
-    texts = [vocabulary.decode(steered.script[:end]) for end in range(len(steered.script) + 1)]
+    texts = [decode(steered.script[:end]) for end in range(len(steered.script) + 1)]
     texts[1:] = [steered.prompt.preface + text for text in texts[1:]]
     return Explanation(
         request_id,

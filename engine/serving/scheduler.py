@@ -3,11 +3,13 @@
 import time
 from dataclasses import dataclass, field
 
+from engine.api.messages import Result
 from engine.decoding.base import Decoder
 from engine.decoding.decoders import Decoders
 from engine.decoding.fast import FastDecoder
 from engine.generation.sequence import Sequence, Status
-from engine.serving.tasks import AnyTask, Preparation
+from engine.serving.listing import Pausing
+from engine.serving.tasks import RequestTask
 
 # How often one request's preparation is resumed before the next request gets its share. Building
 # a new topic usually takes fewer.
@@ -16,12 +18,11 @@ _QUANTUM = 32
 
 @dataclass
 class RequestState:
-    task: AnyTask
-    preparation: Preparation | None  # None once the preparation has finished
-    slices: int = 0  # how often the preparation has been resumed
+    task: RequestTask
+    work: Pausing[Result]  # the task's generator
+    slices: int = 0  # how often `work` has been resumed
     # The sequences to decode now: lists of a new topic's words while preparing, then the texts.
     sequences: list[Sequence] = field(default_factory=list)
-    admitted_at: float = 0.0
     is_running: bool = False  # whether it is prepared, and all of its sequences are admitted
 
     @property
@@ -44,14 +45,14 @@ class Scheduler:
         self._most_candidates = most_candidates
         self.requests: dict[str, RequestState] = {}
 
-    def add(self, task: AnyTask) -> None:
+    def add(self, task: RequestTask) -> None:
         self.remove(task.request.id)
-        self.requests[task.request.id] = RequestState(task, task.prepare())
+        self.requests[task.request.id] = RequestState(task, task.run())
 
     def remove(self, request_id: str) -> None:
         if state := self.requests.pop(request_id, None):
             for sequence in state.sequences:
-                self.release(sequence)
+                self._release(sequence)
 
     def settle(self, finished: list[Sequence]) -> None:
         """After a step, advance each search, and release the sequences that have finished."""
@@ -59,7 +60,7 @@ class Scheduler:
         in_search = {sequence for state in searching for sequence in state.sequences}
         for sequence in finished:
             if sequence not in in_search:
-                self.release(sequence)
+                self._release(sequence)
         # Half of the rows are left for new requests, which then need not wait for a sentence's end.
         share = self._max_sequences // 2 // max(1, len(self.requests))
         for state in searching:
@@ -87,7 +88,7 @@ class Scheduler:
         )
         return not owed or count + owed <= self._decoders.main.batch.num_free
 
-    def release(self, sequence: Sequence) -> None:
+    def _release(self, sequence: Sequence) -> None:
         self._decoders[sequence.params.method].release(sequence)
 
     def schedule(self) -> list[RequestState]:
@@ -103,7 +104,7 @@ class Scheduler:
                 states = states[: max(1, index)]
                 break
         states = [state for state in states if not state.is_running]
-        paused = (state for state in states if state.slices and state.preparation)
+        paused = (state for state in states if state.slices and not state.task.is_prepared)
         slow = min(paused, key=lambda state: state.slices // _QUANTUM, default=None)
         full: set[Decoder] = set()
         resumed = []
@@ -122,8 +123,9 @@ class Scheduler:
             return
         together = waiting[: self._max_sequences]
         if not (self._has_rows(state, len(together)) and decoder.admit(together)):
-            return full.add(decoder)  # so that no later request overtakes this one
-        state.admitted_at = time.monotonic()
+            full.add(decoder)  # so that no later request overtakes this one
+            return
+        state.task.admitted_at = time.monotonic()
         for sequence in together:
             sequence.status = Status.RUNNING
-        state.is_running = not state.preparation and len(together) == len(waiting)
+        state.is_running = state.task.is_prepared and len(together) == len(waiting)

@@ -1,14 +1,15 @@
 """Best-of-n search, a sentence at a time: fork candidates for the next one, and keep the best."""
 
-from collections.abc import Callable
+import math
+from functools import partial
 from random import Random
 
 from engine.decoding.fast import FastDecoder
 from engine.generation.passage import Passage
 from engine.generation.sequence import Status
-
-# Scores a passage's accepted text from a token position onwards. Higher is better.
-Scorer = Callable[[Passage, int], float]
+from engine.steering.control import MAX_ATTRIBUTES, Controller
+from engine.steering.critic import Critic
+from engine.steering.tuning import Tuning
 
 _PATIENCE = 10  # steps that the other candidates get, once half of them have their sentence
 
@@ -19,21 +20,21 @@ class Search:
     Only `text` may be shown, since a candidate's later sentence may still lose.
     """
 
-    def __init__(self, passage: Passage, score: Scorer) -> None:
+    def __init__(self, passage: Passage, critic: Critic, tuning: Tuning) -> None:
         self.kept = passage  # the last winner
         self.text = ""  # the winner's text at the time that it won
         self.candidates = [passage]
         self.places: list[list[str]] = []  # each sentence's candidates, the winner first
-        self._score = score
+        self._score = partial(sentence_score, critic, tuning)
         self._seeds = Random(passage.draw)
         self._start = 0  # tokens before the sentence that is being written
-        self.is_over = False
+        self._is_over = False
         self._has_forked = False
         self._waited = 0
 
     def advance(self, decoder: FastDecoder, width: int) -> None:
         """Call after each step. The next sentence gets up to `width` candidates."""
-        if self.is_over:
+        if self._is_over:
             return
         written = [each for each in self.candidates if self._has_sentence(each)]
         self._waited += 2 * len(written) >= len(self.candidates)
@@ -68,7 +69,7 @@ class Search:
         self._start = best.num_final
         self._has_forked = False
         self._waited = 0
-        self.is_over = best.finished
+        self._is_over = best.finished
 
     def _fork(self, decoder: FastDecoder, width: int) -> None:
         """Fork the winner, rewinding each fork so that it samples its own first token."""
@@ -77,3 +78,26 @@ class Search:
             if isinstance(fork := decoder.fork(self.kept, self._seeds.random()), Passage):
                 fork.rewind(self._start)
                 self.candidates.append(fork)
+
+
+def sentence_score(critic: Critic, tuning: Tuning, passage: Passage, start: int) -> float:
+    """Score the final text after `start` tokens: the critic's merit, less penalties for what the
+    text still lacks and for its risk. A candidate that only ends the passage counts as average.
+    """
+    # A step reads the token before its own, and none follows the last token of a full passage.
+    last = min(passage.num_final, passage.params.max_tokens - 1)
+    steps = [passage.readings[length] for length in range(start + 1, last + 1)]
+    presences = passage.readings[last]
+    lacking = sum(map(_lacking, passage.controllers, presences))
+    if not steps:
+        return -tuning.lacking * lacking
+    merit = critic.merit([step[MAX_ATTRIBUTES:] for step in steps])
+    return merit - tuning.lacking * lacking - tuning.risk * passage.risk
+
+
+def _lacking(controller: Controller, presence: float) -> float:
+    """How far an attribute is from present, from 0 to its strength. Its first sign counts most."""
+    if not controller.name:  # the user did not ask for this attribute
+        return 0.0
+    curve = controller.attribute.curve
+    return controller.scale * (curve.absent + curve.slope * math.sqrt(presence))

@@ -16,7 +16,7 @@ from engine.api.messages import Chunk, Prompt, Read, Summarize, Write, decode, e
 from engine.api.params import SamplingParams
 from engine.evaluation import games
 from engine.generation import asides, summary
-from engine.generation.half_words import word_ending
+from engine.generation.prompt import word_ending
 from engine.generation.reader import opens_with_other_name
 from engine.generation.sequence import StepOutput
 from engine.serving.engine import Engine
@@ -72,9 +72,10 @@ def test_the_shipped_probes_have_a_class_for_each_intent():
 def test_an_action_is_told_as_its_players_in_the_storys_voice(engine):
     def retelling(opening, **fields):
         engine.add_request(Read("", Prompt("i kick the door", "s", opening), **fields))
-        task = engine._scheduler.requests[""].task
+        engine.step()
+        (told,) = engine.sequences()
         *_, found = engine.stream([])
-        return found, task.retelling.vocabulary.decode(task.retelling.prompt.tokens[-24:])
+        return found, told.vocabulary.decode(told.prompt.tokens[-24:])
 
     found, asked = retelling(PAST, kinds=[Kind.ACTION], speaker="Orla", is_alone=False)
     assert found.text.startswith("Orla ") and asked.endswith("(third person, past tense): Orla")

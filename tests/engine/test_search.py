@@ -5,8 +5,8 @@ import pytest
 from engine.api.brief import Brief, Task
 from engine.api.messages import Chunk, Done, Prompt, Write
 from engine.api.params import SamplingParams
-from engine.generation.scoring import sentence_score
 from engine.serving.engine import Engine
+from engine.serving.search import sentence_score
 from engine.steering.control import MAX_ATTRIBUTES
 from engine.steering.tuning import Tuning
 from tests.engine.conftest import passages_for, request_for, write
@@ -44,7 +44,7 @@ def test_each_sentence_is_the_best_of_its_candidates_and_only_that_is_shown(
     def shortest(critic, tuning, passage, start):
         return -len(passage.text) if passage.num_final > start else -1e9
 
-    monkeypatch.setattr("engine.serving.tasks.sentence_score", shortest)
+    monkeypatch.setattr("engine.serving.search.sentence_score", shortest)
     requests = [story(str(seed), seed=seed, candidates=4, max_tokens=60) for seed in range(3)]
     searches, results, _ = run(Engine(criticized, 12), requests)
     places = [place for (search,) in searches.values() for place in search.places]
