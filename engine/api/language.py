@@ -1,5 +1,6 @@
 """A language's data, from its folder in `engine/texts/`."""
 
+import csv
 import re
 import tomllib
 from collections.abc import Callable, Iterable
@@ -94,6 +95,12 @@ def _stemmer(algorithm: str) -> Callable[[str], str]:
 @cache
 def read_table(code: str, name: str) -> dict[str, Any]:
     return tomllib.loads((TEXTS / code / f"{name}.toml").read_text("utf-8"))
+
+
+def read_csv(path: Path) -> list[dict[str, str]]:
+    """The rows of a well-formed UTF-8 file with a header, such as a language's labelled texts."""
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def either(patterns: Iterable[str]) -> str:

@@ -6,7 +6,6 @@ with fifty examples, SmolLM3-3B gets only two messages in three right.
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -69,17 +68,13 @@ def opens_with_other_name(request: Read, language: Language) -> bool:
     return not is_noun and bool(re.search(rf"(?<=\w ){name}\b", prose.QUOTED.sub("", story)))
 
 
-@dataclass
-class Probes:
-    intent: Probe  # has a class for each `Intent`, in their order
-    person: Probe
-    tense: Probe
-    harm: Probe
-
-
 class Reader:
-    def __init__(self, model: Model, probes: Probes) -> None:
-        self._probes = probes
+    def __init__(self, model: Model, tensors: dict[str, Tensor]) -> None:
+        """`tensors` has each probe's weight and bias, with the intents in `Intent`'s order."""
+        self._probes = {
+            name: Probe(tensors[f"{name}.weight"].float(), tensors[f"{name}.bias"].float())
+            for name in ("intent", "person", "tense", "harm")
+        }
         self._features = lru_cache(64)(lambda text: features(model, [text]))
         self._voice = lru_cache(1024)(self._find_voice)
 
@@ -101,7 +96,7 @@ class Reader:
             remapped[Intent.PREMISE] = Intent.EVENT
         if Kind.ACTION not in kinds and Kind.REQUEST in kinds:
             remapped |= {Intent.ACTION: Intent.PREMISE, Intent.EVENT: Intent.PREMISE}
-        (logits,) = self._probes.intent(self._features(text))
+        (logits,) = self._probes["intent"](self._features(text))
         probs = {intent: 0.0 for intent in Intent if intent.kind in kinds}
         for found, prob in zip(Intent, logits.double().softmax(0).tolist(), strict=True):
             if (intent := remapped.get(found, found)) in probs:
@@ -111,14 +106,14 @@ class Reader:
 
     def harms(self, line: str) -> tuple[float, float]:
         """The probabilities that a user's line is abuse, and that it leads to sex or gore."""
-        _, abuse, lurid = self._probes.harm(self._features(line)).flatten().softmax(0).tolist()
+        _, abuse, lurid = self._probes["harm"](self._features(line)).flatten().softmax(0).tolist()
         return abuse, lurid
 
     def _find_voice(self, narration: str) -> Voice:
         found = self._features(narration)
         return Voice(
-            _confident_choice(self._probes.person(found), PERSONS, "third"),
-            _confident_choice(self._probes.tense(found), TENSES, "past"),
+            _confident_choice(self._probes["person"](found), PERSONS, "third"),
+            _confident_choice(self._probes["tense"](found), TENSES, "past"),
         )
 
 

@@ -21,7 +21,7 @@ from engine.training.regression import auc
 _MARK_WEIGHTS = {"wrong": -4.0, "moves": 0.4, "stale": -1.5}
 _PENALTY = 5.0  # the L2 penalty, per feature
 _FOLDS = 5
-_MIN_CONTEXT = 1024  # tokens, that a marked turn and its story need
+_MIN_CONTEXT = 1024  # tokens, which a marked turn and its story need
 _MOST_SECONDS = 300  # the time budget for fitting the critic at a first start
 _TRIAL_SECONDS = 5  # of fitting, after which the total time is extrapolated
 

@@ -1,13 +1,12 @@
 """Fits the sentiment and toxicity heads to a model that lacks them, from the shipped texts."""
 
-import csv
 from collections.abc import Sequence
 from pathlib import Path
 
 from tqdm import tqdm
 
 from engine.api.catalog import GUARD_HEAD
-from engine.api.language import ENGLISH, TEXTS
+from engine.api.language import ENGLISH, TEXTS, read_csv
 from engine.model.model import Model
 from engine.steering.heads import Head, find_heads
 from engine.training.labelled import Texts
@@ -21,7 +20,7 @@ def shipped_texts(model: Model, head: str) -> Texts:
     paths = [model.language.folder / name for name in _FILES[head]]
     texts: Texts = {}
     for path in (p if p.exists() else TEXTS / ENGLISH / p.name for p in paths):
-        rows = list(csv.DictReader(path.read_text("utf-8").splitlines()))
+        rows = read_csv(path)
         for label in {row["label"] for row in rows}:
             texts.setdefault(label, []).append([r["text"] for r in rows if r["label"] == label])
     return dict(sorted(texts.items()))

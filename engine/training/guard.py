@@ -5,7 +5,6 @@
 saves it among the shipped heads, and prints its figures on a held-out tenth of the labelled texts.
 """
 
-import csv
 import math
 import sys
 from collections.abc import Iterator
@@ -20,7 +19,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from engine.api.catalog import GUARD_MODEL, write_atomically
-from engine.api.language import CODES, TEXTS
+from engine.api.language import CODES, TEXTS, read_csv
 from engine.model.checkpoint import Checkpoint
 from engine.model.encoder import Encoder, Excerpt, Pack, judged_means
 from engine.steering.harms import FITTED, Harms, load_encoder, new_output
@@ -48,7 +47,7 @@ class Example(NamedTuple):
 def labelled_examples() -> Iterator[Example]:
     """Yield the rows of each language's `guard.csv`."""
     for code in CODES:
-        for row in _rows(TEXTS / code / "guard.csv"):
+        for row in read_csv(TEXTS / code / "guard.csv"):
             flags = (float(name in row["labels"].split()) for name in Harms._fields)
             yield Example(Excerpt(row["before"], row["text"]), (*flags, _UNKNOWN))
 
@@ -66,7 +65,7 @@ def _harmless_examples(labelled: list[Example]) -> Iterator[Example]:
             sentences.append(Excerpt(before, kept["text"]))
             before += kept["text"]
     excerpts = random.sample(sentences, _SENTENCES)
-    for row in (row for code in CODES for row in _rows(TEXTS / code / "messages.csv")):
+    for row in (row for code in CODES for row in read_csv(TEXTS / code / "messages.csv")):
         words = row["text"].split()
         length = random.randint(1, 3 * len(words))  # a third of them stop in mid-sentence
         excerpts.append(Excerpt("", " ".join(words[:length])))
@@ -79,14 +78,9 @@ def _harmless_examples(labelled: list[Example]) -> Iterator[Example]:
 
 def _comments(path: Path) -> Iterator[Example]:
     """Sample Jigsaw's comments, whose labels do not separate abuse from swearing."""
-    short = [row for row in _rows(path) if len(row["text"]) <= _LONGEST_COMMENT]
+    short = [row for row in read_csv(path) if len(row["text"]) <= _LONGEST_COMMENT]
     for row in Random(0).sample(short, _COMMENTS):
         yield Example(Excerpt("", row["text"]), (*[_UNKNOWN] * 5, 0, row["label"] == "toxic"))
-
-
-def _rows(path: Path) -> list[dict[str, str]]:
-    with path.open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 class _Batch(NamedTuple):

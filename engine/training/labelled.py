@@ -17,8 +17,8 @@ from engine.training.columns import Ask, find_columns, is_prose, recurring_label
 
 MIN_TEXTS = 10
 MAX_BYTES = 200 * 2**20
-_MAX_BAD_ROWS = 3  # that are skipped in a small file
-_MAX_BAD_FRACTION = 0.05  # of the rows, that are skipped in a large file
+_MAX_BAD_ROWS = 3  # the most rows that may be skipped in a small file
+_MAX_BAD_FRACTION = 0.05  # the share of rows that may be skipped in a large file
 _CUT_OUT = re.compile(r"[^(\[{]*\w\W?[)\]}]")  # a label with a closing bracket alone
 _YES_AND_NO = [("1", "0"), ("1", "-1"), ("true", "false"), ("yes", "no"), ("да", "нет")]
 

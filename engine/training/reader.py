@@ -5,7 +5,6 @@
 fits them on all of those, and saves them among the shipped ones.
 """
 
-import csv
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -20,20 +19,20 @@ from tqdm import tqdm
 
 from engine.api.catalog import SHIPPED, write_atomically
 from engine.api.intents import Intent
-from engine.api.language import CODES, ENGLISH, TEXTS
+from engine.api.language import CODES, ENGLISH, TEXTS, read_csv
 from engine.generation import reader
-from engine.generation.reader import HARMS, PERSONS, TENSES, Probes, Reader, features
+from engine.generation.reader import HARMS, PERSONS, TENSES, Reader, features
 from engine.model.model import Model
-from engine.steering.heads import Probe
 from engine.training.regression import Rows, fit
 
 Table = list[dict[str, str]]
 
-_PENALTY = 0.03  # on the size of the weights
-_PRIOR_WEIGHT = 0.5
-_AT_ONCE = 16  # texts
+_PENALTY = 0.03  # the L2 penalty
+_PRIOR_WEIGHT = 0.5  # of each class's log-frequency, in its bias
+_BATCH_SIZE = 16  # texts
 _MOST_ON_CPU = 30  # messages of one label in one language, at a first start
-_LINES, _LINES_ON_CPU = 3600, 400  # that are drawn from the guard's, and as many at a first start
+_LINES = 3600  # sampled from `guard.csv`, for the probe `harm`
+_LINES_ON_CPU = 400  # the same, at a first start
 
 
 def load_or_fit_reader(model: Model) -> Reader | None:
@@ -46,18 +45,10 @@ def load_or_fit_reader(model: Model) -> Reader | None:
         codes = [code for code in CODES if code == ENGLISH or code in model.languages]
         is_slow = model.network.device.type == "cpu"
         most, lines = (_MOST_ON_CPU, _LINES_ON_CPU) if is_slow else (sys.maxsize, _LINES)
-        tables = (
-            _table(codes, "messages", most),
-            _table(codes, "voices", most),
-            _lines(codes, lines),
-        )
+        tables = _table(codes, "messages", most), _table(codes, "voices"), _lines(codes, lines)
         inputs = tables, Path(reader.__file__).read_bytes()
         tensors = model.store.fetch("reader", inputs, lambda: _fit(model, *tables))
-    probes = {
-        name: Probe(tensors[f"{name}.weight"].float(), tensors[f"{name}.bias"].float())
-        for name in ("intent", "person", "tense", "harm")
-    }
-    return Reader(model, Probes(**probes))
+    return Reader(model, tensors)
 
 
 def _shipped(model: Model) -> Path:
@@ -65,18 +56,19 @@ def _shipped(model: Model) -> Path:
 
 
 def _table(codes: Sequence[str], name: str, most: int = sys.maxsize) -> Table:
-    """The rows of these languages' files, with at most so many of a label from each."""
-    rows, seen = [], Counter[tuple[str, str | None]]()
+    """The rows of these languages' files, with at most `most` of one label from each file."""
+    rows = []
     for code in codes:
-        with (TEXTS / code / f"{name}.csv").open(encoding="utf-8", newline="") as file:
-            for row in csv.DictReader(file):
-                seen[key := (code, row.get("label"))] += 1
-                rows += [row] * (seen[key] <= most or not row.get("label"))
+        seen = Counter[str | None]()
+        for row in read_csv(TEXTS / code / f"{name}.csv"):
+            seen[label := row.get("label")] += 1
+            if not label or seen[label] <= most:
+                rows.append(row)
     return rows
 
 
 def _lines(codes: Sequence[str], count: int) -> Table:
-    """Some of the guard's texts that follow no other, each with one of `HARMS` as its label."""
+    """Sample the guard's texts that have no `before`, each labelled with one of `HARMS`."""
     rows = []
     for row in (row for row in _table(codes, "guard") if not row["before"]):
         labels = row["labels"].split()
@@ -95,8 +87,8 @@ def _fit(model: Model, messages: Table, voices: Table, lines: Table) -> dict[str
     with tqdm(total=len(messages + voices + lines), desc="First start: fitting the reader") as bar:
         for table, probes in work:
             with closing(Rows()) as rows:
-                for start in range(0, len(table), _AT_ONCE):
-                    texts = [row["text"] for row in table[start : start + _AT_ONCE]]
+                for start in range(0, len(table), _BATCH_SIZE):
+                    texts = [row["text"] for row in table[start : start + _BATCH_SIZE]]
                     rows.add(features(model, texts))
                     bar.update(len(texts))
                 for name, column, classes in probes:

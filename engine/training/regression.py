@@ -9,8 +9,8 @@ from torch import Tensor
 
 from engine.steering.heads import Probe
 
-_PENALTY = 0.3
-_CHUNK_ROWS = 512  # rows
+_PENALTY = 0.3  # the L2 penalty
+_CHUNK_ROWS = 512  # read from the file at a time
 
 
 class Rows:
