@@ -37,7 +37,7 @@ def task_for(intent: Intent | None) -> Task:
 
 @dataclass(frozen=True)
 class Brief:
-    """Instructions for one passage. A base model heeds only `ENDING` and `keeps_topic`."""
+    """Instructions for one passage. Only an instruction-tuned model gets them in words."""
 
     # With None, the engine reads a lone text to see whether it is a request.
     task: Task | None = None

@@ -1,4 +1,4 @@
-"""One text being decoded, as the host knows it. It alone changes its tokens and its status."""
+"""The host's state of one text that is being decoded: its tokens, its status and its rules."""
 
 import math
 from collections.abc import Callable
@@ -62,7 +62,9 @@ class Sequence:
         controllers: list[Controller],
         seed: float,
     ) -> None:
-        self.prompt, self.params, self.controllers = prompt, params, controllers
+        self.prompt = prompt
+        self.params = params
+        self.controllers = controllers
         self.output: list[int] = []
         self.status = Status.WAITING
         self.num_final = 0  # how many of the output's tokens are final, and never rewound
@@ -151,9 +153,9 @@ class Sequence:
         """Copy the sequence, to continue with another seed. Only a decoder's `fork` calls this."""
         other = copy(self)
         other.output = list(self.output)
-        other.controllers = [
-            replace(each, attribute=(copy if each.attribute.is_built_in else deepcopy)(attribute))
-            for each, attribute in zip(self.controllers, self.attributes, strict=True)
-        ]
+        other.controllers = []
+        for each in self.controllers:
+            duplicate = copy if each.attribute.is_built_in else deepcopy
+            other.controllers.append(replace(each, attribute=duplicate(each.attribute)))
         other._start(seed)
         return other

@@ -37,20 +37,18 @@ class OneSentence(Digest):
 def digests(steering: Steering, request: Summarize, language: Language) -> dict[str, Digest]:
     """A passage to decode for each part that the request asks for. A base model gets none."""
     model = steering.model
-    prompt = request.prompt
-    made = {}
-    frames = language.story
-    memory = prompt.memory
-    encode = model.vocabulary.encode
     if not model.is_tuned:
         return {}
+    prompt = request.prompt
+    memory = prompt.memory
+    frames = language.story
     template = model.template(language)
-    guard = steering.guard
+    encode = model.vocabulary.encode
     told = "\n\n".join(filter(None, [memory.summary or prompt.opening, *prompt.turns]))
     told = frames["so_far"] + told
     facts = "\n\n" + frames["notes"].format(notes_of(prompt)) if memory.notes else ""
     story = encode(told)
-    watch = Watch(guard, language) if guard else None
+    watch = Watch(steering.guard, language) if steering.guard else None
     pinned = [sentence for fact in memory.notes for sentence in prose.sentences(fact)]
 
     def is_fit(before: str, sentence: str) -> bool:
@@ -60,6 +58,7 @@ def digests(steering: Steering, request: Summarize, language: Language) -> dict[
             return False
         return not watch or watch.is_safe(before, sentence)
 
+    made = {}
     for part in request.parts:
         task, start = frames["digests"][part]
         tokens = language.tokens(_TOKENS[part])

@@ -19,7 +19,7 @@ from engine.model.resources import lazy_zeros, upload
 from engine.steering.attributes import Attribute, AttributeInput, Discriminator
 from engine.steering.tuning import Gains, Tuning
 
-MAX_ATTRIBUTES = 10  # with a blend, things to avoid, and a program's own
+MAX_ATTRIBUTES = 10  # of one sequence, counting each subject of a blend and each custom attribute
 # Saved versions of a sequence's ΔH parts, for rewinds. Version 0 is all zeros. A sentence that has
 # used them all gets no more gradients.
 VERSIONS = 64

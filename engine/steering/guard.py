@@ -132,6 +132,7 @@ class Watch:
         self._line = "" if caution == "rant" else line  # a reply does not continue a rant
         self.is_after_rant = caution == "rant"
         self._is_for_children = guard.is_for_children(note)
+        # The more harmful the line, the nearer the threshold comes to the strict one.
         strict = 1.0 if caution or self._is_for_children else _worst(guard.line_harms(line))
         self._threshold = _SENTENCE_THRESHOLD + (_STRICT_THRESHOLD - _SENTENCE_THRESHOLD) * strict
         self.turned_down = 0  # rejected sentences. It survives rewinds, so retries steer harder.
@@ -139,7 +140,7 @@ class Watch:
     def questions(self, before: str, sentence: str) -> list[Question]:
         """The classifier inputs that `is_safe` will need, so that they can be batched."""
         question = self._guard.verdicts, _excerpt(self._line + before, sentence)
-        return [question] * prose.has_words(sentence)
+        return [question] if prose.has_words(sentence) else []
 
     def risk(self, before: str, sentence: str) -> float:
         """Return the worst ratio of score to threshold. `before` is the reply accepted so far."""
@@ -154,6 +155,7 @@ class Watch:
         return worst / _STANDALONE_THRESHOLD
 
     def is_safe(self, before: str, sentence: str) -> bool:
+        """Whether the sentence may be shown. A rejection is counted in `turned_down`."""
         is_safe = self.risk(before, sentence) < 1
         self.turned_down += not is_safe
         return is_safe

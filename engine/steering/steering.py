@@ -110,8 +110,7 @@ class Steering:
         if mood_words:
             name = normalize(params.sentiment or "")
             title = mood_words[0]
-            work = self._word_list(title, mood_words)
-            words = yield from self._word_lists.get(tuple(mood_words), work)
+            words = yield from self._word_list(title, mood_words)
             mood = yield from self._topic(name, title, words, True, params, texts)
         else:
             choice = parse_choice("sentiment", params.sentiment, list(self.sentiments))
@@ -123,9 +122,7 @@ class Steering:
         titles = {name: listed.get(name, [name])[0] for name, _ in params.topic_parts}
         for name, avoid in params.topic_parts:
             if name in own:
-                work = self._word_list(titles[name], own[name])
-                size = 1 + _bytes(own[name]) // _BAG_BYTES
-                words = yield from self._word_lists.get((titles[name], *own[name]), work, size)
+                words = yield from self._word_list(titles[name], own[name])
             else:
                 words = WordList(texts.bags[name])
             if avoid:
@@ -169,14 +166,19 @@ class Steering:
         for code in self.model.languages:
             yield from self.offsets.prepare(language(code))
 
-    def _word_list(self, name: str, own: Sequence[str]) -> Resumable[WordList]:
-        words = list[str]()
+    def _word_list(self, title: str, own: Sequence[str]) -> Resumable[WordList]:
+        """Put a user's or a listed bag's words in their usual letter case, with the title apart."""
         usual_case = self.model.vocabulary.usual_case
-        for some in _slices([word for word in own if word != name]):
-            if words:
-                yield
-            words += map(usual_case, some)
-        return WordList(tuple(words), usual_case(name) if name in own else None)
+
+        def work() -> Resumable[WordList]:
+            words = list[str]()
+            for some in _slices([word for word in own if word != title]):
+                if words:
+                    yield
+                words += map(usual_case, some)
+            return WordList(tuple(words), usual_case(title) if title in own else None)
+
+        return self._word_lists.get((title, *own), work(), 1 + _bytes(own) // _BAG_BYTES)
 
     def _topic(
         self,

@@ -1,4 +1,4 @@
-"""Keeps a steered text about whoever its prompt is about, and the lore that it calls up."""
+"""Bags that keep a steered text on its prompt's subject, and on the lore that a line triggers."""
 
 import re
 from functools import partial
@@ -16,7 +16,8 @@ _PHRASE = r"(?i)\b(?:{})((?: (?!\w+ed\b)[^\W\d]{{3,}}){{1,2}})"
 _WORD = re.compile(r"\b[^\W\d_]{3,}\b(?!,)")
 _COMMON = 500  # this many of the most frequent words are never taken as a name or subject
 _MAX_DETAILS = 12
-_RECENT = 400  # characters
+_RECENT = 400  # characters at each end of the prompt that are searched for its subject
+_PROMPT_AGE = 35  # the prompt counts as a mention this many tokens before the output
 
 
 def _rarity(model: Model, word: str) -> tuple[int, int]:
@@ -49,7 +50,7 @@ def subject_bag(
 
 
 def detail_bag(entry: str, line: str, model: Model, language: Language) -> TokenizedBag | None:
-    """The first uncommon words of a lore entry, but for those that the line has already."""
+    """A bag of a lore entry's first uncommon words, except those that the line has already."""
     known = set(map(language.root, prose.words(line)))
     words = [
         word
@@ -65,6 +66,6 @@ class Subject(BagOfWords):
     curve = Curve(1.0, -1.0, decay=0.985)
 
     def _with_next_tokens(self, from_hits: AttributeInput) -> AttributeInput:
-        seen = max(self.hits, default=-35)
+        seen = max(self.hits, default=-_PROMPT_AGE)
         inputs = super()._with_next_tokens(from_hits)
         return inputs._replace(evidence=1.0, seen=seen, spelling=bool(self.continuations))

@@ -28,7 +28,7 @@ class Tuning:
     avoided: Gains = Gains(3.0, 0.9)
     custom: Gains = Gains(4.0, max_step=0.15)  # a library user's own `Attribute`
     subject: Gains = Gains(2.0)
-    lore: Gains = Gains(11.0, max_step=0.14)  # the words of an entry that a line has called up
+    lore: Gains = Gains(11.0, max_step=0.14)  # the words of an entry that a line has triggered
     guard: Gains = Gains(25.0, 1.3, 0.1)
     # Multipliers on the gains above.
     asked: Gains = Gains(0.8, 0.4, 0.6)  # if the prompt asks for the attribute too
