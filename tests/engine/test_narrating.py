@@ -116,6 +116,16 @@ def test_an_ending_gives_each_character_a_part(engine, steering):
     assert result(Engine(steering, 1), request).text.startswith(" And so, in the end,")
 
 
+def test_a_late_sentence_of_a_childs_tale_opens_with_its_closing_words_once(tuned):
+    prompt = Prompt("a story about owls", brief=Brief(Task.TALE))
+    passage = passage_of(tuned, prompt, max_tokens=48, min_tokens=48)
+    dictate(passage, " who loved owls. They flew out over the dark wood, past the old mill and")
+    dictate(passage, " along the river, until they came to a barn where some mice were dancing.")
+    assert "That night" not in passage.vocabulary.decode(passage.output)
+    dictate(passage, " Everybody there sang along very loudly. So we all sleep. It")
+    assert passage.text.endswith("That night, along very loudly. So we all sleep.")
+
+
 def test_no_sentence_opens_with_another_players_character(tuned):
     def kept(text):
         prompt = Prompt("Orla ran.", "s", PAST, brief=Brief(Task.CONTINUE, bystanders=["Tom"]))
