@@ -41,7 +41,7 @@ class Destination:
     thread_id: int | None = None
     reply_to: int | None = None
     inline_id: str | None = None  # in inline mode, the one message that can be edited
-    payer: Hashable = None  # the rate limiter's fairness key: a person or a story
+    fairness_key: Hashable = None  # the person or story that the rate limiter charges
     on_call: Callable[[], None] = lambda: None  # called before each wait for Telegram
     has_called: bool = False  # once it has, running the handler again could repeat a message
 
@@ -156,7 +156,7 @@ class Destination:
         }
 
     def _pacing(self, optional: bool) -> RateLimitArgs | None:
-        return RateLimitArgs(self.payer, optional) if self.bot.rate_limiter else None
+        return RateLimitArgs(self.fairness_key, optional) if self.bot.rate_limiter else None
 
     async def _attempt(self, call: Callable[[], Awaitable[T]], optional: bool) -> T:
         self.has_called = True

@@ -94,7 +94,7 @@ class Context:
             context.chat = Destination(services.bot, change.chat.id)
         else:
             return None
-        context.chat.payer = sender.id
+        context.chat.fairness_key = sender.id
         return context
 
     def _locate(self, message: Message) -> None:

@@ -132,7 +132,7 @@ class Runner(Generic[P, O]):
             context.bot, job.chat_id, job.thread_id, job.reply_to, job.inline_id
         )
         # A story has its own share of the chat's rate limit, apart from any one player's.
-        self.chat.payer = self.payload.lane or job.user_id
+        self.chat.fairness_key = self.payload.lane or job.user_id
         self.stream = Stream(self.chat, job.message_id, self.note_sent)
         self.preview: Text | None = None
         self.stop = asyncio.Event()
