@@ -13,7 +13,7 @@ from filelock import FileLock
 os.environ["OMP_NUM_THREADS"] = "1"
 
 ROOT = Path(__file__).parent.parent
-os.environ["HF_ASSETS_CACHE"] = str(ROOT / ".pytest_cache/assets")  # rounded weights and kernels
+os.environ["HF_ASSETS_CACHE"] = str(ROOT / ".pytest_cache/assets")  # quantized weights and kernels
 CASES = ROOT / "tests/cases"  # files as people really have them
 SMALL_MODEL = "distilbert/distilgpt2"
 STEERBOT = str(Path(sys.executable).with_name("steerbot"))

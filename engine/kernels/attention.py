@@ -11,6 +11,7 @@ from torch import Tensor
 
 from engine.kernels.jit import Array, array_of, parallel, serial
 from engine.kernels.past import Which, dots, mix, store
+from engine.kernels.sums import dot, total
 
 
 class CpuAttention:
@@ -62,7 +63,6 @@ def _weights(query: Array, cache: Array, keys: Which, table: Array, start: int, 
     for head in range(len(weights)):
         weights[head][:start].fill(0)
         row = weights[head][start:end]
-        total = np.float32(0)
         length = end - start
         bits = row.view(np.int32)
         top = np.int32(-(2**31))
@@ -71,8 +71,7 @@ def _weights(query: Array, cache: Array, keys: Which, table: Array, start: int, 
         largest = np.int32(top ^ (top >> 31 & 0x7FFFFFFF)).view(np.float32)
         for at in range(length):
             row[at] = exp2((row[at] - largest) * scale)
-            total += row[at]
-        inverse = np.float32(1) / total
+        inverse = np.float32(1) / total(row)
         for at in range(length):
             row[at] *= inverse
     return weights
@@ -112,9 +111,7 @@ def _gradients(
     scores = dots(gradient, cache, (keys[0], 1, keys[2]), table)
     for head in range(len(query)):
         row = scores[head]
-        mean = np.float32(0)
-        for at in range(length):
-            mean += weights[head, at] * row[at]
+        mean = dot(row[:length], weights[head])
         for at in range(length):
             row[at] = weights[head, at] * (row[at] - mean) * np.float32(len(key) ** -0.5)
         for at in range(len(key)):

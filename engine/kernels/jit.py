@@ -12,11 +12,7 @@ from engine.kernels.cache import KernelCache
 Array = NDArray[Any]
 F = TypeVar("F", bound=Callable[..., Any])
 
-_OPTIONS: dict[str, Any] = {
-    "nogil": True,
-    "error_model": "numpy",
-    "fastmath": {"reassoc", "contract", "nsz"},
-}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}  # no fastmath: see sums.py
 _NOT_PARALLEL = (
     "comprehension",
     "reduction",

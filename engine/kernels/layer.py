@@ -10,6 +10,7 @@ from numba import prange
 from engine.kernels.attention import attend, attend_backward, exp2
 from engine.kernels.jit import Array, parallel, serial
 from engine.kernels.products import multiply
+from engine.kernels.sums import dot
 
 Packed = tuple[Array, Array, Array, Array]  # what `multiply` takes after its rows
 # The four matrices, or their transposes, then the two norms' weights and their epsilon.
@@ -89,10 +90,7 @@ def _copy(target: Array, source: Array) -> None:
 
 @serial
 def _inverse_rms(x: Array, epsilon: float) -> np.float32:
-    squares = np.float32(0)
-    for at in range(len(x)):
-        squares += x[at] * x[at]
-    return np.float32((squares / len(x) + epsilon) ** -0.5)
+    return np.float32((dot(x, x) / len(x) + epsilon) ** -0.5)
 
 
 @serial
@@ -110,12 +108,11 @@ def _norm_backward(gradient: Array, x: Array, weight: Array, epsilon: float, pas
     """Backpropagate `gradient` through an RMS norm in place, and add the residual's, `past`."""
     for row in range(len(x)):
         inverse = _inverse_rms(x[row], epsilon)
-        along = np.float32(0)
         for at in range(len(weight)):
-            along += gradient[row, at] * weight[at] * x[row, at]
-        along *= inverse * inverse / np.float32(len(weight))
+            gradient[row, at] *= weight[at]
+        along = dot(gradient[row], x[row]) * inverse * inverse / np.float32(len(weight))
         for at in range(len(weight)):
-            own = inverse * (gradient[row, at] * weight[at] - x[row, at] * along)
+            own = inverse * (gradient[row, at] - x[row, at] * along)
             gradient[row, at] = own + past[row, at]
 
 

@@ -11,6 +11,7 @@ from numba import prange
 from torch import Tensor
 
 from engine.kernels.jit import Array, parallel, serial
+from engine.kernels.sums import dot
 from engine.kernels.tile import GROUP, TILE, ZERO
 
 _SEARCHED = np.array([7.1, 7.7, 8.3, 8.9], dtype=np.float32)  # levels for a group's largest weight
@@ -49,7 +50,7 @@ def _level(weight: np.float32, inverse: np.float32) -> np.float32:
 
 
 @serial
-def _best_scale(group: Array, importance: Array, reaches: Array) -> np.float32:
+def _best_scale(group: Array, importance: Array, reaches: Array, scratch: Array) -> np.float32:
     """The group's scale with the least weighted squared error. Its sign puts the largest weight on
     the negative side, which has one more level.
     """
@@ -62,14 +63,15 @@ def _best_scale(group: Array, importance: Array, reaches: Array) -> np.float32:
     most = np.float32(0)
     if largest == 0 or len(reaches) == 1:
         return np.float32(-largest / reaches[0])
+    levels = scratch[0]
+    weighted = scratch[1]
     for reach in reaches:
         inverse = -reach / largest
-        cross = np.float32(0)
-        square = np.float32(1e-30)
-        for at in range(GROUP):
-            level = _level(group[at], inverse)
-            cross += importance[at] * level * group[at]
-            square += importance[at] * level * level
+        for at in range(len(group)):
+            levels[at] = _level(group[at], inverse)
+            weighted[at] = importance[at] * levels[at]
+        cross = dot(weighted, group)
+        square = dot(weighted, levels) + np.float32(1e-30)
         if cross * cross / square > most:
             best = cross / square
             most = cross * cross / square
@@ -83,10 +85,11 @@ def _pack_output(
     """Quantize one output into a tile's lane, and return its unit. `row` becomes the residual."""
     exact = np.empty(len(row), np.float32)
     levels = np.empty(GROUP, np.uint8)
+    scratch = np.empty((2, GROUP), np.float32)
     unit = np.float32(1e-30)
     for plane in range(len(codes)):
         for group in range(len(row)):
-            exact[group] = _best_scale(row[group], importance[group], reaches)
+            exact[group] = _best_scale(row[group], importance[group], reaches, scratch)
             unit = max(unit, abs(exact[group]) / np.float32(127)) if plane == 0 else unit
         for group in range(len(row)):
             size = abs(exact[group]) / unit

@@ -17,6 +17,7 @@ from engine.kernels.packing import pack
 from engine.kernels.processor import INSTRUCTION_SETS, instruction_set_for
 from engine.kernels.products import PackedProduct
 from tests.conftest import ROOT
+from tests.engine.conftest import save_random_model
 
 
 @settings(max_examples=30)
@@ -94,3 +95,25 @@ def test_attention_and_its_gradients_are_torchs(kind, position, sharing, size):
         [y, *(g[-1] for g in torch.autograd.grad(y, given, towards))] for y in (ours, expected)
     )
     torch.testing.assert_close(found, wanted, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_kernels_round_alike_when_compiled_and_when_read_from_disk(tmp_path):
+    script = """
+import hashlib, sys
+from tests.engine.test_step import new_engine
+from tests.engine.test_gpu import forked_and_rewound
+steps = forked_and_rewound(new_engine(sys.argv[1], "cpu", "int4", rows=16))
+print(hashlib.sha256(steps.numpy().tobytes()).hexdigest())
+"""
+    save_random_model(tmp_path / "model", "smollm3")
+    first, second = (
+        subprocess.check_output(
+            [sys.executable, "-c", script, tmp_path / "model"],
+            cwd=ROOT,
+            env=os.environ | {"HF_ASSETS_CACHE": str(tmp_path / "cache")},
+        )
+        for _ in range(2)
+    )
+    assert any((tmp_path / "cache").rglob("layer.*")), "The first run kept no kernel."
+    assert first == second
