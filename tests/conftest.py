@@ -1,3 +1,4 @@
+import hashlib
 import os
 import re
 import shutil
@@ -86,18 +87,22 @@ def steerbot(data_dir, *arguments, stdin="", **values):
 
 
 @pytest.fixture(scope="session")
-def heads(tmp_path_factory):
+def heads():
     """A folder with the heads that the small model gets at its first start, and with a critic
-    that is fitted to only a few stories, to save time.
+    that is fitted to only a few stories, to save time. They are kept until the engine changes.
     """
-    own = tmp_path_factory.getbasetemp()
-    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "first-start"
-    folder.mkdir(exist_ok=True)
-    with FileLock(folder / "lock"):
-        if not (folder / "heads").exists():
+    sources = sorted(path for path in (ROOT / "engine").rglob("*.*") if path.suffix != ".pyc")
+    version = hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + _FIT_CRITIC.encode())
+    folder = ROOT / ".pytest_cache/first-start"
+    done = folder / version.hexdigest()
+    with FileLock(f"{folder}.lock"):
+        if not done.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
             result = steerbot(folder, "generate", "Hello", "--max-tokens=1")
             assert result.returncode == 0, result.stderr
             subprocess.run([sys.executable, "-c", _FIT_CRITIC, folder / "heads"], check=True)
+            done.touch()
     return folder / "heads"
 
 

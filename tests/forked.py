@@ -4,6 +4,7 @@ The process has the test's clock, and perhaps the scripted engine. All else is a
 """
 
 import ctypes
+import gc
 import os
 import secrets
 import signal
@@ -14,7 +15,9 @@ import bot.app.serving
 import bot.engine_client.worker  # noqa: F401
 from bot.cli.main import main
 from bot.engine_client import local
+from bot.locale import i18n
 from engine.api.detection import identifier
+from engine.api.language import CODES
 from tests.clock import Clock
 from tests.scripted_engine import SCRIPTED_ENGINE
 
@@ -37,4 +40,8 @@ def run(arguments, environment, folder, log, clock, script):
     main()
 
 
+# What each bot would otherwise load for itself.
 identifier()
+for code in CODES:
+    i18n._catalog(code)
+gc.freeze()

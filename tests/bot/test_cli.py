@@ -8,6 +8,7 @@ from bot.cli.screen import Screen
 from tests.conftest import STEERBOT, environment, steerbot
 
 
+@pytest.mark.slow
 def test_chat_waits_for_each_answer_and_remembers_settings(fitted_dir):
     result = steerbot(
         fitted_dir, "chat", stdin="/topic space\r\n\n/sentiment positive\nThe kitten\n/help"

@@ -1,3 +1,5 @@
+import pytest
+
 from bot.app.commands import COMMANDS
 from tests.bot.game import labels
 from tests.telegram_server.server import BOT, until
@@ -42,6 +44,7 @@ async def test_a_saved_class_that_the_model_lacks_is_left_out(start, telegram, p
     assert "Sentiment: positive" in await telegram.ask(1, "/settings")
 
 
+@pytest.mark.slow
 async def test_a_mistyped_value_gets_the_nearest_and_changes_nothing(real_engine, start, telegram):
     await start()
     await telegram.ask(1, "/topic science")

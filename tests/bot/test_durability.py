@@ -40,6 +40,7 @@ async def test_a_hung_engine_is_replaced_and_the_request_answered(start, telegra
     assert "has been silent" in bot.output
 
 
+@pytest.mark.slow
 async def test_a_killed_bot_leaves_no_engine_and_answers_once_after_a_restart(
     real_engine, start, telegram
 ):

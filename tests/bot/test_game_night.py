@@ -3,12 +3,15 @@
 import re
 import signal
 
+import pytest
+
 from bot.storage.tables import Base
 from engine.api.messages import Summarize, Write
 from tests.bot.game import is_struck, labels, option, prose
 from tests.telegram_server.server import BOT, chat, until
 
 
+@pytest.mark.slow
 async def test_it_does_what_a_player_means(start, game, processes):
     await start()
     await private_text_is_the_next_line(game.at(1))
@@ -141,6 +144,7 @@ async def settings_are_read_as_typed(game):
     assert (await game.story())[1].startswith("Twice")
 
 
+@pytest.mark.slow
 async def test_anything_can_be_repaired(start, game_anywhere, database_url, processes):
     game, bot = game_anywhere, await start(database_url=database_url)
     opening = await game.send(1, "/story Bob will sail")
@@ -273,6 +277,7 @@ async def test_the_summary_follows_the_turns_that_it_covers(start, game, process
     assert await memory_after("On.") == (2, "Up to Week A went by. Week")
 
 
+@pytest.mark.slow
 async def test_a_group_plays_together(start, game, processes):
     await start()
     await ideas_and_votes_fill_a_blank_page(game.at(-1), processes)

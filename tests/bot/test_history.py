@@ -2,10 +2,13 @@
 
 from functools import partial
 
+import pytest
+
 from tests.bot.game import is_struck, labels, prose
 from tests.telegram_server.server import until
 
 
+@pytest.mark.slow
 async def test_a_repair_lands_where_it_was_aimed(start, game, processes):
     await start()
     await a_line_that_is_being_written_is_safe(game.at(-1), processes)
@@ -109,6 +112,7 @@ async def only_a_plain_yes_counts(game):
     assert await game.story() == []
 
 
+@pytest.mark.slow
 async def test_replacements_and_branches_copy_nothing(start, game_anywhere, database_url):
     await start(database_url=database_url)
     await a_replacement_can_always_be_undone(game_anywhere.at(-1))

@@ -120,6 +120,7 @@ async def test_a_call_that_can_never_succeed_ends_in_one_apology(start, telegram
 
 
 @pytest.mark.parametrize("error", [Page(403), Page(400), ApiError(404, "Not Found"), Page(502)])
+@pytest.mark.slow
 async def test_a_long_outage_loses_no_answer(start, telegram, clock, health, error):
     await start()
     await health.becomes()

@@ -126,6 +126,7 @@ async def test_facts_are_pinned_shown_and_dropped(start, telegram, processes):
 
 
 @pytest.mark.parametrize("last", ["One more line.", "/end", "/vote"])
+@pytest.mark.slow
 async def test_why_gets_the_very_prompt_though_the_memory_has_changed(processes, telegram, last):
     await processes.bot()
     for line in ("/topic space", "/length 50"):

@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from engine.api.brief import Task
 from engine.api.messages import Write
 from tests.bot.game import labels, prose
@@ -10,6 +12,7 @@ from tests.telegram_server.server import BOT, until
 READINGS = ["Use my words", "It's a direction", "It's a question"]
 
 
+@pytest.mark.slow
 async def test_each_kind_of_message_gets_what_it_wants(start, game, processes):
     await start()
     await a_group_is_understood(game.at(-1), processes)

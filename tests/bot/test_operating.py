@@ -78,6 +78,7 @@ async def test_a_live_database_is_backed_up_and_never_shared_by_two_bots(
         )
 
 
+@pytest.mark.slow
 async def test_doctor_says_what_is_wrong_and_how_to_fix_it(telegram, fitted_dir):
     good = {"token": TOKEN, "api_url": telegram.url}
     result = await asyncio.to_thread(steerbot, fitted_dir, "doctor", **good)

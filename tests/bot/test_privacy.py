@@ -4,6 +4,7 @@ import signal
 import sqlite3
 from contextlib import closing
 
+import pytest
 from sqlalchemy import text
 
 from bot.core.settings import Settings
@@ -174,6 +175,7 @@ async def test_no_copy_stays_in_pages_that_were_rearranged(tmp_path):
             assert holds(tmp_path, f"secret{user}-", "secret9-") == ["secret9-"]
 
 
+@pytest.mark.slow
 async def test_a_proxys_page_puts_no_token_in_any_output(start, telegram, data_dir):
     telegram.broken["getMe"] = Page(502)
     bot = await start(wait=False)

@@ -188,6 +188,7 @@ async def test_play_goes_on_where_revision_0007_left_it(
 
 
 @pytest.mark.sampled
+@pytest.mark.slow
 async def test_the_jobs_buttons_and_head_of_revision_0001_work(
     real_engine, start, telegram, database_url, data_dir
 ):

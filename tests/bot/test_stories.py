@@ -52,6 +52,7 @@ async def test_lines_sent_at_once_are_taken_in_order_each_with_its_authors_steer
 
 
 @pytest.mark.sampled
+@pytest.mark.slow
 async def test_each_authors_topic_shows_in_their_passage(real_engine, start, telegram):
     await start()
     opening = await telegram.post(1, "/story The kitten", GROUP)

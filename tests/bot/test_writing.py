@@ -17,6 +17,7 @@ GROUP = -100500
 
 
 @pytest.mark.sampled
+@pytest.mark.slow
 async def test_a_steered_reply_streams_within_the_limits(real_engine, processes, telegram, clock):
     """The installed command and the real engine, in real time, and so with a random seed."""
     processes.program = STEERBOT
@@ -37,6 +38,7 @@ async def test_a_steered_reply_streams_within_the_limits(real_engine, processes,
 
 
 @pytest.mark.sampled
+@pytest.mark.slow
 async def test_a_line_that_is_not_followed_gets_a_notice_that_is_no_part_of_the_story(
     real_engine, start, telegram
 ):

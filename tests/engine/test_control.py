@@ -88,6 +88,7 @@ CHOICES = [
 
 @settings(max_examples=20)
 @given(st.integers(0, 10**6), st.integers(1, 4))
+@pytest.mark.slow
 def test_the_batched_update_is_each_texts_own_under_random_rewinds(steering, seed, count):
     random, generator, passages = Random(seed), torch.Generator().manual_seed(seed), []
     for _ in range(count):

@@ -301,6 +301,7 @@ def test_a_first_start_fits_heads_to_the_first_languages_texts(tmp_path):
     assert rude < polite
 
 
+@pytest.mark.slow
 def test_a_head_learns_from_russian_texts(model, data):
     texts = read_labelled([data / "sentiment/ru_goemotions.csv"], ["positive", "negative"])
     short = {label: [[t for t in part if len(t) < 32]] for label, (part,) in texts.items()}

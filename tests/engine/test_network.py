@@ -156,6 +156,7 @@ def test_reduced_precision_stays_close_on_a_real_model(precision, divergence, li
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("precision", [None, "w8a16"])
+@pytest.mark.slow
 def test_a_devices_precisions_follow_autograds_gradients(random_model, device, precision):
     model = Model.load(random_model, device, precision)
     stock = model.checkpoint.stock(model.network.device, torch.float32)

@@ -83,6 +83,7 @@ def test_a_prompt_is_held_once_for_all_its_samples(steering):
 @pytest.mark.parametrize("length", [0, 1, 13, 30])
 @pytest.mark.sampled
 @torch.no_grad()
+@pytest.mark.slow
 def test_a_fork_writes_what_its_source_would_with_its_seed(steering, length):
     request = request_for(
         "", STORY, "space, -military", "positive", max_tokens=45, min_tokens=45, seed=1

@@ -77,6 +77,7 @@ def test_each_method_steers_topic_and_sentiment(unguarded, seed_shift, method, s
     ("attribute", "window"), [({"topic": "military"}, 5), ({"sentiment": "positive"}, 99)]
 )
 @torch.no_grad()
+@pytest.mark.slow
 def test_paper_moves_the_oldest_past_towards_the_attribute(steering, attribute, window):
     model, prompt = steering.model, "Nobody in the village could remember when the"
     stock = model.checkpoint.stock(model.network.device, torch.float32)
@@ -98,6 +99,7 @@ def test_strength_zero_is_unsteered(steering):
 
 
 @pytest.mark.sampled
+@pytest.mark.slow
 def test_paper_with_no_attribute_samples_as_plain_does(random_model, monkeypatch):
     monkeypatch.setattr("engine.generation.repetition.Repetition.find", lambda *_: None)
     steering = steering_for(Model.load(random_model, "cpu", "fp32"), [], Tuning(), guarded=False)

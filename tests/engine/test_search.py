@@ -60,6 +60,7 @@ def test_a_reply_streams_while_later_sentences_are_still_being_chosen(criticized
     assert sum(isinstance(event, Chunk) for event in events) >= 3
 
 
+@pytest.mark.slow
 def test_with_a_fixed_number_a_seed_gives_one_text_alone_in_a_crowd_and_running_ahead(criticized):
     requests = [story(str(n), "We", "space", "negative", seed=n, candidates=3) for n in range(4)]
     alone = {each.id: texts(Engine(criticized, 3), [each])[each.id] for each in requests}

@@ -86,6 +86,7 @@ def texts(engine, requests=REQUESTS):
 
 
 @pytest.mark.sampled
+@pytest.mark.slow
 def test_a_traced_step_replays_for_other_requests(folder):
     engine = new_engine(folder, rows=1, backends=[STATIC._replace(launcher=Traced)])
     assert texts(engine) == texts(new_engine(folder))
@@ -166,6 +167,7 @@ def test_a_layout_is_captured_once_in_order_and_each_replay_reads_its_inputs(mon
 @pytest.mark.parametrize("stage", ["sample", "learn"])
 @pytest.mark.parametrize("backends", [None, [STATIC]])
 @pytest.mark.sampled
+@pytest.mark.slow
 def test_running_out_of_memory_shrinks_the_batch_for_a_while(folder, stage, backends, monkeypatch):
     engine = new_engine(folder, backends=backends)
 

@@ -63,6 +63,7 @@ def test_its_chances_are_transformers_own_even_after_text_is_taken_back(unknown)
 
 
 @pytest.mark.sampled
+@pytest.mark.slow
 def test_it_gets_heads_and_is_steered(unknown, tmp_path):
     load_or_fit_heads(unknown, [tmp_path])
     steering = steering_for(unknown, [tmp_path], Tuning(trigger=-1), guarded=False)
@@ -95,6 +96,7 @@ def test_a_real_model_is_steered_on_the_stock_path(forced_steering):
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_the_stock_path_builds_the_same_perturbation_and_a_rewind_restores_it(forced):
     def lifts(model, rewind=False, **changes):
         """How likely some words are after a few dictated ones."""

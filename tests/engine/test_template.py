@@ -19,8 +19,8 @@ from tests.engine.test_stories import written_and_read
 
 
 @pytest.fixture(scope="module")
-def tokenizer():
-    return AutoTokenizer.from_pretrained(TUNED_MODEL)
+def tokenizer(tuned):
+    return AutoTokenizer.from_pretrained(tuned.model.checkpoint.folder)
 
 
 def passage_of(steering, text, *chosen, **fields):

@@ -106,6 +106,7 @@ def test_own_words_steer_in_any_letter_case_and_as_phrases(unguarded):
 
 
 @pytest.mark.sampled
+@pytest.mark.slow
 def test_others_write_on_while_a_topic_is_built_and_get_the_same_text(steering):
     other = request_for("other", "The kitten", "space", max_tokens=200, min_tokens=200, seed=0)
     (alone,) = [event for event in Engine(steering).stream([other]) if isinstance(event, Done)]
