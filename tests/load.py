@@ -12,7 +12,7 @@ import signal
 import sys
 import time
 from collections import Counter
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from itertools import count, islice
 from pathlib import Path
@@ -112,8 +112,12 @@ async def run(shape, processes, broker):
             await workers[index].stop(signal.SIGKILL)
             workers[index] = await processes.worker()
         elif victim == "engine":
-            with suppress(psutil.NoSuchProcess):
-                (await (workers[index] if broker else bot).engine()).kill()
+            # Only a ready one, since five deaths in a row while loading rightly stop the bot.
+            parent = workers[index] if broker else bot
+            await parent.says("engine is ready", parent.output.count("engine stopped") + 1)
+            stops = parent.output.count("engine stopped")
+            (await parent.engine()).kill()
+            await parent.says("engine stopped", stops + 1)
         else:
             broker.kill()
             broker.start()

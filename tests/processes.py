@@ -38,7 +38,10 @@ class Running:
         assert self.output.count(words) >= times, self.output
 
     async def engine(self):
-        return (await until(psutil.Process(self.pid).children))[0]
+        process = psutil.Process(self.pid)
+        children = await until(lambda: self.status() is not None or process.children())
+        assert self.status() is None, self.output
+        return children[0]
 
     async def wait(self):
         await until(lambda: self.status() is not None)
