@@ -55,7 +55,7 @@ class Outcome:
     lost: int = 0
     doubled_turns: int = 0
     misdelivered: int = 0
-    apologies: int = 0
+    apologies: Counter = field(default_factory=Counter)  # by their text
     failed_games: list = field(default_factory=list)  # each one's kind, and its check's count
     odd_updates: int = 0
     leaks: int = 0  # of the token or a text into the output, and of what is forgotten into a file
@@ -112,9 +112,11 @@ async def run(shape, processes, broker):
             await workers[index].stop(signal.SIGKILL)
             workers[index] = await processes.worker()
         elif victim == "engine":
-            # Only a ready one, since five deaths in a row while loading rightly stop the bot.
+            # Only one that has worked for a while. Five deaths in a row while loading rightly stop
+            # the bot, and two on the same request look like that request's fault.
             parent = workers[index] if broker else bot
             await parent.says("engine is ready", parent.output.count("engine stopped") + 1)
+            await asyncio.sleep(5 if processes.program else 0.5)
             stops = parent.output.count("engine stopped")
             (await parent.engine()).kill()
             await parent.says("engine stopped", stops + 1)
@@ -189,8 +191,8 @@ async def run(shape, processes, broker):
         outcome.lost += not texts or (chat < 0 and not turns[number])
         outcome.doubled_turns += turns[number] > 1
         outcome.repeated_messages += len(texts) > 1
-        outcome.apologies += any(
-            "Sorry" in each["text"] for each in telegram.answers(chat, message)
+        outcome.apologies.update(
+            each["text"] for each in telegram.answers(chat, message) if "Sorry" in each["text"]
         )
     for _, params in telegram.calls:
         named = re.findall(r"of chat (\d+)", params.get("text") or "")
