@@ -5,7 +5,7 @@ import logging
 import sys
 from asyncio.subprocess import PIPE, Process
 from collections.abc import AsyncGenerator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from signal import SIGKILL
@@ -45,6 +45,7 @@ class LocalClient(EngineClient):
         self._process: Process | None = None
         self._listeners: dict[str, asyncio.Queue[Event | None]] = {}  # None: the engine died
         self._last_heard = 0.0
+        self._retrying = asyncio.Lock()  # held by the one isolated request that the engine has
 
     async def supervise(self) -> None:
         failed_starts = 0
@@ -65,23 +66,25 @@ class LocalClient(EngineClient):
     async def generate(self, request: AnyRequest) -> AsyncGenerator[Event]:
         """Run a request. If the engine dies, its requests are retried one at a time.
 
-        A request fails only if the engine keeps dying while running it alone.
+        A request fails only if the engine keeps dying while running it alone. After each try it
+        goes to the back of the line, so deaths that have another cause fall on different requests.
         """
         crashes = 0
         while crashes < _MAX_CRASHES:
-            while not self.ready.is_set():
-                await self.ready.wait()
-            if not self._listeners:
-                self._last_heard = clock.monotonic()
-            events = self._listeners[request.id] = asyncio.Queue()
-            try:
-                self._send(request)
-                while isinstance(event := await events.get(), Chunk):
-                    yield event
-            finally:
-                if self._listeners.get(request.id) is events:
-                    del self._listeners[request.id]
-                    self._send(Abort(request.id))
+            async with self._retrying if request.isolated else nullcontext():
+                while not self.ready.is_set():
+                    await self.ready.wait()
+                if not self._listeners:
+                    self._last_heard = clock.monotonic()
+                events = self._listeners[request.id] = asyncio.Queue()
+                try:
+                    self._send(request)
+                    while isinstance(event := await events.get(), Chunk):
+                        yield event
+                finally:
+                    if self._listeners.get(request.id) is events:
+                        del self._listeners[request.id]
+                        self._send(Abort(request.id))
             if event and event != _SUSPECT:
                 yield event
                 return

@@ -19,6 +19,7 @@ JOBS = "steerbot:jobs"  # each entry has a `request`, and the stream name for it
 GROUP = "workers"
 EVENTS = "steerbot:events:{bot}"
 WORKER = "steerbot:worker:{name}"  # holds a live worker's Ready message
+TRIES = "steerbot:tries:{entry}"  # counts the workers that have run an entry alone
 
 # These override the URL's options: the code parses RESP2 replies, and makes blocking reads.
 _OPTIONS: dict[str, Any] = {

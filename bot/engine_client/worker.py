@@ -5,7 +5,7 @@ import logging
 import socket
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing, suppress
+from contextlib import aclosing, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -26,7 +26,8 @@ log = logging.getLogger(__name__)
 _HEARTBEAT_SECONDS = 0.5
 _DEAD_SECONDS = 6  # without a heartbeat, after which other workers claim a worker's jobs
 _HEAD_SECONDS = 10  # the longest that a job waits for its sentiment's head
-_MAX_DELIVERIES = 4
+_SHARED_DELIVERIES = 2  # a job whose workers have died this often runs alone from then on
+_MAX_TRIES_ALONE = 2
 
 
 class Worker:
@@ -38,6 +39,7 @@ class Worker:
         self._name = f"{socket.gethostname()}-{uuid4().hex[:8]}"
         self._serving: dict[bytes, asyncio.Task[None]] = {}
         self._draining = False
+        self._alone = asyncio.Lock()  # held by the one job that a death of this worker is blamed on
 
     async def run(self) -> None:
         chores = [
@@ -98,16 +100,22 @@ class Worker:
                 log.error("A request is from another version. Upgrade the bot and its workers.")
                 return await streams.remove(self._redis, entry)
             held = await self._redis.xpending_range(JOBS, GROUP, entry, entry, 1)
-            deliveries = held[0]["times_delivered"] if held else 1
-            if deliveries > _MAX_DELIVERIES:
-                log.error("Request %s keeps taking workers down, and is set aside.", request.id)
-                return await publish(Failed(request.id, CRASHED))
+            isolated = bool(held) and held[0]["times_delivered"] > _SHARED_DELIVERIES
             await self._until_offered(request.params.sentiment)
             # The entry's id becomes the request's, since the bot may send a request twice.
-            own = replace(request, id=entry.decode(), isolated=deliveries > 2)
-            async with aclosing(self._engine.generate(own)) as events:
-                async for event in events:
-                    await publish(replace(event, id=request.id))
+            own = replace(request, id=entry.decode(), isolated=isolated)
+            async with self._alone if isolated else nullcontext():
+                if isolated and await self._count_try(own.id) > _MAX_TRIES_ALONE:
+                    log.error("Request %s keeps taking workers down, and is set aside.", request.id)
+                    return await publish(Failed(request.id, CRASHED))
+                async with aclosing(self._engine.generate(own)) as events:
+                    async for event in events:
+                        await publish(replace(event, id=request.id))
+
+    async def _count_try(self, entry: str) -> int:
+        key = streams.TRIES.format(entry=entry)
+        tries, _ = await self._redis.pipeline().incr(key).expire(key, 3600).execute()
+        return int(tries)
 
     async def _until_offered(self, sentiment: str | None) -> None:
         """Wait for a head that is on its way. With none, the sentiment is a mood by name."""

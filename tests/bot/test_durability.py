@@ -129,6 +129,47 @@ async def test_a_request_that_keeps_crashing_the_engine_is_set_aside_alone(data_
     assert poison.reason == CRASHED and isinstance(innocent, Done)
 
 
+async def test_an_engine_that_dies_often_for_another_reason_fails_no_request(data_dir, monkeypatch):
+    monkeypatch.setattr("bot.engine_client.local.ENGINE_COMMAND", [*SCRIPTED_ENGINE, data_dir])
+    killed = set()
+
+    class Unlucky(LocalClient):
+        def _send(self, message):
+            if len(killed) < 4 and self._process.pid not in killed:
+                killed.add(self._process.pid)
+                self._process.kill()
+            super()._send(message)
+
+    engine = Unlucky(Settings(data_dir=data_dir, model=SMALL_MODEL, candidates=1))
+
+    async def last(name):
+        return [event async for event in engine.generate(Write(name, Prompt("Hi")))][-1]
+
+    async def every():
+        return await asyncio.gather(*map(last, "abcd"))
+
+    results = await race(engine.supervise(), every())
+    assert len(killed) == 4 and all(isinstance(each, Done) for each in results)
+
+
+@pytest.mark.slow
+async def test_only_the_job_that_ran_alone_is_blamed_for_dead_workers(processes, broker, telegram):
+    processes.settings["queue_url"] = broker.url
+    processes.script("mute")
+    worker = await processes.worker()
+    await processes.bot()
+    suspect = telegram.send(1, "The puppy")
+    await until(processes.requests)
+    innocent = telegram.send(2, "The foal")
+    for sent in (2, 4, 5, 6):  # both go to two workers, and then the older one goes alone to two
+        await until(lambda sent=sent: len(processes.requests()) >= sent)
+        await worker.stop(signal.SIGKILL)
+        worker = await processes.worker()
+    processes.script("mute", False)
+    assert (await telegram.answer(1, suspect))["text"] == CRASHED
+    assert (await telegram.answer(2, innocent))["text"].startswith("The foal")
+
+
 @pytest.mark.slow
 async def test_jobs_outlive_a_dead_worker_and_an_emptied_broker(processes, broker, telegram):
     processes.settings["queue_url"] = broker.url
