@@ -378,6 +378,11 @@ async def main(part, model, data, sqlite):
                 return await scaling(processes)
             shape = Shape() if part == "faults" else Shape(kills=0, failure_rate=0, abuses=False)
             print(outcome := await run(shape, processes, broker))
+            if outcome.has_faults:  # the logs go with the processes, so show what they say of it
+                logs = "".join(each.output for each in processes.started)
+                print(
+                    *re.findall(r"^\d{4}-.*(?:engine|set aside|listening).*", logs, re.M), sep="\n"
+                )
     if outcome.has_faults:
         sys.exit("The load run failed.")
 
