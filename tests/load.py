@@ -178,10 +178,9 @@ async def run(shape, processes, broker):
         lambda: any("forgotten" in m["text"] for m in telegram.messages[FORGOTTEN].values())
     )
     files = [path.read_bytes() for path in processes.data_dir.rglob("*") if path.is_file()]
-    output = "".join(each.output for each in processes.started)
     outcome.leaks = sum(b"hushhush" in content for content in files)
     outcome.leaks += sum(
-        map(output.count, (TOKEN.partition(":")[2], "hushhush", "This is request"))
+        map(processes.output.count, (TOKEN.partition(":")[2], "hushhush", "This is request"))
     )
     async with open_database(settings.database) as database, database() as session:
         lines = await session.scalars(select(Turn.line).where(Turn.line.startswith("This is")))
@@ -379,10 +378,8 @@ async def main(part, model, data, sqlite):
             shape = Shape() if part == "faults" else Shape(kills=0, failure_rate=0, abuses=False)
             print(outcome := await run(shape, processes, broker))
             if outcome.has_faults:  # the logs go with the processes, so show what they say of it
-                logs = "".join(each.output for each in processes.started)
-                print(
-                    *re.findall(r"^\d{4}-.*(?:engine|set aside|listening).*", logs, re.M), sep="\n"
-                )
+                telling = r"(?m)^\d{4}-.*(?:engine|set aside|listening).*"
+                print(*re.findall(telling, processes.output), sep="\n")
     if outcome.has_faults:
         sys.exit("The load run failed.")
 

@@ -61,6 +61,10 @@ class Processes:
         self.started = []
         self.folder = Path(mkdtemp(prefix="steerbot-test-"))  # logs, and the engine's script
 
+    @property
+    def output(self):
+        return "".join(each.output for each in self.started)
+
     def requests(self, name="requests"):
         """Those that the scripted engines have got. `name` may also be "readings"."""
         (log := self.folder / f"{name}.jsonl").touch()
@@ -116,6 +120,6 @@ class Processes:
                     with suppress(ProcessLookupError):
                         kill(each.pid, signal.SIGKILL)
                 await each.wait()
-        output = "".join(each.output for each in self.started)
+        output = self.output
         shutil.rmtree(self.folder)
         return output

@@ -108,29 +108,37 @@ async def test_an_update_is_not_confirmed_while_it_cannot_be_stored(start, teleg
     assert (await telegram.answer(1, asked))["text"] == "Topic: space"
 
 
-async def test_a_request_that_keeps_crashing_the_engine_is_set_aside_alone(data_dir, monkeypatch):
+@pytest.fixture
+def results_of(data_dir, monkeypatch):
+    """Runs requests with these ids at once, through a kind of `LocalClient`, to their results."""
     monkeypatch.setattr("bot.engine_client.local.ENGINE_COMMAND", [*SCRIPTED_ENGINE, data_dir])
 
+    async def run(client, *names):
+        engine = client(Settings(data_dir=data_dir, model=SMALL_MODEL, candidates=1))
+
+        async def last(name):
+            return [event async for event in engine.generate(Write(name, Prompt("Hi")))][-1]
+
+        async def every():
+            return await asyncio.gather(*map(last, names))
+
+        return await race(engine.supervise(), every())
+
+    return run
+
+
+async def test_a_request_that_keeps_crashing_the_engine_is_set_aside_alone(results_of):
     class Poisoned(LocalClient):
         def _send(self, message):
             if message.id == "poison":
                 self._process.kill()
             super()._send(message)
 
-    engine = Poisoned(Settings(data_dir=data_dir, model=SMALL_MODEL, candidates=1))
-
-    async def last(name):
-        return [event async for event in engine.generate(Write(name, Prompt("Hi")))][-1]
-
-    async def both():
-        return await asyncio.gather(last("poison"), last("innocent"))
-
-    poison, innocent = await race(engine.supervise(), both())
+    poison, innocent = await results_of(Poisoned, "poison", "innocent")
     assert poison.reason == CRASHED and isinstance(innocent, Done)
 
 
-async def test_an_engine_that_dies_often_for_another_reason_fails_no_request(data_dir, monkeypatch):
-    monkeypatch.setattr("bot.engine_client.local.ENGINE_COMMAND", [*SCRIPTED_ENGINE, data_dir])
+async def test_an_engine_that_dies_often_for_another_reason_fails_no_request(results_of):
     killed = set()
 
     class Unlucky(LocalClient):
@@ -140,15 +148,7 @@ async def test_an_engine_that_dies_often_for_another_reason_fails_no_request(dat
                 self._process.kill()
             super()._send(message)
 
-    engine = Unlucky(Settings(data_dir=data_dir, model=SMALL_MODEL, candidates=1))
-
-    async def last(name):
-        return [event async for event in engine.generate(Write(name, Prompt("Hi")))][-1]
-
-    async def every():
-        return await asyncio.gather(*map(last, "abcd"))
-
-    results = await race(engine.supervise(), every())
+    results = await results_of(Unlucky, *"abcd")
     assert len(killed) == 4 and all(isinstance(each, Done) for each in results)
 
 
