@@ -113,7 +113,7 @@ async def run(shape, processes, broker):
             workers[index] = await processes.worker()
         elif victim == "engine":
             # Only one that has worked for a while. Five deaths in a row while loading rightly stop
-            # the bot, and two on the same request look like that request's fault.
+            # the bot, and five on the same request look like that request's fault.
             parent = workers[index] if broker else bot
             await parent.says("engine is ready", parent.output.count("engine stopped") + 1)
             await asyncio.sleep(5 if processes.program else 0.5)

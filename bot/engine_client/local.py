@@ -4,6 +4,7 @@ import asyncio
 import logging
 import sys
 from asyncio.subprocess import PIPE, Process
+from collections import Counter
 from collections.abc import AsyncGenerator
 from contextlib import nullcontext, suppress
 from dataclasses import replace
@@ -28,9 +29,9 @@ log = logging.getLogger(__name__)
 
 ENGINE_COMMAND = [sys.executable, "-P", "-m", "engine.serving.process"]
 _MAX_FAILED_STARTS = 5
-_MAX_CRASHES = 2  # crashes with a request alone in the engine, before it is failed
-# What the oldest request gets when the engine dies. The others get None.
-_SUSPECT = Failed("", "the engine died, and this was its oldest request")
+# How often the engine may die with one request alone in it, before that request is failed. A kill
+# comes from a person or from a lack of memory, so it is weaker evidence than a crash or a hang.
+_MAX_DEATHS = {"crashed": 2, "killed": 5}
 
 
 class LocalClient(EngineClient):
@@ -43,7 +44,8 @@ class LocalClient(EngineClient):
         self._recheck = recheck
         self._folders = [settings.heads_dir, *([more_heads] if more_heads else [])]
         self._process: Process | None = None
-        self._listeners: dict[str, asyncio.Queue[Event | None]] = {}  # None: the engine died
+        # If the engine dies, its oldest request gets a key of `_MAX_DEATHS`, and the others None.
+        self._listeners: dict[str, asyncio.Queue[Event | str | None]] = {}
         self._last_heard = 0.0
         self._retrying = asyncio.Lock()  # held by the one isolated request that the engine has
 
@@ -69,8 +71,8 @@ class LocalClient(EngineClient):
         A request fails only if the engine keeps dying while running it alone. After each try it
         goes to the back of the line, so deaths that have another cause fall on different requests.
         """
-        crashes = 0
-        while crashes < _MAX_CRASHES:
+        deaths: Counter[str] = Counter()
+        while all(deaths[cause] < most for cause, most in _MAX_DEATHS.items()):
             async with self._retrying if request.isolated else nullcontext():
                 while not self.ready.is_set():
                     await self.ready.wait()
@@ -85,10 +87,11 @@ class LocalClient(EngineClient):
                     if self._listeners.get(request.id) is events:
                         del self._listeners[request.id]
                         self._send(Abort(request.id))
-            if event and event != _SUSPECT:
+            if isinstance(event, Result):
                 yield event
                 return
-            crashes += event is not None and request.isolated
+            if event and request.isolated:
+                deaths[event] += 1
             request = replace(request, isolated=True)
         log.error("Request %s keeps crashing the engine, and is set aside.", request.id)
         yield Failed(request.id, CRASHED)
@@ -119,9 +122,10 @@ class LocalClient(EngineClient):
             failed_start = not hung and not self.ready.is_set()
         finally:
             self.ready.clear()
+            cause = "killed" if process.returncode == -SIGKILL else "crashed"
             # The engine serves in order of arrival, so only the oldest can have been in it alone.
             for index, events in enumerate(self._listeners.values()):
-                events.put_nowait(None if index else _SUSPECT)
+                events.put_nowait(None if index else cause)
             self._listeners.clear()
             with suppress(ProcessLookupError):
                 process.kill()
@@ -150,6 +154,7 @@ class LocalClient(EngineClient):
                     self._listeners[message.id].put_nowait(message)
                 case _ if isinstance(message, Result) and message.id in self._listeners:
                     self._listeners.pop(message.id).put_nowait(message)
+        await process.wait()  # its output closes a moment before its exit status is known
 
     def _on_ready(self, ready: Ready) -> None:
         if self.ready.is_set():

@@ -127,28 +127,36 @@ def results_of(data_dir, monkeypatch):
     return run
 
 
-async def test_a_request_that_keeps_crashing_the_engine_is_set_aside_alone(results_of):
+@pytest.mark.parametrize(("fatal", "tries"), [(signal.SIGUSR1, 2), (signal.SIGKILL, 5)])
+async def test_a_request_that_keeps_ending_the_engine_is_set_aside_alone(results_of, fatal, tries):
+    alone = []
+
     class Poisoned(LocalClient):
         def _send(self, message):
             if message.id == "poison":
-                self._process.kill()
+                alone.append(message.isolated)
+                self._process.send_signal(fatal)
             super()._send(message)
 
     poison, innocent = await results_of(Poisoned, "poison", "innocent")
     assert poison.reason == CRASHED and isinstance(innocent, Done)
+    assert sum(alone) == tries
 
 
-async def test_an_engine_that_dies_often_for_another_reason_fails_no_request(results_of):
+@pytest.mark.parametrize(("fatal", "names"), [(signal.SIGUSR1, "abcd"), (signal.SIGKILL, "a")])
+async def test_an_engine_that_dies_often_for_another_reason_fails_no_request(
+    results_of, fatal, names
+):
     killed = set()
 
     class Unlucky(LocalClient):
         def _send(self, message):
             if len(killed) < 4 and self._process.pid not in killed:
                 killed.add(self._process.pid)
-                self._process.kill()
+                self._process.send_signal(fatal)
             super()._send(message)
 
-    results = await results_of(Unlucky, *"abcd")
+    results = await results_of(Unlucky, *names)
     assert len(killed) == 4 and all(isinstance(each, Done) for each in results)
 
 
