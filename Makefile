@@ -16,6 +16,9 @@ SHIPPED_MODELS := openai-community/gpt2-medium HuggingFaceTB/SmolLM2-360M \
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist worksteal $(if $(DATA),--data=$(DATA))
 
+# The tests start hundreds of processes, and each would otherwise compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install chat test test-slow gpu heads
 
 install: .venv/installed

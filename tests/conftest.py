@@ -1,3 +1,4 @@
+import gc
 import hashlib
 import os
 import re
@@ -32,6 +33,10 @@ def pytest_addoption(parser):
         "--data", type=Path, help="the folder of public data sets (docs/development.md)"
     )
     parser.addoption("--seeds", type=int, help="run each test marked `sampled` on so many seeds")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would scan all of torch and transformers
 
 
 def pytest_generate_tests(metafunc):

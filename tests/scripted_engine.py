@@ -10,6 +10,7 @@ It reads a message by `READINGS`, or with `base` not at all. Those requests, and
 goal or cast alone, are noted in `readings.jsonl`.
 """
 
+import ctypes
 import os
 import random
 import re
@@ -123,6 +124,7 @@ def events(request, folder):
 
 def main(folder):
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end in silence if the bot is killed
+    ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # die with the bot, even when a test has frozen it
     inbox, running = SimpleQueue(), {}
 
     def listen():
