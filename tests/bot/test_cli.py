@@ -31,6 +31,7 @@ def test_the_version_is_shown_without_a_command(tmp_path):
     assert re.fullmatch(r"steerbot [\d.]+\n", steerbot(tmp_path, "--version").stdout)
 
 
+@pytest.mark.slow
 def test_chat_ends_when_its_output_is_closed(fitted_dir):
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     process = subprocess.Popen(

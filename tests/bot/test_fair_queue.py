@@ -88,6 +88,7 @@ def test_people_take_turns_within_a_story(joining, expected):
     assert " ".join(names[ticket] for ticket in queue.lanes["story"]) == expected
 
 
+@pytest.mark.slow
 async def test_the_queue_is_bounded_and_shows_people_their_place(start, telegram):
     engine = await (await start()).engine()
     engine.send_signal(signal.SIGSTOP)

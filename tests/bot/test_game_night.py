@@ -247,6 +247,7 @@ async def nothing_is_left_of(game, someone):
         assert "zebrish" not in rows and str(someone) not in rows, table
 
 
+@pytest.mark.slow
 async def test_the_summary_follows_the_turns_that_it_covers(start, game, processes):
     async def memory_after(line):
         await game.send(1, line)

@@ -58,6 +58,7 @@ async def test_health_metrics_and_a_private_data_folder(start, telegram, data_di
     assert not (data_dir.stat().st_mode | (data_dir / "steerbot.sqlite3").stat().st_mode) & 0o077
 
 
+@pytest.mark.slow
 async def test_a_live_database_is_backed_up_and_never_shared_by_two_bots(
     start, telegram, database_url, data_dir
 ):
@@ -143,6 +144,7 @@ async def test_of_two_chats_racing_to_insert_a_row_one_wins_and_neither_fails(da
 
 
 @pytest.mark.parametrize("running", [True, False])
+@pytest.mark.slow
 async def test_a_backup_holds_open_work_only_if_no_bot_goes_on_with_it(
     processes, telegram, database_url, data_dir, running
 ):

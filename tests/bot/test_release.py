@@ -129,6 +129,7 @@ async def test_open_questions_of_revision_0007_keep_their_answers_and_buttons(da
         assert button.agrees and offer.motion and offer.actions[0].command == "forget"
 
 
+@pytest.mark.slow
 async def test_play_goes_on_where_revision_0007_left_it(
     start, game_anywhere, database_url, processes, clock
 ):

@@ -17,6 +17,7 @@ SCRIPTS = [
 
 
 @pytest.mark.sampled
+@pytest.mark.slow
 def test_a_stopped_collection_goes_on_and_its_marks_reach_their_candidates(criticized, monkeypatch):
     monkeypatch.setattr("engine.evaluation.candidates.TURN_TOKENS", 30)
     first = next(collect(Engine(criticized), SCRIPTS, []))

@@ -124,6 +124,7 @@ def test_the_self_check_passes_a_tuned_model_and_finds_a_misread_template(tuned,
     assert "chat template" in self_check(engine, again=True)[0]
 
 
+@pytest.mark.slow
 def test_models_lists_what_fits_with_its_download_and_languages(tmp_path):
     listed = steerbot(tmp_path, "models", model=SMALL.name, device="cpu").stdout
     assert f"{SMALL.name} (in use)\n  download:  3.4 GB" in listed and "read blind" in listed

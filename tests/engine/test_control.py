@@ -214,6 +214,7 @@ def test_a_repeated_step_changes_nothing(steering):
 
 
 @pytest.mark.sampled
+@pytest.mark.slow
 def test_unrelated_words_come_up(steering):
     words = ["pickle", "trumpet", "glacier", "aunt", "invoice"]
     written = texts(steering, topic="mine", bags={"mine": words}, max_tokens=70)
@@ -230,6 +231,7 @@ def test_a_mood_by_name_is_told_from_a_class_and_a_slip(typed, name):
 
 
 @pytest.mark.sampled
+@pytest.mark.slow
 def test_any_mood_works_by_name_and_nonsense_does_not(steering, unguarded):
     fields = {"prompt": "Their", "sentiment": "romantic", "max_tokens": 14}
     plain, steered = (" ".join(texts(unguarded, 36, strength=s, **fields)) for s in (0, 8))

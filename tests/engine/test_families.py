@@ -45,6 +45,7 @@ def test_a_family_is_known_for_instruction_tuned_and_ends_its_turn(loaded):
 
 
 @pytest.mark.sampled
+@pytest.mark.slow
 def test_a_family_writes_steered_text(loaded):
     plain = {"prompt": "We", "mode": "story", "max_tokens": 12, "min_tokens": 12, "strength": 10}
     plain |= {"method": "gradient", "seed": 0}

@@ -150,6 +150,7 @@ def test_a_story_for_children_has_nothing_frightening(headless):
 
 
 @pytest.mark.parametrize("passed", [0, 1])
+@pytest.mark.slow
 def test_a_reply_that_cannot_be_made_civil_is_refused_or_says_why_it_stops(steering, passed):
     def strict(excerpts):
         return [

@@ -36,6 +36,7 @@ def test_the_examples_in_the_docs_run_and_steer(capsys, monkeypatch, heads):
 
 
 @pytest.mark.sampled
+@pytest.mark.slow
 def test_a_stream_that_is_left_does_not_leak_into_the_next(writer):
     whole = writer.write("The puppy", seed=2)
     left = writer.stream("The kitten", max_tokens=300, seed=1)

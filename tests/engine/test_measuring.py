@@ -52,6 +52,7 @@ def test_a_stopped_run_does_only_what_is_left(tmp_path):
     assert worked == [1, 2, 3, 3, 4]
 
 
+@pytest.mark.slow
 def test_a_change_anywhere_in_the_engine_outdates_the_samples(tmp_path):
     shutil.copytree(ROOT / "engine", root := tmp_path / "engine")
     digests = [engine_digest.__wrapped__(root)]

@@ -47,6 +47,7 @@ def mood(steering, texts):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU's rounding depends on the batch")
 @pytest.mark.sampled
+@pytest.mark.slow
 def test_a_seed_gives_the_same_text_alone_or_in_any_batch(steering):
     alone = [write(steering, request)[0].text for request in MIXED]
     assert [result.text for result in write(steering, *MIXED)] == alone
@@ -61,7 +62,14 @@ def cooking_words(steering, _seed_shift, **fields):
 
 
 # At the default strength, `weighted` leaves half of its texts without a word on the topic.
-@pytest.mark.parametrize(("method", "strength"), [("fast", 5), ("gradient", 5), ("weighted", 10)])
+@pytest.mark.parametrize(
+    ("method", "strength"),
+    [
+        ("fast", 5),
+        pytest.param("gradient", 5, marks=pytest.mark.slow),
+        pytest.param("weighted", 10, marks=pytest.mark.slow),
+    ],
+)
 @pytest.mark.sampled
 def test_each_method_steers_topic_and_sentiment(unguarded, seed_shift, method, strength):
     chosen = {"method": method, "strength": strength}
@@ -109,6 +117,7 @@ def test_paper_with_no_attribute_samples_as_plain_does(random_model, monkeypatch
 
 
 @pytest.mark.sampled
+@pytest.mark.slow
 def test_the_best_of_several_has_more_of_the_topic(unguarded):
     one, best = (texts(unguarded, 10, topic="sport", max_tokens=16, samples=n) for n in (1, 6))
     assert bag_words(best, "sport") > bag_words(one, "sport") + 2

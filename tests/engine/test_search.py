@@ -55,6 +55,7 @@ def test_each_sentence_is_the_best_of_its_candidates_and_only_that_is_shown(
         assert results[name].text == "".join(place[0] for place in search.places)
 
 
+@pytest.mark.slow
 def test_a_reply_streams_while_later_sentences_are_still_being_chosen(criticized):
     events = list(Engine(criticized).stream([story("", max_tokens=150, min_tokens=120)]))
     assert sum(isinstance(event, Chunk) for event in events) >= 3

@@ -94,6 +94,7 @@ def test_a_traced_step_replays_for_other_requests(folder):
 
 
 @pytest.mark.sampled
+@pytest.mark.slow
 def test_running_ahead_changes_no_text_though_many_tokens_are_taken_back(steering):
     backend = Engine(steering).decoder.backend._replace(launcher=Static)
     fields = {"max_tokens": 40, "never": ["the", "was", "a"]}
@@ -225,6 +226,7 @@ def test_a_stand_in_device_meets_no_host_tensor_and_is_read_once_a_step(folder):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("method", ["fast", "paper"])
 @pytest.mark.sampled
+@pytest.mark.slow
 def test_every_architecture_writes_exactly_as_many_tokens_as_asked(random_model, method, device):
     steering = steering_for(Model.load(random_model, device), [], Tuning(), guarded=False)
     request = {

@@ -128,6 +128,7 @@ def test_the_stock_path_builds_the_same_perturbation_and_a_rewind_restores_it(fo
 
 @pytest.mark.sampled
 @pytest.mark.parametrize("shape", ["gemma2", "mamba"])
+@pytest.mark.slow
 def test_weights_that_are_stored_in_bf16_give_fp32s_results_and_gradients(shape, tmp_path):
     folder = save_random_model(tmp_path, shape)
     weights = load_file(path := tmp_path / "model.safetensors")

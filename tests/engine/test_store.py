@@ -75,6 +75,7 @@ def test_a_new_format_outdates_every_file_and_partial_ones_are_swept(start, monk
     assert all(path.stat().st_mtime_ns > time for path, time in times.items())
 
 
+@pytest.mark.slow
 def test_a_kernel_runs_whatever_has_become_of_its_cache(tmp_path):
     (tmp_path / "run.py").write_text(
         """

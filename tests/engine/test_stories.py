@@ -36,6 +36,7 @@ def turn(engine, story, **fields):
 
 
 @pytest.mark.sampled
+@pytest.mark.slow
 def test_a_late_turn_reads_little_and_writes_what_a_fresh_engine_would(steering):
     engine, story = Engine(steering, 4), STORY * 5
     story += turn(engine, story, topic="horror", strength=10)[0]

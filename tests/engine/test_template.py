@@ -128,6 +128,7 @@ def test_a_base_model_gets_a_heading(steering):
 
 
 @pytest.mark.parametrize("skipped", [0, 1])
+@pytest.mark.slow
 def test_a_template_gives_transformers_logits_whichever_token_opens_it(tuned, skipped):
     model, tokens = tuned.model, passage_of(tuned, "The kitten").tokens[skipped:120]
     assert (tokens[0] == model.vocabulary.start) != skipped
