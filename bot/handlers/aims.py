@@ -74,7 +74,7 @@ async def target(context: Context, named: str | None = None) -> tuple[Story, str
 def no_story() -> InputError:
     return InputError(
         _(
-            "That story is not being written now. /story starts one, and /stories lists "
+            "That works only in the running story. /story starts one, and /stories lists "
             "the old ones."
         )
     )

@@ -84,7 +84,7 @@ async def test_a_story_holds_2000_entries(start, game, processes):
 
 async def test_anyone_may_bring_a_lorebook_and_see_it_wait_for_the_next_story(start, game):
     await start()
-    assert "not being written" in await game.ask(1, "/memory")
+    assert "only in the running story" in await game.ask(1, "/memory")
     await game.upload(1, "world_info.json", caption="/lore")
     assert "Otto: " in await game.ask(2, "/memory")
     await game.send(1, "/story Once")

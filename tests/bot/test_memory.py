@@ -108,7 +108,7 @@ async def test_no_turn_waits_for_a_summary_and_a_stale_one_is_not_kept(start, te
 
 async def test_facts_are_pinned_shown_and_dropped(start, telegram, processes):
     await start()
-    assert "not being written" in await telegram.ask(1, "/remember Rex limps", GROUP)
+    assert "only in the running story" in await telegram.ask(1, "/remember Rex limps", GROUP)
     opening = await telegram.post(1, "/story The kitten", GROUP)
     facts = {"": "Give me a fact", "a " * 101: "up to 200", "Rex  limps": "Rex limps"}
     facts |= {"rex limps": "I will", "<i>Ada</i> is rich": "<i>Ada</i>"}

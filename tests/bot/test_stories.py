@@ -132,7 +132,7 @@ async def test_stories_are_kept_resumed_and_never_cross_topics(start, telegram):
     creation = {"message_id": 7, "date": 1, "chat": chat(GROUP), "from": BOT}
     creation["forum_topic_created"] = {"name": "Tales", "icon_color": 1}
     talk = telegram.send(2, "just talking", GROUP, reply_to_message=creation, **here)
-    assert "not being written" in await telegram.ask(1, "/undo", GROUP)
+    assert "only in the running story" in await telegram.ask(1, "/undo", GROUP)
     assert telegram.answers(GROUP, talk) == []
 
 
