@@ -3,11 +3,9 @@
 The process has the test's clock, and perhaps the scripted engine. All else is as a user runs it.
 """
 
-import ctypes
 import gc
 import os
 import secrets
-import signal
 import sys
 from random import Random
 
@@ -18,13 +16,14 @@ from bot.engine_client import local
 from bot.locale import i18n
 from engine.api.detection import identifier
 from engine.api.language import CODES
+from engine.serving.process import die_with_parent
 from tests.clock import Clock
 from tests.scripted_engine import SCRIPTED_ENGINE
 
 
 def run(arguments, environment, folder, log, clock, script):
     os.setsid()
-    ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # die with the tests
+    die_with_parent()
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)

@@ -10,7 +10,6 @@ It reads a message by `READINGS`, or with `base` not at all. Those requests, and
 goal or cast alone, are noted in `readings.jsonl`.
 """
 
-import ctypes
 import os
 import random
 import re
@@ -27,6 +26,7 @@ from engine.api.catalog import MOODS
 from engine.api.intents import Intent
 from engine.api.language import language
 from engine.api.topics import new_subjects
+from engine.serving.process import die_with_parent
 
 SCRIPTED_ENGINE = [sys.executable, "-P", __file__]
 WORDS = "ant bell cloud door elm fig gate hill inn jar kite lamp mill nest oar pond".split()  # noqa: SIM905
@@ -124,7 +124,7 @@ def events(request, folder):
 
 def main(folder):
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end in silence if the bot is killed
-    ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # die with the bot, even when a test has frozen it
+    die_with_parent()
     inbox, running = SimpleQueue(), {}
 
     def listen():

@@ -33,8 +33,7 @@ def main() -> None:
     arguments = parser.parse_args()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # so is SIGTERM, since the parent drains first
-    if sys.platform == "linux":  # die with the parent even when hung
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    die_with_parent()
     sys.excepthook = lambda _, error, __: print(without_message(error), file=sys.stderr)
 
     # Whatever a library prints goes to standard error, not into the stream of messages.
@@ -62,6 +61,12 @@ def main() -> None:
     except InputError as error:
         send(Fatal(str(error)))
         os._exit(1)
+
+
+def die_with_parent() -> None:
+    """Have Linux kill this process when its parent ends, even if it is hung or stopped."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def _report_loading(send: Callable[[Message], None], ready: threading.Event) -> None:
